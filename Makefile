@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := actors contracts observability runtime specialists
+
+.PHONY: install test test-model lint tree
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[dev]'
+	touch $@
+
+test: install
+	$(BIN)/pytest -q
+
+test-model: install
+	$(BIN)/pytest -q -m model
+
+lint: install tree
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	PYTHONPATH=build/tree $(BIN)/lint-imports
+
+# The folders laid out as the package is installed, for the checkers that follow paths.
+tree:
+	@mkdir -p build/tree/planray
+	@find build/tree/planray -maxdepth 1 -type l ! -exec test -e {} \; -delete
+	@for path in api/* $(PACKAGES); do ln -sfn ../../../$$path build/tree/planray/; done

@@ -1,0 +1,1 @@
+"""Planray: a durable planner-executor runtime for AI agents."""

@@ -1,0 +1,1 @@
+"""Plans, events, messages, errors and the wire format. Imports nothing else of Planray."""

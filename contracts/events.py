@@ -1,0 +1,260 @@
+"""The journal's vocabulary. A run's state is a fold over these, so a field's name and meaning never change.
+
+`step` is a step's key: its name, with `@N` after the id in the Nth instance that replanning made of it.
+
+    refunds[0].pay   a step in an item      poll/2         a round of `until`
+    pay/fallback     a fallback             pay/undo       a compensation
+    note/1           an agent's turn        note/1.2       a call that the turn asked for
+    /plan1           a call to the planner  sub/plan1      the same, for the `goal` step `sub`
+"""
+
+import re
+from typing import Any, Literal
+
+from pydantic import Field
+
+from planray.contracts.plan import PlanVersion, Step, Trigger
+from planray.contracts.planning import Advice, Goal, Note, Rejection
+from planray.contracts.reports import Effect, Failure, RunStatus, StepStatus, Wait
+from planray.contracts.settings import Replan
+from planray.contracts.tools import Principal
+from planray.contracts.units import EffectClass
+from planray.contracts.usage import Budget, Usage
+from planray.contracts.wire import Record
+
+AttemptKind = Literal["call", "reconcile", "turn", "plan"]
+Outcome = Literal[
+    "returned",
+    "unstorable",  # It returned, with a value that cannot be stored.
+    "refused",  # ToolError, or arguments that do not convert: nothing was done.
+    "transient",  # TransientError: nothing was done.
+    "raised",  # Any other exception.
+    "timeout",
+    "lost",  # Its executor died.
+    "interrupted",  # The run's owner died.
+    "aborted",  # A read that was cancelled, or a call that never began.
+    "not_applied",  # The answer of `reconcile`.
+]
+
+
+def step_name(key: str) -> str:
+    return re.sub(r"@\d+", "", key) if "@" in key else key
+
+
+class Event(Record):
+    at: float = 0
+    """Seconds since 1970."""
+
+
+class RunCreated(Event):
+    uid: str
+    """32 random hex digits: the run's trace id, and the seed of its operation keys."""
+    goal: Goal | None = None
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    principal: Principal = Field(default_factory=Principal)
+    priority: int = 0
+    review: bool = False
+    budget: Budget = Field(default_factory=Budget)
+    replan: Replan = Field(default_factory=Replan)
+    advice: Advice | None = None
+    tools: dict[str, dict[str, str]] = Field(default_factory=dict)
+    """The signature of each tool that the run may call."""
+    submission: str = ""
+    """A fingerprint of the plan or goal and the inputs, to tell a repeated submission from a clash of ids."""
+    launch: dict[str, Any] = Field(default_factory=dict)
+    """Where its tools, model and configuration came from, for `resume`."""
+
+
+class RunAdopted(Event):
+    """A new owner took the run. The time since the last event was downtime."""
+
+
+class RunForked(Event):
+    """Ends the events that a fork copied from its parent."""
+
+    parent: str
+    uid: str
+    by: str
+    kept: list[str]
+    usage: Usage
+
+
+class StatusChanged(Event):
+    status: RunStatus
+    output: Any = None
+    error: Failure | None = None
+
+
+class RunHalted(Event):
+    """Nothing new starts from here on, except compensation."""
+
+    cause: Literal["cancel", "fail", "compensate", "rollback", "stop_when"]
+    by: str | None = None
+    error: Failure | None = None
+    to: str | None = None
+
+
+class RunPaused(Event):
+    by: str | None = None
+    error: Failure | None = None
+
+
+class RunResumed(Event):
+    by: str
+    budget: Budget | None = None
+    tools: dict[str, dict[str, str]] | None = None
+
+
+class RolledBack(Event):
+    kept: list[str]
+
+
+class GoalAmended(Event):
+    goal: Goal
+    by: str
+
+
+class PlanningStarted(Event):
+    scope: str = ""
+    trigger: Trigger
+    reason: str = ""
+
+
+class StepDrafted(Event):
+    """A read that the planner has written and that may start before its plan is whole."""
+
+    draft: Step
+
+
+class PlanRejected(Event):
+    scope: str = ""
+    rejection: Rejection
+
+
+class PlanProposed(Event):
+    """A valid version that waits for review."""
+
+    version: PlanVersion
+
+
+class PlanCommitted(Event):
+    version: PlanVersion
+
+
+class PlanningEnded(Event):
+    """Planning ended with no new version: the verdict was to carry on or, with `error`, to give up."""
+
+    scope: str = ""
+    error: Failure | None = None
+
+
+class StepEvent(Event):
+    step: str
+
+
+class StepStarted(StepEvent):
+    """The step's dependencies and conditions are met, and its templates are resolved."""
+
+    tool: str | None = None
+    args: dict[str, Any] | None = None
+    value: Any = None
+    """The items of a `for_each`, or the text of a task or a goal."""
+    gated: bool = False
+    """Whether the plan asks for approval."""
+
+
+class ChildAdded(StepEvent):
+    """`step` gets one more child: the next round, turn or planner call, the calls of a turn, a fallback or an undo."""
+
+    role: Literal["round", "turn", "plan", "calls", "fallback", "undo"]
+    tool: str | None = None
+
+
+class AttemptStarted(StepEvent):
+    """With `claimed`, this was on disk before the call began. Otherwise it is an Executor's word, given after."""
+
+    attempt: int
+    kind: AttemptKind = "call"
+    tool: str
+    pool: str
+    executor: str
+    queued: float
+    started: float
+    rule: str | None = None
+    """The policy rule that let the call through."""
+    claimed: bool = False
+    effect: EffectClass = "read"
+    args: dict[str, Any] | None = None
+    """The converted arguments, where they differ from the step's."""
+    call: str | None = None
+    """A fingerprint of the tool and the converted arguments."""
+    reserved: Usage | None = None
+    untrusted: bool = False
+
+
+class AttemptEnded(StepEvent):
+    """One attempt can end twice: a timeout or a loss first, and its late result after."""
+
+    attempt: int
+    outcome: Outcome
+    ended: float
+    over: bool = True
+    """Whether the function is known to have stopped."""
+    output: Any = None
+    error: Failure | None = None
+    usage: Usage | None = None
+    input_tokens: int = 0
+    notes: list[Note] = Field(default_factory=list)
+    counted: bool = False
+    """Whether it used up one of the step's attempts."""
+    retry_at: float | None = None
+    pause_until: float | None = None
+
+
+class EffectChanged(StepEvent):
+    effect: Effect
+
+
+class CallDenied(StepEvent):
+    tool: str
+    call: str
+    rule: str
+    reason: str
+
+
+class CallMatched(StepEvent):
+    """The step takes the outcome of an equal, earlier call, and sends nothing. With no `earlier`, it stops waiting."""
+
+    earlier: str | None
+
+
+class StepFinished(StepEvent):
+    status: StepStatus
+    output: Any = None
+    """Absent where the output is an attempt's, a child's or the list of the items'."""
+    error: Failure | None = None
+    replan: bool = False
+    """Whether this failure is one for the planner."""
+
+
+class UndoSkipped(StepEvent):
+    reason: str
+
+
+class WaitOpened(StepEvent):
+    wait: Wait
+    call: str | None = None
+    rule: str | None = None
+    parameters: dict[str, Any] | None = None
+    """The tool's schema, to check edited arguments against."""
+    error: Failure | None = None
+    """The failure that `on_failure: ask` asks about."""
+
+
+class WaitClosed(StepEvent):
+    wait: str
+    verdict: Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
+    by: str | None = None
+    value: Any = None
+    """Edited arguments, an answer or an output."""
+    reason: str = ""

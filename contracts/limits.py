@@ -1,0 +1,17 @@
+"""The sizes past which Planray refuses, all in one place."""
+
+MAX_STEPS = 100_000
+"""Steps in one plan, and items in one `for_each`."""
+
+MAX_PLAN_BYTES = 64 * 2**20
+MAX_NESTING = 32
+"""Levels of blocks in a plan."""
+
+MAX_VALUE_BYTES = 256 * 2**20
+MAX_VALUE_DEPTH = 100
+MAX_EXPRESSION_LENGTH = 10_000
+MAX_EXPRESSION_WORK = 2_000_000
+"""Operations, and elements touched, in one evaluation."""
+
+INLINE_VALUE_BYTES = 32 * 2**10
+"""A larger value is stored once, and travels by reference."""

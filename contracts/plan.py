@@ -1,0 +1,166 @@
+"""Plans, their steps, and their versions. These models fix the shape; `runtime.language.validator` checks the sense."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from planray.contracts.units import AnyCase, Duration, OneOrMany, Risk, Texts
+from planray.contracts.usage import Budget
+from planray.contracts.values import pack, unpack
+from planray.contracts.wire import Model
+
+ID_PUNCTUATION = "./[]@"
+"""What an id cannot hold, because the names of child steps are built with it."""
+
+StepId = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
+Condition = str | bool
+OnFailure = Annotated[Literal["fail", "replan", "continue", "ask", "compensate"], AnyCase]
+StepKind = Literal["tool", "task", "block", "value", "goal", "ask"]
+
+
+class Document(Model):
+    def data(self) -> dict[str, Any]:
+        """As plain data, with only the fields that were written."""
+        fields: dict[str, Any] = unpack(pack(self))
+        return fields
+
+
+class Call(Model):
+    tool: str
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class Retry(Model):
+    attempts: PositiveInt = 3
+    """Attempts in all, the first included."""
+    backoff: Duration = 0.5
+    """The wait after the first failure. It doubles each time, with jitter."""
+
+
+class Estimate(Model):
+    time: Duration | None = None
+    tokens: NonNegativeInt | None = None
+    cost: NonNegativeFloat | None = None
+
+
+class Step(Document):
+    id: StepId
+    description: str | None = None
+
+    tool: str | None = None
+    args: dict[str, Any] = Field(default_factory=dict)
+    task: str | None = None
+    specialist: str | None = None
+    tools: Texts | None = None
+    returns: dict[str, Any] | None = None
+    steps: "list[Step] | None" = None
+    output: Any = None
+    goal: str | None = None
+    ask: str | None = None
+    choices: list[Any] | str | None = None
+
+    depends_on: Annotated[list[StepId], OneOrMany] = Field(default_factory=list)
+    after: Annotated[Literal["success", "any"], AnyCase] = "success"
+    for_each: Any = None
+    when: Condition | None = None
+    until: Condition | None = None
+    max_iterations: PositiveInt = 10
+    interval: Duration = 0
+    requires: Condition | None = None
+    ensures: Condition | None = None
+    retry: Retry | None = None
+    timeout: Duration | None = None
+    fallback: Call | None = None
+    undo: Call | None = None
+    on_failure: OnFailure | None = None
+    risk: Risk | None = None
+    approval: Condition | None = None
+    estimate: Estimate | None = None
+    checkpoint: bool = False
+    repeat: bool = False
+
+    @property
+    def kind(self) -> StepKind:
+        if self.tool is not None:
+            return "tool"
+        if self.steps is not None:
+            return "block"
+        if self.task is not None:
+            return "task"
+        if self.goal is not None:
+            return "goal"
+        return "ask" if self.ask is not None else "value"
+
+
+class Plan(Document):
+    format: Literal[1] = 1
+    objective: str | None = None
+    assumptions: Texts = Field(default_factory=list)
+    constraints: Texts = Field(default_factory=list)
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    steps: list[Step]
+    output: Any = None
+    success: Condition | None = None
+    stop_when: Condition | None = None
+    budget: Budget | None = None
+    concurrency: PositiveInt | None = None
+
+
+class Patch(Document):
+    """A local repair of a plan. What it does not name stays as it is."""
+
+    steps: list[dict[str, Any]] = Field(default_factory=list)
+    """Top-level steps, whole. Each replaces the step with its id, or is added."""
+    drop: Annotated[list[StepId], OneOrMany] = Field(default_factory=list)
+    output: Any = None
+    assumptions: Texts | None = None
+    reason: str = ""
+
+
+class Change(Model):
+    """One difference between two versions: in a top-level step or, with no `step`, in a field of the plan."""
+
+    action: Literal["added", "dropped", "changed"]
+    step: str | None = None
+    field: str | None = None
+    before: Any = None
+    after: Any = None
+
+
+Trigger = Literal[
+    "initial",
+    "retries_exhausted",
+    "precondition_failed",
+    "postcondition_failed",
+    "success_failed",
+    "assumption_refuted",
+    "data_missing",
+    "call_denied",
+    "tool_unavailable",
+    "budget_low",
+    "steps_unneeded",
+    "every_step",
+    "periodic",
+    "horizon",
+    "amended",
+    "rollback",
+    "fork",
+]
+
+
+class PlanVersion(Model):
+    """A plan as committed. It never changes."""
+
+    plan: Plan
+    version: int = 1
+    parent: int | None = None
+    scope: str = ""
+    """The key of the `goal` step that this is the sub-plan of. Each scope numbers its own versions."""
+    author: str
+    by_planner: bool = False
+    at: float
+    trigger: Trigger = "initial"
+    reason: str = ""
+    diff: list[Change] = Field(default_factory=list)
+    untrusted: list[str] = Field(default_factory=list)
+    """The steps whose untrusted results the planner had read."""

@@ -1,0 +1,168 @@
+"""What a planner or an agent is told, and what it may answer."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from planray.contracts.plan import Plan, Trigger
+from planray.contracts.reports import Effect, Failure, StepStatus
+from planray.contracts.tools import ToolSpec
+from planray.contracts.units import Texts
+from planray.contracts.usage import Budget
+from planray.contracts.wire import Model, Record
+
+
+class Goal(Model):
+    objective: str
+    constraints: Texts = Field(default_factory=list)
+    success: Texts = Field(default_factory=list)
+    """What must be true at the end, in words."""
+    priority: int = 0
+
+
+class Note(Model):
+    """What a tool says beside its result, with `ctx.observe`."""
+
+    text: str
+    refutes: str | None = None
+    """The assumption that this shows to be false."""
+
+
+class Observation(Record):
+    """An Executor's account of one attempt, sent to the Replanner."""
+
+    run: str
+    step: str
+    tool: str
+    attempt: int
+    seconds: float
+    preview: str | None = None
+    error: Failure | None = None
+    notes: list[Note] = Field(default_factory=list)
+
+
+class StepSummary(Model):
+    step: str
+    status: StepStatus
+    effect: Effect = "none"
+    tool: str | None = None
+    args: str | None = None
+    preview: str | None = None
+    error: Failure | None = None
+
+
+class Rejection(Model):
+    """A proposal that was not committed, and why."""
+
+    proposal: str
+    problems: list[str]
+
+
+class Advice(Model):
+    """What plan memory knows that bears on a goal."""
+
+    examples: list[Plan] = Field(default_factory=list)
+    lessons: list[str] = Field(default_factory=list)
+    preferences: list[str] = Field(default_factory=list)
+
+
+class PlanRequest(Model):
+    """All that a planner sees. Its size is bounded, however long the run."""
+
+    run: str
+    goal: Goal
+    tools: list[ToolSpec]
+    inputs: dict[str, Any] = Field(default_factory=dict)
+    """What the plan can read as `inputs.NAME`. A large value is replaced by its preview."""
+    specialists: dict[str, str] = Field(default_factory=dict)
+    """Who can take a `task` or `goal` step, with a description. Empty when there is no model for them."""
+    instructions: str = ""
+    may_nest: bool = False
+    """Whether the plan may have `goal` steps."""
+    max_steps: int
+    horizon: int | None = None
+    """Plan only this many steps ahead; the planner is asked again when they are done."""
+    budget_left: Budget = Field(default_factory=Budget)
+    advice: Advice = Field(default_factory=Advice)
+    answers: list[tuple[str, str]] = Field(default_factory=list)
+    """The planner's earlier questions, with their answers."""
+    rejections: list[Rejection] = Field(default_factory=list)
+    """Earlier proposals for this same request."""
+
+    trigger: Trigger = "initial"
+    reason: str = ""
+    plan: Plan | None = None
+    version: int = 0
+    revision: int = 0
+    """How many events the run had when this was asked."""
+    steps: list[StepSummary] = Field(default_factory=list)
+    failures: list[StepSummary] = Field(default_factory=list)
+    effects: list[StepSummary] = Field(default_factory=list)
+    """Writes that are running, applied or unknown, under any version."""
+    denials: list[str] = Field(default_factory=list)
+    history: list[str] = Field(default_factory=list)
+    """A line for each earlier replan."""
+    observations: list[Observation] = Field(default_factory=list)
+
+
+class Question(Model):
+    """A planner's answer when it must ask a person first."""
+
+    text: str
+    choices: list[str] = Field(default_factory=list)
+
+
+class Impossible(Model):
+    """A planner's answer when the tools cannot reach the goal."""
+
+    reason: str
+
+
+class Proposal(Model):
+    """A planner's answer as it reaches the Orchestrator, not yet validated."""
+
+    kind: Literal["plan", "patch", "carry_on", "question", "impossible", "unreadable"]
+    body: Any = None
+    """A plan, a `Patch` or a `Question` as plain data; for `unreadable`, the reply's text."""
+    reason: str = ""
+
+
+class AgentCall(Model):
+    id: str
+    tool: str
+    args: dict[str, Any] = Field(default_factory=dict)
+
+
+class TurnReply(Model):
+    """One reply of an agent's model."""
+
+    kind: Literal["calls", "answer", "missing", "invalid"]
+    text: str = ""
+    calls: list[AgentCall] = Field(default_factory=list)
+    answer: Any = None
+    problem: str = ""
+    """For `missing`, the data that the agent lacks; for `invalid`, what it must mend."""
+
+
+class CallOutcome(Model):
+    output: Any = None
+    error: str | None = None
+
+
+class Exchange(Model):
+    reply: TurnReply
+    outcomes: list[CallOutcome] = Field(default_factory=list)
+
+
+class TurnRequest(Model):
+    """All that an agent sees."""
+
+    task: str
+    instructions: str = ""
+    constraints: list[str] = Field(default_factory=list)
+    context: dict[str, Any] = Field(default_factory=dict)
+    """The outputs of the step's direct dependencies."""
+    tools: list[ToolSpec] = Field(default_factory=list)
+    returns: dict[str, Any] | None = None
+    history: list[Exchange] = Field(default_factory=list)
+    turns_left: int

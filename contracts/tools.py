@@ -1,0 +1,50 @@
+"""What the rest of Planray knows about a tool, and about who may call it. No tool's code gets this far."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, PositiveInt
+
+from planray.contracts.units import Duration, EffectClass, Rate, Risk, Texts
+from planray.contracts.values import fingerprint
+from planray.contracts.wire import Model
+
+DEFAULT_POOL = "default"
+
+
+class ToolSpec(Model):
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object"})
+    returns: dict[str, Any] | None = None
+    effect: EffectClass = "write"
+    risk: Risk = "low"
+    specialist: str = DEFAULT_POOL
+    permissions: Texts = Field(default_factory=list)
+    untrusted: bool = False
+    """Whether its results hold text that strangers wrote."""
+    concurrency: PositiveInt | None = None
+    rate: Rate | None = None
+    timeout: Duration | None = None
+    settle: Duration = 0
+    """How long after an attempt is over its write may still land."""
+    reconciles: bool = False
+    compensator: str | None = None
+    """The hidden tool, `NAME/undo`, that takes this one's result as its argument `result`."""
+    hidden: bool = False
+    """Only the runtime calls it: no plan may name it and no model sees it."""
+
+    def signature(self) -> dict[str, str]:
+        """What must be the same for a run to resume without `--accept-changes`."""
+        return {"schema": fingerprint(self.parameters), "effect": self.effect, "risk": self.risk}
+
+
+Catalog = Mapping[str, ToolSpec]
+
+
+class Principal(Model):
+    """On whose behalf a run acts. A permission may be a pattern; `*` grants all."""
+
+    name: str = "local"
+    tenant: str = "default"
+    permissions: Texts = Field(default_factory=lambda: ["*"])

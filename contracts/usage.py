@@ -1,0 +1,33 @@
+"""What a run may spend, and what it has spent."""
+
+from pydantic import NonNegativeFloat, NonNegativeInt
+
+from planray.contracts.units import Duration
+from planray.contracts.wire import Model
+
+METERS = ("tool_calls", "model_calls", "tokens", "cost")
+
+
+class Usage(Model):
+    tool_calls: int = 0
+    model_calls: int = 0
+    tokens: int = 0
+    cost: float = 0
+    """US dollars."""
+
+
+class Budget(Model):
+    """Upper limits. `time` counts neither waiting for people nor downtime."""
+
+    tool_calls: NonNegativeInt | None = None
+    model_calls: NonNegativeInt | None = None
+    tokens: NonNegativeInt | None = None
+    cost: NonNegativeFloat | None = None
+    time: Duration | None = None
+
+    def limits(self) -> dict[str, float]:
+        return {meter: limit for meter, limit in self if limit is not None}
+
+    def tightened(self, other: "Budget | None") -> "Budget":
+        mine, theirs = self.limits(), other.limits() if other else {}
+        return Budget.model_validate(mine | {name: min(limit, mine.get(name, limit)) for name, limit in theirs.items()})

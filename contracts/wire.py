@@ -1,0 +1,37 @@
+"""The base of Planray's own models, and how a list of them crosses a process boundary or reaches the journal."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+from planray.contracts.values import pack, unpack
+
+
+class Model(BaseModel):
+    # Schemas are built on first use, so a command pays only for the models that it touches.
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class Record(Model):
+    """A model that travels by itself, under its class's name in snake case."""
+
+    type: ClassVar[str]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.type = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
+        if _RECORDS.setdefault(cls.type, cls) is not cls:
+            raise TypeError(f"two records are called {cls.type}")
+
+
+_RECORDS: dict[str, type[Record]] = {}
+
+
+def encode(records: Iterable[Record]) -> bytes:
+    return pack([(record.type, record) for record in records])
+
+
+def decode(data: bytes) -> list[Any]:
+    return [_RECORDS[name].model_validate(fields) for name, fields in unpack(data)]

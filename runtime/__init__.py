@@ -1,0 +1,1 @@
+"""The pure rules and, apart from them, the journal."""

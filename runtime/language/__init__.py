@@ -1,0 +1,1 @@
+"""The plan language: reading, checking, evaluating and comparing plans."""

@@ -1,0 +1,1 @@
+"""Which attempt runs where and when, and how messages get between actors."""

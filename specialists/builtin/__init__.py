@@ -1,0 +1,1 @@
+"""Tools that ship with Planray, each off until configured."""

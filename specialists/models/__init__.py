@@ -1,0 +1,1 @@
+"""The model planner, the agent's turn and the models behind them."""

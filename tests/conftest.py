@@ -1,0 +1,36 @@
+"""Guards for the whole suite: Ray stays on loopback, and nothing touches the user's home or providers."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    scratch = Path(tempfile.mkdtemp(prefix="planray-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(scratch, ignore_errors=True))
+    # Ray asks cloud metadata addresses which cloud it is on, unless this file exists.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "OTEL_", "PLANRAY_")) or name == "RAY_ADDRESS":
+            del os.environ[name]
+    os.environ.update(
+        HOME=str(scratch),
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    )
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    path = tmp_path / "home"
+    monkeypatch.setenv("PLANRAY_HOME", str(path))
+    return path
