@@ -154,7 +154,7 @@ class Forget(Message):
 
 
 class Holding(Message):
-    """Executor to Orchestrator, first in each generation: the attempts that began and are not forgotten, less `args`."""
+    """Executor to Orchestrator, first in each generation: the attempts begun and not forgotten, less `args`."""
 
     attempts: list[Attempt]
 
@@ -263,7 +263,7 @@ class Reply(Message):
 
 
 class Dismissed(Message):
-    """Orchestrator to host: the run is no longer held. It ended or, with `error`, could not be stored or is another's."""
+    """Orchestrator to host: the run is no longer held. It ended or, with `error`, had to be given up."""
 
     run: str
     error: Failure | None = None
