@@ -153,6 +153,12 @@ class Forget(Message):
     ticket: int
 
 
+class Stuck(Message):
+    """Executor to Scheduler: these attempts will not stop. It lists them all each time, and asks to be replaced."""
+
+    tickets: list[int]
+
+
 class Holding(Message):
     """Executor to Orchestrator, first in each generation: the attempts begun and not forgotten, less `args`."""
 
@@ -267,3 +273,29 @@ class Dismissed(Message):
 
     run: str
     error: Failure | None = None
+
+
+class Load(Model):
+    queued: int = 0
+    running: int = 0
+    ready: int = 0
+    """Those of the queued attempts that more executors could start now."""
+
+
+class Loads(Message):
+    """Scheduler to host, when they have changed: the load of each pool, and the attempts on each busy executor."""
+
+    pools: dict[str, Load]
+    busy: dict[str, int]
+
+
+class Jammed(Message):
+    """Scheduler to host: this executor said `Stuck`, and should be replaced."""
+
+    executor: str
+
+
+class Emptied(Message):
+    """Scheduler to host: this draining executor holds nothing now, apart from its stuck attempts."""
+
+    executor: str
