@@ -1,0 +1,31 @@
+"""The pools that exist without being configured. Whatever the operator wrote wins, field by field."""
+
+import tomllib
+from importlib.resources import files
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings import Scaling, Settings, Specialist
+from planray.specialists.mcp_servers import servers
+
+
+def completed(settings: Settings) -> Settings:
+    """`settings` with the shipped specialists, and a pool for each MCP server. Doing it twice changes nothing."""
+    pools = dict(settings.specialists)
+    for name, preset in tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8")).items():
+        pools[name] = Specialist.model_validate(preset | settings.specialist(name).model_dump(exclude_unset=True))
+
+    for name, server in servers(settings).items():
+        pool = server.pool(name)
+        executors = settings.specialist(pool).executors
+        pools.setdefault(pool, Specialist())
+        if server.stateless:
+            continue
+        if executors not in (1, Scaling(min=1, max=1)):
+            raise PlanrayError(
+                "invalid_config",
+                f"the MCP server {name} needs one lasting connection, and its pool {pool} is not one fixed executor; "
+                f"set executors = 1 there, or stateless = true in [mcp.{name}] if it keeps nothing between calls",
+            )
+        # A shipped specialist shrinks to nothing when idle, which would close the connection.
+        pools[pool] = pools[pool].model_copy(update={"executors": 1})
+    return settings.model_copy(update={"specialists": pools})
