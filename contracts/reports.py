@@ -71,3 +71,21 @@ class Checkpoint(Model):
     version: int
     at: float
     usage: Usage
+
+
+class RunSummary(Model):
+    run: str
+    status: RunStatus
+    objective: str | None
+    tenant: str
+    principal: str
+    created: float
+    updated: float
+    in_doubt: bool
+    """Whether it has a write whose outcome is unknown."""
+
+
+class Pruned(Model):
+    runs: list[str]
+    bytes: int
+    """How much smaller the journal became."""
