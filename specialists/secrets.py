@@ -1,0 +1,46 @@
+"""Keeps the values of the configured environment variables out of all that leaves an executor."""
+
+import json
+import os
+import re
+from typing import Any
+from urllib.parse import quote, quote_plus
+
+from planray.contracts.settings import Settings
+
+
+class Redactor:
+    """Replaces a secret, as it is or as a URL, JSON or `repr` would quote it, with `[secret NAME]`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._labels = {
+            form: f"[secret {name}]"
+            for name in settings.secrets
+            if (secret := os.environ.get(name, "").strip())
+            for form in _forms(secret)
+        }
+        # A label stands for itself, so redacting twice changes nothing.
+        self._labels |= {label: label for label in self._labels.values()}
+        longest_first = "|".join(map(re.escape, sorted(self._labels, key=len, reverse=True)))
+        self._in_text = re.compile(longest_first)
+        self._in_bytes = re.compile(os.fsencode(longest_first))
+
+    def text(self, text: str) -> str:
+        return self._in_text.sub(lambda found: self._labels[found[0]], text) if self._labels else text
+
+    def value(self, value: Any) -> Any:
+        """Plain data with its text, bytes and keys redacted."""
+        if not self._labels:
+            return value
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, bytes):
+            return self._in_bytes.sub(lambda found: self._labels[os.fsdecode(found[0])].encode(), value)
+        if isinstance(value, dict):
+            return {self.value(key): self.value(member) for key, member in value.items()}
+        return [self.value(member) for member in value] if isinstance(value, list) else value
+
+
+def _forms(secret: str) -> set[str]:
+    raw = os.fsencode(secret)
+    return {secret, quote(raw), quote(raw, safe=""), quote_plus(raw), json.dumps(secret)[1:-1], repr(secret)[1:-1]}

@@ -1,0 +1,64 @@
+"""Threads for blocking code. A job never queues behind another, and a thread that is stuck never delays an exit."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 2
+_jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+_idle = threading.Semaphore(0)
+
+
+def start(job: Callable[[], None]) -> None:
+    """Run `job`, which must not raise, on an idle thread or a new one."""
+    if _idle.acquire(blocking=False):
+        _jobs.put(job)
+    else:
+        threading.Thread(target=_work, args=([job],), name="planray-tool", daemon=True).start()
+
+
+def _work(first: list[Callable[[], None]]) -> None:
+    first.pop()()
+    while True:
+        _idle.release()
+        if not _next_job():
+            return
+
+
+def _next_job() -> bool:
+    while True:
+        try:
+            job = _jobs.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            # With no token left to take back, a job is on its way to this thread.
+            if _idle.acquire(blocking=False):
+                return False
+        else:
+            job()
+            return True
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def job() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    start(job)
+    return await asyncio.wrap_future(future)
+
+
+def tell(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
+    """Call back on `loop` from any thread, unless the loop has closed and nobody is left to hear."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *args)
