@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install test test-model lint tree
+.PHONY: install demo test test-model lint tree
 
 install: .venv/installed
 
@@ -11,6 +11,13 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -c constraints.txt -e '.[dev]'
 	touch $@
+
+demo: install
+	$(BIN)/planray run examples/licences/plan.yaml --tools examples/licences/tools.py
+	@echo
+	@echo "To have a model plan the same job, set its provider's key and run:"
+	@echo "  $(BIN)/planray run --tools examples/licences/tools.py --model PROVIDER:NAME \\"
+	@echo "    --goal 'Audit the licences of the installed packages, and write the report to build/licences.md'"
 
 test: install
 	$(BIN)/pytest -q
