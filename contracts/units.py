@@ -9,7 +9,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 8
 _NUMBER = r"\d+(?:\.\d+)?"
 
 
-def _seconds(value: Any) -> Any:
+def seconds(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError('expected seconds, or a duration such as "30s" or "5m"')
     if not isinstance(value, str):
@@ -41,7 +41,7 @@ OneOrMany = BeforeValidator(
 Duration = Annotated[
     float,
     Field(ge=0, allow_inf_nan=False),
-    BeforeValidator(_seconds),
+    BeforeValidator(seconds),
     WithJsonSchema({"type": ["number", "string"], "description": 'Seconds, or text such as "30s" or "5m".'}),
 ]
 Rate = Annotated[str, AfterValidator(_rate)]

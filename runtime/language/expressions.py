@@ -1,0 +1,231 @@
+"""Evaluates expressions: a subset of Python that reaches only the data it is given, within a bound on its work."""
+
+import ast
+import decimal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, Protocol
+
+from simpleeval import SimpleEval
+
+from planray.runtime.language.functions import FUNCTIONS, method
+from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, subscript
+from planray.runtime.language.spelling import quoted
+from planray.runtime.language.syntax import ErrorOf, Expression, Outside, parse
+from planray.runtime.language.work import ExpressionError, Work, failed, kind_of
+
+__all__ = ["ExpressionError", "Given", "Names", "evaluate", "holds", "value_of"]
+
+
+class Names(Protocol):
+    def value(self, name: str) -> Any:
+        """A step's output, or a name that the runtime gives. Raises KeyError if there is none."""
+
+    def error(self, step: str) -> dict[str, Any] | None: ...
+
+
+class Given(Names):
+    """Names from a mapping. No step has failed."""
+
+    def __init__(self, mapping: Mapping[str, Any]) -> None:
+        self._mapping = mapping
+
+    def value(self, name: str) -> Any:
+        return self._mapping[name]
+
+    def error(self, step: str) -> dict[str, Any] | None:
+        return None
+
+
+def evaluate(source: str, names: Names) -> Any:
+    return value_of(parse(source), names)
+
+
+def holds(condition: str | bool, names: Names) -> bool:
+    return condition if isinstance(condition, bool) else bool(value_of(parse(condition), names))
+
+
+def value_of(expression: Expression, names: Names) -> Any:
+    """The result, as plain data. A plain `a.b.c` gives the object itself."""
+    body = expression.body
+    try:
+        if not isinstance(body, tuple):
+            return _run(body, names)
+        value = _named(names, body[0])
+        for name in body[1:]:
+            value = field(value, name)
+        return value
+    except ExpressionError as error:
+        raise ExpressionError(error.code, f"in {quoted(expression.source)}: {error.fault}", error.cure) from None
+
+
+def _named(names: Names, name: str) -> Any:
+    try:
+        return names.value(name)
+    except KeyError:
+        raise failed(f"nothing is called {quoted(name)} here") from None
+
+
+_idle = threading.local()
+
+
+def _run(tree: ast.expr, names: Names) -> Any:
+    # Making an evaluator costs more than most evaluations. It is taken out while in use, as `names` may evaluate too.
+    evaluator = vars(_idle).pop("evaluator", None) or _Evaluator()
+    try:
+        with decimal.localcontext(EXACT):
+            return evaluator.run(tree, names)
+    except ZeroDivisionError:
+        raise failed("division by zero") from None
+    except (OverflowError, decimal.Overflow):
+        raise failed("a number is too large") from None
+    except decimal.DecimalException:
+        raise failed("this arithmetic has no result") from None
+    except RecursionError:
+        raise failed("the expression or its data is nested too deeply") from None
+    except (TypeError, ValueError, AttributeError, OSError) as error:
+        raise failed(str(error)[:200]) from None
+    finally:
+        _idle.evaluator = evaluator
+
+
+class _Evaluator(SimpleEval):  # type: ignore[misc]
+    """simpleeval's walk, metered, with our own rules for names, fields, calls and collections."""
+
+    def __init__(self) -> None:
+        operators = {kind: partial(self._operate, operator) for kind, operator in OPERATORS.items()}
+        super().__init__(operators=operators, functions={}, names={})
+        self.work = Work()
+        self.outside: Names = Given({})
+        self.bound: dict[str, Any] = {}
+        self.nodes |= {
+            Outside: lambda node: _named(self.outside, node.id),
+            ErrorOf: lambda node: self.outside.error(node.id),
+            ast.Constant: lambda node: node.value,
+            ast.Name: lambda node: self.bound[node.id],
+            ast.Attribute: lambda node: field(self._eval(node.value), node.attr),
+            ast.Subscript: lambda node: subscript(self.work, self._eval(node.value), self._eval(node.slice)),
+            ast.Call: self._call,
+            ast.Lambda: self._lambda,
+            ast.JoinedStr: lambda node: "".join([self._eval(part) for part in node.values]),
+            ast.FormattedValue: self._formatted,
+            ast.List: lambda node: self._spread(node.elts),
+            ast.Tuple: lambda node: tuple(self._spread(node.elts)),
+            ast.Set: lambda node: set(map(self.work.key, self._spread(node.elts))),
+            ast.Dict: lambda node: self._mapping(node.keys, node.values),
+            ast.ListComp: self._list,
+            ast.GeneratorExp: self._list,
+            ast.SetComp: lambda node: set(map(self.work.key, self._list(node))),
+            ast.DictComp: lambda node: {
+                self.work.key(self._eval(node.key)): self._eval(node.value) for _ in self._rounds(node.generators)
+            },
+        }
+
+    def run(self, tree: ast.expr, names: Names) -> Any:
+        self.outside = names
+        try:
+            return self.work.settle(self._eval(tree))
+        finally:
+            self.work, self.outside, self.bound = Work(), Given({}), {}
+
+    def _eval(self, node: ast.expr) -> Any:
+        # simpleeval's own version searches every result for functions, which plain data cannot hold.
+        self.work.spend(1)
+        handler = self.nodes.get(type(node))
+        if handler is None:
+            raise failed(f"{ast.unparse(node)} is not allowed here")
+        return handler(node)
+
+    def _operate(self, operator: Callable[..., Any], *operands: Any) -> Any:
+        try:
+            return operator(self.work, *operands)
+        except TypeError as error:
+            kinds = {kind_of(operand) for operand in operands}
+            if "null" in kinds:
+                raise failed(str(error), "test for null first") from None
+            convert = "text" in kinds and len(kinds) > 1
+            raise failed(str(error), "convert with str(), int(), decimal() or date()" if convert else None) from None
+
+    def _call(self, node: ast.Call) -> Any:
+        if isinstance(node.func, ast.Attribute):
+            name, args = node.func.attr, [self._eval(node.func.value)]
+            function = method(args[0], name)
+        else:
+            assert isinstance(node.func, ast.Name)
+            name, args = node.func.id, []
+            function = FUNCTIONS[name]
+        args += self._spread(node.args)
+        named: dict[str, Any] = {}
+        for given in node.keywords:
+            named |= {given.arg: self._eval(given.value)} if given.arg else self._mapping([None], [given.value])
+        try:
+            return function(self.work, *args, **named)
+        except TypeError as error:
+            # Python's words for a wrong call would count the meter, and name our function instead of the user's.
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise failed(f"{name}() does not take these arguments") from None
+
+    def _lambda(self, node: ast.Lambda) -> Callable[[Any], Any]:
+        def key(member: Any) -> Any:
+            outer = self.bound
+            self.bound = outer | {node.args.args[0].arg: member}
+            value = self._eval(node.body)
+            self.bound = outer
+            return value
+
+        return key
+
+    def _formatted(self, node: ast.FormattedValue) -> str:
+        value = self._eval(node.value)
+        if node.conversion != -1:
+            written = self.work.written(value)
+            value = repr(value) if type(value) is str and node.conversion != ord("s") else written
+        return formatted(self.work, value, self._eval(node.format_spec) if node.format_spec else "")
+
+    def _spread(self, nodes: list[ast.expr]) -> list[Any]:
+        members = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                members += self.work.members(self._eval(node.value))
+            else:
+                members.append(self._eval(node))
+        return members
+
+    def _mapping(self, keys: list[ast.expr | None], values: list[ast.expr]) -> dict[Any, Any]:
+        mapping = {}
+        for key, node in zip(keys, values, strict=True):
+            value = self._eval(node)
+            if key is not None:
+                mapping[self.work.key(self._eval(key))] = value
+            elif type(value) is dict:
+                mapping.update({self.work.key(name): value[name] for name in self.work.members(value)})
+            else:
+                raise failed(f"** takes a mapping, not {kind_of(value)}")
+        return mapping
+
+    def _list(self, node: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        return [self._eval(node.elt) for _ in self._rounds(node.generators)]
+
+    def _rounds(self, loops: list[ast.comprehension]) -> Iterator[None]:
+        """Yields once for each round of a comprehension, with its names bound."""
+        loop, inner, outer = loops[0], loops[1:], self.bound
+        members = self.work.members(self._eval(loop.iter))
+        self.bound = dict(outer)
+        for member in members:
+            self._bind(loop.target, member)
+            if not loop.ifs or all(map(self._eval, loop.ifs)):
+                yield from self._rounds(inner) if inner else (None,)
+        self.bound = outer
+
+    def _bind(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.bound[target.id] = value
+            return
+        assert isinstance(target, ast.Tuple | ast.List)
+        members = self.work.members(value)
+        if len(members) != len(target.elts):
+            raise failed(f"cannot unpack {len(members)} values into {len(target.elts)} names")
+        for part, member in zip(target.elts, members, strict=True):
+            self._bind(part, member)

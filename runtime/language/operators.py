@@ -1,0 +1,245 @@
+"""The operators of expressions. Each pays for its work first, and none changes its operands."""
+
+import ast
+import decimal
+import operator
+import re
+from collections.abc import Callable
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from planray.runtime.language.spelling import listing, quoted
+from planray.runtime.language.work import CONTAINERS, Work, failed, integer_weight, kind_of
+
+EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
+"""The context of an evaluation. It never rounds, so whatever may not end is done in `ROUNDED`."""
+ROUNDED = decimal.Context(prec=28)
+
+_SEQUENCES = (str, bytes, list, tuple)
+_CLOCK = ("hour", "minute", "second", "microsecond")
+_FIELDS: dict[type, tuple[str, ...]] = {
+    date: ("year", "month", "day"),
+    datetime: ("year", "month", "day", *_CLOCK),
+    time: _CLOCK,
+    timedelta: ("days", "seconds", "microseconds"),
+}
+_SCANNED_PER_UNIT = 16
+
+Binary = Callable[[Any, Any], Any]
+
+
+def field(value: Any, name: str) -> Any:
+    """`value.name`: a mapping's key or a part of a date, never a Python attribute."""
+    if type(value) is dict:
+        return _entry(value, name)
+    if name in _FIELDS.get(type(value), ()):
+        return getattr(value, name)
+    if type(value) in _FIELDS:
+        raise failed(f"{kind_of(value)} has no .{name}", f"it has {listing(_FIELDS[type(value)])}")
+    cures = {list: f"pick an item with [0], or write [x.{name} for x in ...]", type(None): "test for null first"}
+    raise failed(f"cannot read .{name} of {kind_of(value)}", cures.get(type(value)))
+
+
+def _entry(mapping: dict[Any, Any], key: Any) -> Any:
+    try:
+        return mapping[key]
+    except KeyError:
+        cure = f"the keys are {listing(mapping)}" if mapping else "the mapping is empty"
+        raise failed(f"no key {quoted(key)}", cure) from None
+
+
+def subscript(work: Work, value: Any, key: Any) -> Any:
+    if type(value) is dict:
+        return _entry(value, work.key(key))
+    if type(value) not in _SEQUENCES:
+        raise failed(f"cannot index {kind_of(value)}", "test for null first" if value is None else None)
+    if type(key) is slice:
+        _pay_for(work, value, len(range(*key.indices(len(value)))))
+    elif not isinstance(key, int):
+        raise failed(f"{kind_of(value)} is indexed by a whole number, not {quoted(key)}")
+    elif not -len(value) <= key < len(value):
+        raise failed(f"no index {quoted(key)}", f"the length is {len(value)}")
+    return value[key]
+
+
+def _pay_for(work: Work, sequence: Any, length: int) -> None:
+    if type(sequence) in CONTAINERS:
+        work.spend(max(length, 0))
+    else:
+        work.text(length)
+
+
+def aware(moment: datetime) -> datetime:
+    """A time with no zone is in UTC, on whichever machine it is read."""
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _alike(work: Work, left: Any, right: Any) -> tuple[Any, Any]:
+    """Two operands that can meet, with their size paid for if they are numbers."""
+    kinds = type(left), type(right)
+    if kinds == (int, int):
+        work.spend(integer_weight(left.bit_length() + right.bit_length()) - 1)
+    elif Decimal in kinds and type(left) not in CONTAINERS and type(right) not in CONTAINERS:
+        left, right = (Decimal(repr(side)) if type(side) is float else side for side in (left, right))
+        work.weigh(left)
+        work.weigh(right)
+    elif kinds == (datetime, datetime):
+        return aware(left), aware(right)
+    elif int in kinds:
+        work.spend(integer_weight((left if kinds[0] is int else right).bit_length()) - 1)
+    return left, right
+
+
+def add(work: Work, left: Any, right: Any) -> Any:
+    if type(left) in _SEQUENCES and type(right) in _SEQUENCES:
+        _pay_for(work, left, len(left) + len(right))
+        return [*left, *right] if {type(left), type(right)} == {list, tuple} else left + right
+    return operator.add(*_alike(work, left, right))
+
+
+def _multiply(work: Work, left: Any, right: Any) -> Any:
+    for sequence, times in (left, right), (right, left):
+        if type(sequence) in _SEQUENCES and isinstance(times, int):
+            _pay_for(work, sequence, len(sequence) * times)
+    return operator.mul(*_alike(work, left, right))
+
+
+def _divide(work: Work, left: Any, right: Any) -> Any:
+    left, right = _alike(work, left, right)
+    return ROUNDED.divide(left, right) if Decimal in (type(left), type(right)) else left / right
+
+
+def _remainder(work: Work, left: Any, right: Any) -> Any:
+    if type(left) is bytes:
+        raise failed("% does not format bytes")
+    if type(left) is not str:
+        return operator.mod(*_alike(work, left, right))
+    if type(right) is tuple:
+        right = tuple(work.settle(right))
+    else:
+        right = work.settle(right)
+    # A float may take 300 digits, and a mapping's value may be named by every field.
+    work.spend(len(left) + left.count("%") * (10 + work.weigh(right)))
+    if "(" in left and not re.fullmatch(r"(?:[^%]|%%|%\(\w*\)|%(?!\())*+", left):
+        raise failed("a key in a % format holds only letters and digits")
+    for size in re.findall(r"%(?:%|(?:\(\w*\))?([-+ #\d.*]*))", left):
+        if "*" in size:
+            raise failed("a % format cannot take its width from *", "use an f-string")
+        _pay_for_widths(work, size)
+    return left % right
+
+
+def _pay_for_widths(work: Work, specification: str) -> None:
+    work.spend(len(specification))
+    for width in re.findall(r"\d+", specification):
+        work.text(int(width))
+
+
+def formatted(work: Work, value: Any, specification: str = "") -> str:
+    if not specification:
+        return work.written(value)
+    work.weigh(value)
+    _pay_for_widths(work, specification)
+    # Eight units a character covers all that a date's format may expand to.
+    work.spend(8 * len(specification) if type(value) in _FIELDS else 0)
+    return format(work.written(value) if type(value) in CONTAINERS else value, specification)
+
+
+def power(work: Work, left: Any, right: Any) -> Any:
+    left, right = _alike(work, left, right)
+    if Decimal in (type(left), type(right)):
+        work.spend(500)
+        return ROUNDED.power(ROUNDED.plus(left), ROUNDED.plus(right))
+    if isinstance(left, int) and isinstance(right, int) and abs(left) > 1 and right > 0:
+        work.spend(integer_weight(left.bit_length() * right))
+    result = left**right
+    if type(result) is complex:
+        raise failed("a negative number has no fractional power")
+    return result
+
+
+def _shift_left(work: Work, left: Any, right: Any) -> Any:
+    if isinstance(left, int) and isinstance(right, int):
+        work.spend(integer_weight(left.bit_length() + max(right, 0)))
+    return left << right
+
+
+def _combine(operation: Binary, work: Work, left: Any, right: Any) -> Any:
+    """An operator that takes numbers and, for some, two sets or two mappings."""
+    if type(left) in (set, dict) and type(right) is type(left):
+        for key in (*left, *right):
+            work.spend(1)
+            work.key(key)
+    return operation(*_alike(work, left, right))
+
+
+def _compare(operation: Binary, work: Work, left: Any, right: Any) -> Any:
+    kind = type(left)
+    if kind is type(right) and (kind in CONTAINERS or kind in _SEQUENCES):
+        if len(left) == len(right) or operation not in (operator.eq, operator.ne):
+            work.weigh(min(left, right, key=len))
+        return operation(left, right)
+    return operation(*_alike(work, left, right))
+
+
+def scan(work: Work, members: Any, wanted: Any) -> None:
+    """Pays for comparing `wanted` with each of `members`."""
+    work.spend(len(members) * work.weigh(wanted) // _SCANNED_PER_UNIT)
+
+
+def _contains(work: Work, wanted: Any, within: Any) -> bool:
+    if type(within) in (dict, set):
+        return work.key(wanted) in within
+    if type(within) not in _SEQUENCES:
+        raise failed(f"cannot look inside {kind_of(within)}", "write `value or []`" if within is None else None)
+    if type(within) not in CONTAINERS:
+        work.text(len(within))
+    elif type(wanted) in (Decimal, float, datetime):
+        return any(_compare(operator.eq, work, wanted, member) for member in work.members(within))
+    else:
+        scan(work, within, wanted)
+    return wanted in within
+
+
+def _signed(operation: Callable[[Any], Any], work: Work, value: Any) -> Any:
+    work.weigh(value)
+    return operation(value)
+
+
+def _identical(work: Work, left: Any, right: Any) -> bool:
+    # Which equal values are one object differs before and after a restart, so only these three can be asked about.
+    if not any(side is None or type(side) is bool for side in (left, right)):
+        raise failed("`is` compares with null, true or false", "use ==")
+    return left is right
+
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: add,
+    ast.Sub: partial(_combine, operator.sub),
+    ast.Mult: _multiply,
+    ast.Div: _divide,
+    ast.FloorDiv: partial(_combine, operator.floordiv),
+    ast.Mod: _remainder,
+    ast.Pow: power,
+    ast.LShift: _shift_left,
+    ast.RShift: partial(_combine, operator.rshift),
+    ast.BitAnd: partial(_combine, operator.and_),
+    ast.BitOr: partial(_combine, operator.or_),
+    ast.BitXor: partial(_combine, operator.xor),
+    ast.Eq: partial(_compare, operator.eq),
+    ast.NotEq: partial(_compare, operator.ne),
+    ast.Lt: partial(_compare, operator.lt),
+    ast.LtE: partial(_compare, operator.le),
+    ast.Gt: partial(_compare, operator.gt),
+    ast.GtE: partial(_compare, operator.ge),
+    ast.In: _contains,
+    ast.NotIn: lambda work, wanted, within: not _contains(work, wanted, within),
+    ast.Is: _identical,
+    ast.IsNot: lambda work, left, right: not _identical(work, left, right),
+    ast.Not: lambda work, value: not value,
+    ast.USub: partial(_signed, operator.neg),
+    ast.UAdd: partial(_signed, operator.pos),
+    ast.Invert: partial(_signed, operator.invert),
+}
