@@ -55,6 +55,8 @@ class Planning(Model):
 class Scaling(Model):
     min: NonNegativeInt = 1
     max: PositiveInt
+    idle: Duration = 10
+    """How long the pool must have been larger than its work before it shrinks."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

@@ -1,0 +1,93 @@
+"""An actor's only view of the others. All that is sent in one turn of the event loop leaves together."""
+
+import asyncio
+from collections.abc import Callable
+
+from planray.contracts.messages import Roster
+from planray.contracts.wire import Record
+from planray.runtime.scheduling.post import Envelope, Post
+
+RESEND_DELAY = 0.2
+
+
+class Mailbox:
+    def __init__(self, address: str, transmit: Callable[[Envelope], None]) -> None:
+        """`transmit` carries an envelope away, and answers for it later with `acknowledge` or `resend`."""
+        self.address = address
+        self._transmit = transmit
+        self._post = Post(address)
+        self._stirred = asyncio.Event()
+        self._woken = False
+        self._flushing = False
+        self._fault: Exception | None = None
+
+    @property
+    def roster(self) -> Roster:
+        """The latest that `receive` has returned. Before the first, one with no members and generation 0."""
+        return self._post.roster
+
+    def send(self, to: str, message: Record) -> None:
+        self._post.send(to, message)
+        self._flush_soon()
+
+    def wake(self) -> None:
+        """Make `receive` return, now or at its next call, even with nothing."""
+        self._woken = True
+        self._stirred.set()
+
+    async def receive(self, timeout: float | None = None) -> list[tuple[str, Record]]:
+        """All that has arrived, each message with its sender. A new `Roster` comes first."""
+        timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout and timeout > 0 else None
+        try:
+            if self._stirred.is_set() or (timeout is not None and timer is None):
+                self._woken |= timeout is not None and timer is None
+                await asyncio.sleep(0)
+            while True:
+                if self._fault:
+                    raise self._fault
+                self._stirred.clear()
+                if (batch := self._post.receive()) or self._woken:
+                    self._woken = False
+                    return batch
+                await self._stirred.wait()
+        finally:
+            if timer:
+                timer.cancel()
+
+    def publish(self, roster: Roster) -> None:
+        self._post.publish(roster)
+        self._flush_soon()
+
+    def accept(self, envelope: Envelope) -> None:
+        try:
+            self._post.accept(envelope)
+        except Exception as fault:
+            self._fault = fault
+        self._stirred.set()
+
+    def acknowledge(self, to: str, number: int) -> None:
+        self._post.acknowledge(to, number)
+        self._flush_soon()
+
+    def resend(self, envelope: Envelope) -> None:
+        """The envelope may not have arrived. Try again shortly, unless its destination has died by then."""
+        asyncio.get_running_loop().call_later(RESEND_DELAY, self._transmit_again, envelope)
+
+    def _transmit_again(self, envelope: Envelope) -> None:
+        if self._post.in_flight(envelope.to) is envelope:
+            self._transmit(envelope)
+
+    def _flush_soon(self) -> None:
+        if self._post.due and not self._flushing:
+            self._flushing = True
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._flushing = False
+        try:
+            for envelope in self._post.seal():
+                self._transmit(envelope)
+        except Exception as fault:
+            # Carrying on would lose messages. `receive` raises this, and the actor is replaced.
+            self._fault = fault
+            self._stirred.set()

@@ -1,0 +1,24 @@
+"""The Scheduler actor: a clock and a mailbox around the `Dispatcher`, which makes every decision."""
+
+import time
+
+from planray.actors.mailbox import Mailbox
+from planray.contracts.settings import Settings
+from planray.contracts.tools import Catalog
+from planray.runtime.scheduling.dispatch import Dispatcher
+
+
+class Scheduler:
+    def __init__(self, mailbox: Mailbox, settings: Settings, catalog: Catalog) -> None:
+        self._mailbox = mailbox
+        self._dispatcher = Dispatcher(settings, catalog)
+
+    async def serve(self) -> None:
+        while True:
+            wake_at = self._dispatcher.wake_at
+            batch = await self._mailbox.receive(None if wake_at is None else wake_at - time.time())
+            now = time.time()
+            for sender, message in batch:
+                self._dispatcher.handle(sender, message, now)
+            for address, message in self._dispatcher.dispatch(time.time()):
+                self._mailbox.send(address, message)
