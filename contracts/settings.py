@@ -31,6 +31,8 @@ class ModelSettings(Model):
     input_price: NonNegativeFloat | None = None
     """US dollars for a million tokens."""
     output_price: NonNegativeFloat | None = None
+    base_url: str | None = None
+    """Where this model is served, in place of its provider's address."""
 
 
 class Replan(Model):
