@@ -1,0 +1,29 @@
+"""What tokens cost: the operator's prices, or else the published ones that Pydantic AI uses."""
+
+from planray.specialists.models.names import ModelName
+
+
+def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache_write: int = 0) -> float | None:
+    """US dollars for one request, or None if the model has no known price. `sent` includes the cached tokens."""
+    given_in, given_out = model.options.input_price, model.options.output_price
+    if model.local or (given_in is not None and given_out is not None):
+        return (sent * (given_in or 0) + received * (given_out or 0)) / 1e6
+
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=sent, output_tokens=received, cache_read_tokens=cache_read, cache_write_tokens=cache_write
+    )
+    provider = model.provider.removeprefix("gateway/").removesuffix("-chat").removesuffix("-responses")
+    try:
+        published = genai_prices.calc_price(usage, model.name, provider_id=provider)
+    except LookupError:
+        return None
+    cost_in = float(published.input_price) if given_in is None else sent * given_in / 1e6
+    cost_out = float(published.output_price) if given_out is None else received * given_out / 1e6
+    return cost_in + cost_out + float(published.total_price - published.input_price - published.output_price)
+
+
+def highest_price(model: ModelName, sent: int, received: int) -> float:
+    """The most that a request can cost: a provider may write the prompt to its cache, and charge more for that."""
+    return max(price(model, sent, received) or 0, price(model, sent, received, cache_write=sent) or 0)
