@@ -15,3 +15,6 @@ MAX_EXPRESSION_WORK = 2_000_000
 
 INLINE_VALUE_BYTES = 32 * 2**10
 """A larger value is stored once, and travels by reference."""
+
+MAX_EXECUTORS = 1000
+"""Executors that one command may ask for in one pool."""
