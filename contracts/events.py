@@ -142,10 +142,12 @@ class PlanCommitted(Event):
 
 
 class PlanningEnded(Event):
-    """Planning ended with no new version: the verdict was to carry on or, with `error`, to give up."""
+    """Planning ended with no new version: the verdict was to carry on or, with `error`, the planner failed."""
 
     scope: str = ""
     error: Failure | None = None
+    again: bool = False
+    """Whether the planner may be asked again after this error."""
 
 
 class StepEvent(Event):
@@ -200,6 +202,8 @@ class AttemptEnded(StepEvent):
     ended: float
     over: bool = True
     """Whether the function is known to have stopped."""
+    late: bool = False
+    """Whether this is the second end."""
     output: Any = None
     error: Failure | None = None
     usage: Usage | None = None
@@ -226,6 +230,12 @@ class CallMatched(StepEvent):
     """The step takes the outcome of an equal, earlier call, and sends nothing. With no `earlier`, it stops waiting."""
 
     earlier: str | None
+
+
+class EditRefused(StepEvent):
+    """Arguments that a person edited did not convert, so the call asks for approval again as it was."""
+
+    error: Failure
 
 
 class StepFinished(StepEvent):

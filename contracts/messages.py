@@ -5,7 +5,8 @@ different pairs there is no order. The host starts a new *generation* whenever i
 Scheduler. What was said in an earlier generation is dropped, and everyone says again what still holds:
 
 1. The host sends `Adopt` with all its runs, and each request that has had no `Reply`.
-2. Each Executor drops the attempts whose function has not begun, sends `Holding`, then its latest `Finished` for each.
+2. Each Executor ends the attempts whose function has not begun as `aborted`, which proves that a committed claim was
+   never acted on. It sends `Holding`, then its latest `Finished` for each.
 3. Once it has heard from them all, the Orchestrator sends the Scheduler `Reset` and the frontier.
 
 An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → `Grant`) → `Finished` → commit → `Release` →
@@ -160,7 +161,7 @@ class Stuck(Message):
 
 
 class Holding(Message):
-    """Executor to Orchestrator, first in each generation: the attempts begun and not forgotten, less `args`."""
+    """Executor to Orchestrator, first in each generation: the attempts that are not forgotten, less `args`."""
 
     attempts: list[Attempt]
 
