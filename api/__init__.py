@@ -1,1 +1,68 @@
-"""Planray: a durable planner-executor runtime for AI agents."""
+"""Planray: a durable planner-executor runtime for AI agents.
+
+The public API is what this module exports; its sub-packages are internal. Each name is imported at its first use, so
+a program pays only for what it touches.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from planray.blocking import run as run
+    from planray.contracts.errors import NOT_APPLIED as NOT_APPLIED
+    from planray.contracts.errors import InvalidPlan as InvalidPlan
+    from planray.contracts.errors import PlanrayError as PlanrayError
+    from planray.contracts.errors import ToolError as ToolError
+    from planray.contracts.errors import TransientError as TransientError
+    from planray.contracts.events import Event as Event
+    from planray.contracts.plan import Patch as Patch
+    from planray.contracts.plan import Plan as Plan
+    from planray.contracts.plan import Step as Step
+    from planray.contracts.planning import Goal as Goal
+    from planray.contracts.planning import Impossible as Impossible
+    from planray.contracts.planning import PlanRequest as PlanRequest
+    from planray.contracts.planning import Question as Question
+    from planray.contracts.reports import Result as Result
+    from planray.contracts.tools import Principal as Principal
+    from planray.contracts.usage import Budget as Budget
+    from planray.engine import Runtime as Runtime
+    from planray.handle import Run as Run
+    from planray.home import Home as Home
+    from planray.specialists.planner import Planner as Planner
+    from planray.specialists.resources import resource as resource
+    from planray.specialists.tool import Context as Context
+    from planray.specialists.tool import Tool as Tool
+    from planray.specialists.tool import tool as tool
+
+__version__ = "0.1.0"
+
+_EXPORTS = {
+    "blocking": ["run"],
+    "contracts.errors": ["NOT_APPLIED", "InvalidPlan", "PlanrayError", "ToolError", "TransientError"],
+    "contracts.events": ["Event"],
+    "contracts.plan": ["Patch", "Plan", "Step"],
+    "contracts.planning": ["Goal", "Impossible", "PlanRequest", "Question"],
+    "contracts.reports": ["Result"],
+    "contracts.tools": ["Principal"],
+    "contracts.usage": ["Budget"],
+    "engine": ["Runtime"],
+    "handle": ["Run"],
+    "home": ["Home"],
+    "specialists.planner": ["Planner"],
+    "specialists.resources": ["resource"],
+    "specialists.tool": ["Context", "Tool", "tool"],
+}
+
+# Type checkers must not see these: they would take a misspelt name for an export.
+if not TYPE_CHECKING:
+    _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'planray' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"planray.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

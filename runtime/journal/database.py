@@ -22,6 +22,8 @@ T = TypeVar("T")
 LOCK_PATIENCE = 120.0
 """Seconds to wait for another process's lock."""
 
+ROWS_IN_A_STATEMENT = 2000
+
 # The wait is cut into slices, so that reads get through in between and the caller can be cancelled.
 _SLICE = 0.2
 _WAL_BYTES_KEPT = 16 * 2**20
@@ -52,6 +54,8 @@ class Database(aiosqlite.Connection):
         """Run `work` on the connection's thread, again for as long as the file is locked."""
         deadline = time.monotonic() + LOCK_PATIENCE
         while True:
+            if not self._running:
+                raise PlanrayError("closed", f"the Home or Runtime that opened {self.path} has been closed")
             try:
                 result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
                 return result
@@ -91,7 +95,9 @@ def insert(connection: sqlite3.Connection, into: str, rows: Sequence[Sequence[An
         connection.execute(f"{into} VALUES {','.join([row] * len(chunk))}", [cell for row in chunk for cell in row])
 
 
-ROWS_IN_A_STATEMENT = 2000
+def storable(text: str) -> str:
+    """SQLite takes only valid UTF-8, and Python's text may hold half a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:

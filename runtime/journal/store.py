@@ -22,7 +22,7 @@ from planray.contracts.values import pack, unpack
 from planray.contracts.wire import decode, encode
 from planray.runtime.journal import owners
 from planray.runtime.journal.appends import Adopted, Append, Batch, Fenced, Posted
-from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, Database, insert, transaction
+from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, Database, insert, storable, transaction
 
 OWNER_PATIENCE = 2.0
 """Seconds to wait for a live owner to let go. One that only applies a decision does so at once."""
@@ -168,7 +168,7 @@ class Journal:
         post = "INSERT INTO inbox (run, decision) SELECT id, ? FROM runs WHERE id = ? RETURNING id"
         rows = await self._database.rows(post, [encode([decision]), run])
         if not rows:
-            raise self._unknown(run)
+            raise self.unknown(run)
         return int(rows[0][0])
 
     async def inbox(self, owner: str) -> list[Posted]:
@@ -200,6 +200,18 @@ class Journal:
         data: bytes = row[0]
         return data
 
+    async def has(self, run: str) -> bool:
+        return bool(await self._database.rows("SELECT 1 FROM runs WHERE id = ?", [run]))
+
+    async def ended(self, runs: Collection[str]) -> list[str]:
+        """Those of `runs` that have ended or are gone, in the order in which they ended."""
+        rows = await self._database.rows(
+            "SELECT value FROM json_each(?) LEFT JOIN runs ON runs.id = value "
+            f"WHERE status IS NULL OR status IN {_EACH} ORDER BY updated",
+            [json.dumps(list(runs)), json.dumps(list(ENDED))],
+        )
+        return [run for (run,) in rows]
+
     async def head(self, run: str) -> Head:
         status, events, tenant, submission, owner = await self._row("status, events, tenant, submission, owner", run)
         if owner and owners.alive(self.home, [owner]):
@@ -221,7 +233,7 @@ class Journal:
     async def created(self, run: str) -> RunCreated:
         rows = await self._database.rows("SELECT events FROM batches WHERE run = ? AND first = 0", [run])
         if not rows:
-            raise self._unknown(run)
+            raise self.unknown(run)
         created: RunCreated = decode(rows[0][0])[0]
         return created
 
@@ -269,12 +281,12 @@ class Journal:
         return [RunSummary(**dict(zip(RunSummary.model_fields, row, strict=True))) for row in rows]
 
     async def _row(self, columns: str, run: str) -> Any:
-        rows = await self._database.rows(f"SELECT {columns} FROM runs WHERE id = ?", [_storable(run)])
+        rows = await self._database.rows(f"SELECT {columns} FROM runs WHERE id = ?", [storable(run)])
         if not rows:
-            raise self._unknown(run)
+            raise self.unknown(run)
         return rows[0]
 
-    def _unknown(self, run: str) -> PlanrayError:
+    def unknown(self, run: str) -> PlanrayError:
         return PlanrayError("unknown_run", f"there is no run {run!r} in {self.home}")
 
     # Forgetting
@@ -306,15 +318,10 @@ class Journal:
         return sum(path.stat().st_size for path in self.home.glob(f"{self._database.path.name}*"))
 
 
-def _storable(text: str) -> str:
-    """SQLite takes only valid UTF-8, and Python's text may hold half a surrogate pair."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:
     created = new.events[0]
     assert isinstance(created, RunCreated)
-    objective = new.objective and _storable(new.objective[:200])
+    objective = new.objective and storable(new.objective[:200])
     submission = "" if new.parent else created.submission
     principal = created.principal
     return new.run, principal.tenant, principal.name, objective, submission, now, now, new.status, new.owner

@@ -1,0 +1,218 @@
+"""Settings come from flags, then `PLANRAY_*` variables, then `planray.toml`. A mistake in any of them stops the start."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings import Settings
+
+PREFIX = "PLANRAY_"
+_OWN_VARIABLES = ("home", "model", "config", "address", "server", "token")
+"""Variables that are not settings, although `model` and `server` name tables too."""
+
+Keys = tuple[str | int, ...]
+
+
+def default_home() -> Path:
+    if home := os.environ.get("PLANRAY_HOME"):
+        return Path(home).expanduser().absolute()
+    from platformdirs import user_state_path
+
+    return user_state_path("planray")
+
+
+def default_address() -> str | None:
+    return os.environ.get("PLANRAY_ADDRESS") or None
+
+
+def default_model() -> str | None:
+    return os.environ.get("PLANRAY_MODEL") or None
+
+
+def config_file(config: str | Path | None = None) -> Path | None:
+    """The file that settings come from: the one given, `PLANRAY_CONFIG`, or `planray.toml` here if there is one."""
+    if named := config or os.environ.get("PLANRAY_CONFIG"):
+        return Path(named).expanduser().absolute()
+    here = Path("planray.toml").absolute()
+    return here if here.is_file() else None
+
+
+def load_settings(
+    config: str | Path | Mapping[str, Any] | Settings | None = None, *, model: str | None = None
+) -> Settings:
+    """A mapping takes the place of the file. `Settings` are final: only `model` changes them."""
+    if isinstance(config, Settings):
+        settings = config
+    else:
+        settings = _layered(config)
+        model = model or default_model()
+    if model:
+        settings = settings.model_copy(update={"models": settings.models.model_copy(update={"planner": model})})
+    _check_conditions(settings)
+    return settings
+
+
+def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(get_close_matches(name, list(known), n=1, cutoff=cutoff)), None)
+
+
+def _layered(config: str | Path | Mapping[str, Any] | None) -> Settings:
+    if isinstance(config, Mapping):
+        data, origin = dict(config), "config"
+    elif path := config_file(config):
+        data, origin = _anchored(_read(path), path.parent), str(path)
+    else:
+        data, origin = {}, "config"
+
+    variables = {}
+    for variable, keys, value in _variables():
+        data = _overlaid(data, keys, value)
+        variables[keys] = variable
+    try:
+        return Settings.model_validate(data)
+    except ValidationError as error:
+        lines = []
+        for keys, complaint in complaints(Settings, error):
+            source = next((name for given, name in variables.items() if given[: len(keys)] == keys[: len(given)]), None)
+            lines.append(f"{source or origin}: {complaint}")
+        raise PlanrayError("invalid_config", "\n".join(lines)) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise PlanrayError("invalid_config", f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise PlanrayError("invalid_config", f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise PlanrayError("invalid_config", f"{path} is not valid TOML: {error}") from None
+
+
+def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """`data` with its relative paths read from `folder`. What has the wrong type is left for validation to report."""
+
+    def table(parent: dict[str, Any], key: str) -> dict[str, Any]:
+        found = parent.get(key)
+        return found if isinstance(found, dict) else {}
+
+    def anchor(path: Any) -> Any:
+        return str(folder / Path(path).expanduser()) if isinstance(path, str) and not path.startswith("$") else path
+
+    def source(tools: Any) -> Any:
+        is_path = isinstance(tools, str) and (tools.endswith(".py") or "/" in tools)
+        return anchor(tools) if is_path else tools
+
+    if tools := data.get("tools"):
+        data["tools"] = [source(each) for each in tools] if isinstance(tools, list) else source(tools)
+    if "mcp_file" in data:
+        data["mcp_file"] = anchor(data["mcp_file"])
+    for name in table(data, "mcp"):
+        if "command" in (server := table(data["mcp"], name)):
+            server["cwd"] = anchor(server.get("cwd", "."))
+    if "root" in (files := table(table(data, "builtin"), "files")):
+        files["root"] = anchor(files["root"])
+    sql = table(table(data, "builtin"), "sql")
+    scheme, _, database = str(sql.get("url")).partition(":///")
+    if scheme.startswith("sqlite") and database and not database.startswith((":memory:", "file:")):
+        sql["url"] = f"{scheme}:///{anchor(database)}"
+    return data
+
+
+def _variables() -> Iterator[tuple[str, Keys, Any]]:
+    known = [*Settings.model_fields, *_OWN_VARIABLES]
+    for variable, text in sorted(os.environ.items()):
+        name = variable.removeprefix(PREFIX).lower()
+        if not variable.startswith(PREFIX) or name in _OWN_VARIABLES or not text:
+            continue
+        if name not in known and "__" not in name:
+            # Other programs use the prefix too, so only what looks like a slip is refused.
+            table = next((field for field in Settings.model_fields if name.startswith(f"{field}_")), "")
+            field = name.removeprefix(f"{table}_")
+            meant = f"{table}__{field}" if table and field in _fields(Settings, (table,)) else nearest(name, known, 0.8)
+            if meant:
+                raise PlanrayError("invalid_config", f"{variable} is not known (did you mean {PREFIX}{meant.upper()}?)")
+            continue
+        try:
+            value = json.loads(text) if text[0] in "[{" else text
+        except ValueError as error:
+            raise PlanrayError("invalid_config", f"{variable} is not valid JSON: {error}") from None
+        yield variable, tuple(name.split("__")), value
+
+
+def _overlaid(data: Any, keys: Keys, value: Any) -> Any:
+    if not keys:
+        return value
+    table = dict(data) if isinstance(data, Mapping) else {}
+    # A variable's name is in upper case, whatever the case of the key that it means.
+    key = next((key for key in table if str(key).lower() == keys[0]), keys[0])
+    return table | {key: _overlaid(table.get(key), keys[1:], value)}
+
+
+def complaints(model: type[BaseModel], error: ValidationError) -> list[tuple[Keys, str]]:
+    """A line for each mistake that pydantic found, with the key as the user wrote it."""
+    found: dict[Keys, list[str]] = {}
+    for mistake in error.errors():
+        keys = _without_labels(model, mistake["loc"])
+        if mistake["type"] == "extra_forbidden":
+            keys = (*keys[: len(keys) - (keys[-1:] == mistake["loc"][-1:])], mistake["loc"][-1])
+            fields = _fields(model, keys[:-1])
+            meant = nearest(str(keys[-1]).lower(), fields)
+            text = f"unknown key (did you mean {meant}?)" if meant else f"unknown key (known: {', '.join(fields)})"
+        else:
+            text = mistake["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+            text = "expected a table" if mistake["type"] in ("model_type", "dict_type") else text
+        found.setdefault(keys, []).append(text)
+    # Each member of a union complains. The one that got furthest is the one that the user meant.
+    deepest = [keys for keys in found if not any(other[: len(keys)] == keys != other for other in found)]
+    return [(keys, f"{_dotted(keys)}{', or '.join(dict.fromkeys(found[keys]))}") for keys in deepest]
+
+
+def _dotted(keys: Keys) -> str:
+    path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
+    return f"{path}: " if path else ""
+
+
+def _without_labels(model: type[BaseModel], location: Keys) -> Keys:
+    """Pydantic puts the name of a union's member into a location. Only real keys are kept."""
+    keys: Keys = ()
+    for key in location:
+        if _types(model, (*keys, key)):
+            keys = (*keys, key)
+    return keys
+
+
+def _fields(model: type[BaseModel], keys: Keys) -> list[str]:
+    return [field for kind in _types(model, keys) for field in getattr(kind, "model_fields", ())]
+
+
+def _types(kind: Any, keys: Keys) -> list[Any]:
+    """The types that the value at `keys` may have."""
+    origin, members = get_origin(kind), get_args(kind)
+    if origin not in (None, dict, list):
+        return [found for member in members for found in _types(member, keys)]
+    if not keys:
+        return [kind]
+    if origin:
+        return _types(members[-1], keys[1:]) if origin is dict or isinstance(keys[0], int) else []
+    field = getattr(kind, "model_fields", {}).get(keys[0]) if isinstance(kind, type) else None
+    return _types(field.annotation, keys[1:]) if field else []
+
+
+def _check_conditions(settings: Settings) -> None:
+    for index, rule in enumerate(settings.policy):
+        if rule.when is None:
+            continue
+        from planray.runtime.language.graph import steps_named
+
+        try:
+            steps_named(rule.when)
+        except PlanrayError as error:
+            raise PlanrayError("invalid_config", f"policy[{index}].when: {error}") from None

@@ -1,0 +1,276 @@
+"""The Runtime: a home, some tools and the actors that run plans with them."""
+
+import os
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from planray.actors.host import Deployment, Host
+from planray.admission import GOAL, Admission, Admitted
+from planray.config import config_file, default_address, default_model, load_settings
+from planray.contracts.errors import InvalidPlan, PlanrayError
+from planray.contracts.events import Event, RunCreated, StatusChanged
+from planray.contracts.plan import Plan
+from planray.contracts.planning import Goal
+from planray.contracts.reports import RunStatus
+from planray.contracts.settings import Settings
+from planray.contracts.tools import Catalog, Principal, ToolSpec
+from planray.contracts.usage import Budget
+from planray.contracts.values import fingerprint, stow
+from planray.handle import GoalLike, PlanLike, Run, checked, one_of, os_user
+from planray.home import Home
+from planray.live import LiveRuns
+from planray.runtime.core.offline import begin
+from planray.runtime.core.policy import Policy
+from planray.runtime.journal.store import Journal, NewRun
+from planray.specialists.planner import Planner
+from planray.specialists.presets import completed
+from planray.specialists.tool import Tool
+from planray.specialists.toolbox import Toolbox
+from planray.stored import run_id
+
+if TYPE_CHECKING:
+    from planray.runtime.language.preflight import Preflight
+
+BudgetLike = Budget | Mapping[str, Any]
+ConfigLike = str | Path | Mapping[str, Any] | Settings
+ToolSource = Tool | str | Path
+
+
+class Runtime(Home):
+    """Runs plans and goals. Use it with `async with`; on leaving, unfinished runs stay in the home, to be resumed.
+
+    `tools` are `@tool` functions, or the files and modules that hold them. The actors run on an embedded Ray cluster,
+    on the cluster at `address`, or `in_process`.
+    """
+
+    backend: LiveRuns
+    settings: Settings
+    catalog: Catalog
+
+    def __init__(
+        self,
+        tools: Sequence[ToolSource] | ToolSource = (),
+        home: str | Path | None = None,
+        model: str | None = None,
+        planner: Planner | None = None,
+        address: str | None = None,
+        in_process: bool = False,
+        config: ConfigLike | None = None,
+    ) -> None:
+        super().__init__(home)
+        if address and in_process:
+            raise PlanrayError("invalid_argument", "give either a Ray address or in_process, not both")
+        if planner is not None and not all(callable(getattr(planner, name, None)) for name in ("plan", "replan")):
+            raise PlanrayError("invalid_argument", "a planner needs `async plan(request)` and `async replan(request)`")
+        self._tools = [tools] if isinstance(tools, str | Path) or callable(tools) else list(tools)
+        self._planner = planner
+        self._address = address or default_address()
+        self._in_process = in_process
+        self.settings = load_settings(config, model=model)
+        file = None if isinstance(config, Mapping | Settings) else config_file(config)
+        self._launch = {
+            "tools": [_named(source) for source in self._tools if isinstance(source, str | Path)],
+            "model": model or default_model(),
+            "config": file and str(file),
+        }
+
+    async def _open(self, exits: AsyncExitStack) -> None:
+        self.settings = completed(self.settings)
+        self._toolbox = await Toolbox.load(self._tools, self.settings)
+        self.catalog = self._toolbox.catalog
+        self._admission = Admission(self.settings, self.catalog, self._planner is not None)
+        await super()._open(exits)
+        self.backend = self._live(self.journal, self._in_process)
+        exits.push_async_callback(self.backend.close)
+
+    @property
+    def host(self) -> Host | None:
+        """The actors' host, once they have started."""
+        return self.backend.host
+
+    def tools(self) -> list[ToolSpec]:
+        """The tools that a plan may call."""
+        self._require_open()
+        return [spec for spec in self.catalog.values() if not spec.hidden]
+
+    async def submit(
+        self,
+        plan: "PlanLike | None" = None,
+        *,
+        goal: GoalLike | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        review: bool = False,
+        budget: BudgetLike | None = None,
+        priority: int = 0,
+        principal: Principal | Mapping[str, Any] | None = None,
+    ) -> Run:
+        """Check a plan or a goal, store it as a run, and start it.
+
+        With the `id` of a run that has the same plan or goal and the same inputs, this continues that run instead.
+        """
+        self._require_open()
+        goal = one_of(plan, goal)
+        run = run_id(id)
+        values = self._admission.inputs(inputs)
+        admitted = None if plan is None else self._admission.plan(plan, values)
+        limits = None if budget is None else checked(Budget, budget, "budget")
+        blobs: dict[str, bytes] = {}
+        created = self._created(goal, values, blobs, review, limits, priority, principal)
+        created.submission = fingerprint([admitted.fingerprint if admitted else goal and goal.model_dump(), values])
+
+        # A run that has ended gives its result with no actors and no model.
+        if id is not None and self.host is None and await self.journal.has(run):
+            return await self._again(run, created, limits)
+        if admitted:
+            self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            events = begin(created, admitted.plan, created.principal.name if principal else os_user())
+        else:
+            self._admission.models(GOAL, created.budget)
+            admitted = await self._recall(created, values)
+            events = begin(created, admitted and admitted.plan, "memory", by_planner=True)
+
+        objective = goal.objective if goal else admitted and admitted.plan.objective
+        if not await self.backend.create(NewRun(run, events, _status(events), self.backend.owner, objective, blobs)):
+            return await self._again(run, created, limits)
+        if goal and self.settings.planning.memory:
+            await self.memory.expect(run, [name for name, spec in self.catalog.items() if spec.untrusted])
+        return Run(self.backend, run)
+
+    async def resume(
+        self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False, by: str | None = None
+    ) -> Run:
+        """Carry on with a run that was interrupted, paused or left waiting. `budget` replaces the limits it names."""
+        self._require_open()
+        limits = None if budget is None else checked(Budget, budget, "budget")
+        await self.backend.resume(id, by or os_user(), limits, accept_changes, unpause=True)
+        return Run(self.backend, id)
+
+    async def check(
+        self,
+        plan: PlanLike,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        principal: Principal | Mapping[str, Any] | None = None,
+    ) -> "Preflight":
+        """Validate a plan, and say what it would need and cost. Raises `InvalidPlan` with every problem at once."""
+        from planray.runtime.language.preflight import preflight
+
+        self._require_open()
+        admitted = self._admission.plan(plan, self._admission.inputs(inputs))
+        return preflight(admitted.plan, self.catalog, self.settings, self._principal(principal))
+
+    async def plan(self, goal: GoalLike, inputs: Mapping[str, Any] | None = None) -> Plan:
+        """The plan that the planner proposes for a goal. No step runs, and nothing stays in the home."""
+        self._require_open()
+        values = self._admission.inputs(inputs)
+        blobs: dict[str, bytes] = {}
+        created = self._created(one_of(None, goal), values, blobs, True, None, 0, None)
+        self._admission.models(GOAL, created.budget)
+        if remembered := await self._recall(created, values):
+            return remembered.plan
+
+        events = begin(created, None, "")
+        with TemporaryDirectory(prefix="planray-") as scratch:
+            journal = await Journal.open(Path(scratch))
+            async with AsyncExitStack() as exits:
+                exits.push_async_callback(journal.close)
+                live = self._live(journal, in_process=True)
+                exits.push_async_callback(live.close)
+                await live.create(NewRun("plan", events, _status(events), live.owner, blobs=blobs))
+                result = await live.result("plan")
+        for wait in result.waiting:
+            if wait.plan:
+                return wait.plan
+            choices = f" ({', '.join(map(str, wait.choices))})" if wait.choices else ""
+            raise PlanrayError("planner_asks", f"the planner asks: {wait.message}{choices}\nPut the answer in the goal")
+        if result.error:
+            raise PlanrayError(result.error.code, result.error.message)
+        raise PlanrayError("planning_failed", f"the planner proposed no plan; its run is {result.status}")
+
+    async def scale(self, specialist: str, n: int) -> None:
+        """Give a specialist's pool `n` executors."""
+        self._require_open()
+        await (await self.backend.start()).scale(specialist, n)
+
+    def _live(self, journal: Journal, in_process: bool) -> LiveRuns:
+        def new_host(deployment: Deployment) -> Host:
+            if in_process:
+                from planray.actors.local_host import LocalHost
+
+                return LocalHost(deployment)
+            from planray.actors.ray_host import RayHost
+
+            return RayHost(deployment, self._address)
+
+        return LiveRuns(journal, self.settings, self._toolbox, self._planner, self._admission, new_host)
+
+    def _principal(self, principal: Principal | Mapping[str, Any] | None) -> Principal:
+        return self.settings.principal if principal is None else checked(Principal, principal, "principal")
+
+    def _created(
+        self,
+        goal: Goal | None,
+        inputs: dict[str, Any],
+        blobs: dict[str, bytes],
+        review: bool,
+        budget: Budget | None,
+        priority: int,
+        principal: Principal | Mapping[str, Any] | None,
+    ) -> RunCreated:
+        if goal:
+            self._admission.no_secrets(goal.model_dump(), "the goal")
+        fields = {
+            "at": time.time(),
+            "uid": secrets.token_hex(16),
+            "goal": goal,
+            "inputs": {name: stow(value, blobs, f"inputs.{name}") for name, value in inputs.items()},
+            "principal": self._principal(principal),
+            "priority": priority or (goal.priority if goal else 0),
+            "review": review,
+            "budget": self.settings.budget.tightened(budget) if budget else self.settings.budget,
+            "replan": self.settings.replan,
+            "tools": self._admission.signatures,
+            "launch": self._launch,
+        }
+        return checked(RunCreated, fields, "submit")
+
+    async def _recall(self, created: RunCreated, inputs: dict[str, Any]) -> Admitted | None:
+        """Put what memory knows into `created`, and return the remembered plan if there is one and it is valid."""
+        if not self.settings.planning.memory:
+            return None
+        remembered, created.advice = await self.memory.recall(created)
+        if remembered is None:
+            return None
+        usable = Policy(self.settings).usable(self.catalog, created.principal)
+        try:
+            return self._admission.validated(remembered.data(), inputs, usable, self.settings.planning.max_steps)
+        except InvalidPlan:
+            return None
+
+    async def _again(self, run: str, created: RunCreated, budget: Budget | None) -> Run:
+        head = await self.backend.head(run)
+        if (head.submission, head.tenant) != (created.submission, created.principal.tenant):
+            raise PlanrayError(
+                "id_taken",
+                f"there is already a run {run}, with another plan, goal or inputs; "
+                f"choose another id, or resume that run",
+            )
+        if head.owner != self.backend.owner:
+            await self.backend.resume(run, os_user(), budget, accept_changes=False, unpause=True)
+        return Run(self.backend, run)
+
+
+def _named(source: str | Path) -> str:
+    """A tools file by a path that works from any folder; a module by its name."""
+    return os.path.abspath(source) if os.path.exists(source) else str(source)
+
+
+def _status(events: Sequence[Event]) -> RunStatus:
+    changes = [event.status for event in events if isinstance(event, StatusChanged)]
+    return changes[-1] if changes else "running"

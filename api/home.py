@@ -1,0 +1,94 @@
+"""A home: the folder that holds a journal. Any number of processes may open it at once."""
+
+import time
+from collections.abc import Collection
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Self, get_args
+
+from planray.config import default_home, nearest
+from planray.contracts.errors import PlanrayError
+from planray.contracts.reports import Pruned, RunStatus, RunSummary
+from planray.contracts.units import Duration
+from planray.contracts.wire import Model
+from planray.handle import Run, checked
+from planray.memory import Memory
+from planray.runtime.journal.store import Journal
+from planray.stored import StoredRuns
+
+
+class _Age(Model):
+    older_than: Duration
+
+
+class Home:
+    """Reads runs and takes decisions about them, without running anything. Use it with `async with`."""
+
+    journal: Journal
+    memory: Memory
+    backend: StoredRuns
+
+    def __init__(self, path: str | Path | None = None) -> None:
+        self.path = default_home() if path is None else Path(path).expanduser().absolute()
+        self._exits: AsyncExitStack | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._exits is not None:
+            raise PlanrayError("already_open", f"this {type(self).__name__} is open already")
+        async with AsyncExitStack() as exits:
+            await self._open(exits)
+            self._exits = exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        exits, self._exits = self._exits, None
+        if exits is not None:
+            await exits.aclose()
+
+    async def _open(self, exits: AsyncExitStack) -> None:
+        self.journal = await Journal.open(self.path)
+        exits.push_async_callback(self.journal.close)
+        self.memory = Memory(self.journal)
+        exits.push_async_callback(self.memory.close)
+        self.backend = StoredRuns(self.journal)
+        exits.push_async_callback(self.backend.close)
+
+    def _require_open(self) -> None:
+        if self._exits is None:
+            name = type(self).__name__
+            raise PlanrayError("closed", f"this {name} is not open; use it inside `async with planray.{name}(...)`")
+
+    async def get(self, id: str) -> Run:
+        """The run called `id`. Raises `unknown_run` if there is none."""
+        self._require_open()
+        await self.journal.head(id)
+        return Run(self.backend, id)
+
+    async def runs(
+        self,
+        status: str | Collection[str] | None = None,
+        tenant: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[RunSummary]:
+        """Runs, newest first. For the next page, `after` is the id of the last run of this one."""
+        self._require_open()
+        statuses = [name.strip().lower() for name in ([status] if isinstance(status, str) else status or ())]
+        known = get_args(RunStatus)
+        for name in statuses:
+            if name not in known:
+                cure = f"did you mean {meant}?" if (meant := nearest(name, known)) else f"known: {', '.join(known)}"
+                raise PlanrayError("invalid_argument", f"there is no status {name!r} ({cure})")
+        return await self.journal.runs(statuses, tenant, limit, after)
+
+    async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
+        """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.
+
+        A run that is unfinished, or has a write whose outcome is unknown, always stays.
+        """
+        self._require_open()
+        age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        before = time.time() - checked(_Age, {"older_than": age}, "prune").older_than
+        await self.memory.learn()
+        return await self.journal.prune(before, tenant)
