@@ -4,6 +4,9 @@ MAX_STEPS = 100_000
 """Steps in one plan, and items in one `for_each`."""
 
 MAX_PLAN_BYTES = 64 * 2**20
+MAX_ALIASED_VALUES = 2_000_000
+"""Values that the aliases of one YAML file may stand for."""
+
 MAX_NESTING = 32
 """Levels of blocks in a plan."""
 

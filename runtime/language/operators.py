@@ -116,10 +116,7 @@ def _remainder(work: Work, left: Any, right: Any) -> Any:
         raise failed("% does not format bytes")
     if type(left) is not str:
         return operator.mod(*_alike(work, left, right))
-    if type(right) is tuple:
-        right = tuple(work.settle(right))
-    else:
-        right = work.settle(right)
+    right = tuple(work.settle(right)) if type(right) is tuple else work.settle(right)
     # A float may take 300 digits, and a mapping's value may be named by every field.
     work.spend(len(left) + left.count("%") * (10 + work.weigh(right)))
     if "(" in left and not re.fullmatch(r"(?:[^%]|%%|%\(\w*\)|%(?!\())*+", left):

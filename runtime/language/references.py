@@ -1,0 +1,116 @@
+"""Checks that every name in a plan's expressions means something where it stands, and explains the likely slips."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from planray.runtime.language.problems import Problems
+from planray.runtime.language.spelling import choice, nearest, quoted
+from planray.runtime.language.syntax import CONTEXT, parse
+from planray.runtime.language.templates import Path, split, templated
+from planray.runtime.language.work import ExpressionError
+
+_PLACES = {
+    "item": "in a step with for_each, and in the steps inside it",
+    "index": "in a step with for_each, and in the steps inside it",
+    "previous": "in the rounds of a step with `until`",
+    "output": "in `ensures`, `until` and the args of `undo`",
+}
+_STRINGS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
+_VARIABLE = "environment variables are not read: pass an input, or write $${…} to keep the text as it is"
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What can be named at one place in a plan."""
+
+    levels: tuple[Collection[str], ...] = ()
+    """The ids of each enclosing list of steps, innermost first."""
+    context: frozenset[str] = frozenset({"inputs", "now"})
+
+    def __contains__(self, step: str) -> bool:
+        return any(step in level for level in self.levels)
+
+    def inside(self, ids: Collection[str]) -> "Scope":
+        return Scope((ids, *self.levels), self.context)
+
+    def given(self, *names: str) -> "Scope":
+        return Scope(self.levels, self.context.union(names))
+
+
+class References:
+    """Each method returns the steps that it found named."""
+
+    def __init__(self, problems: Problems, inputs: Collection[str], blocks: dict[str, str]) -> None:
+        self._problems = problems
+        self._inputs = inputs
+        self._blocks = blocks
+        """For each step that is inside a block, the block."""
+
+    def in_template(self, template: Any, scope: Scope, path: Path) -> list[str]:
+        named = []
+        for place, text in templated(template, path):
+            try:
+                for is_source, piece in split(text):
+                    named += self.in_expression(piece, scope, place) if is_source else ()
+            except ExpressionError as error:
+                self._problems.add(error.code, error.fault, place, error.cure)
+        return named
+
+    def in_expression(self, source: str, scope: Scope, path: Path) -> list[str]:
+        if misread := _misread_id(source, scope):
+            cure = f'write steps["{misread}"]'
+            self._problems.add("misread_id", f"{quoted(misread)} is not read as a step's id here", path, cure)
+            return [misread]
+        try:
+            expression = parse(source)
+        except ExpressionError as error:
+            shell = re.match(r"\s*(?:[A-Z_][A-Z\d_]*:|env:)", source)
+            self._problems.add(error.code, error.fault, path, _VARIABLE if shell else error.cure)
+            return []
+        if expression.source.isdecimal():
+            cure = f"name a step, or write {expression.source} without ${{}}; $${{…}} keeps the text as it is"
+            self._problems.add("misread_id", f"${{{expression.source}}} is only a number", path, cure)
+        for name in sorted(expression.context - scope.context):
+            self._problems.add("misplaced_name", f"`{name}` means nothing here", path, f"it exists {_PLACES[name]}")
+        for name in expression.inputs:
+            if name not in self._inputs:
+                cure = nearest(name, self._inputs) or f"give it with --input {name}=VALUE, or a default under `inputs`"
+                self._problems.add("unknown_input", f"there is no input {quoted(name)}", path, cure)
+        named = []
+        for name in expression.steps:
+            if name in scope:
+                named.append(name)
+            elif name not in scope.context:
+                self.unknown_step("unknown_reference", name, scope, path)
+        return named
+
+    def unknown_step(self, code: str, name: str, scope: Scope, path: Path) -> None:
+        if name in self._blocks:
+            block = self._blocks[name]
+            message = f"the step {quoted(name)} is inside the block {quoted(block)}, out of reach from here"
+            self._problems.add("out_of_scope", message, path, f"name {quoted(block)}, and give it an `output`")
+        else:
+            self._problems.add(code, f"there is no step {quoted(name)}", path, self._cure(name, scope))
+
+    def _cure(self, name: str, scope: Scope) -> str:
+        if name in self._inputs:
+            return f"did you mean inputs.{name}?"
+        if name.lower() in ("yes", "no", "on", "off", "true", "false"):
+            return "write true or false"
+        ids = [step for level in scope.levels for step in level]
+        close = nearest(name, [*CONTEXT & scope.context, *ids])
+        return close or (_VARIABLE if name.isupper() or name == "env" else choice(name, ids, "steps in reach"))
+
+
+def _misread_id(source: str, scope: Scope) -> str | None:
+    """The id of a step that Python would read as a subtraction, a number or a mistake."""
+    if source.isidentifier():
+        return None
+    bare = _STRINGS.sub("", source.strip().removeprefix("${")).strip()
+    leading = re.match(r"[^.\[}]*", bare)
+    words = re.findall(r"(?<![\w.-])\w++(?:-\w++)+", bare) if "-" in bare else []
+    if leading and not leading[0].isidentifier() and not re.match(r"\d+\.\d", bare):
+        words.append(leading[0])
+    return next((word for word in words if word in scope), None)
