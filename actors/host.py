@@ -143,6 +143,10 @@ class Host(ABC):
         if self._supervisor.failure and not self._closed:
             self._supervisor.start()
 
+    def gave_up(self, run: str) -> bool:
+        """Whether the run was adopted and, because of an error, is no longer being run."""
+        return run in self._given_up or (self._supervisor.failure is not None and run in self._runs)
+
     def nudge(self) -> None:
         self._tell(Nudge())
 
