@@ -26,7 +26,8 @@ class ModelName:
         provider, colon, name = model.partition(":")
         if not (provider and colon and (name or provider == "local")):
             raise PlanrayError(
-                "unknown_model", f"{text!r} is not a model name; write PROVIDER:NAME, such as openai:gpt-5, or local:"
+                "unknown_model",
+                f"{text!r} is not a model name; write PROVIDER:NAME (openai, anthropic, local and others)",
             )
         options = settings.model.get(text) or settings.model.get(model) or ModelSettings()
         return cls(provider, name, options, Path(folder).expanduser() if folder else None, mode == "replay")

@@ -5,7 +5,7 @@ from typing import Any
 
 from planray.contracts.planning import PlanRequest, Proposal
 from planray.contracts.settings import Settings
-from planray.specialists.models.briefing import system_text, user_text
+from planray.specialists.models.briefing import EXAMPLES, system_text, user_text
 from planray.specialists.models.calls import ModelCall
 from planray.specialists.models.names import ModelName
 from planray.specialists.models.prompts import Prompt, Utterance, redacted
@@ -21,7 +21,7 @@ def prepare_plan(
     name = ModelName.read(model, settings)
     request = redacted(request, settings)
     tools = shortlist(request, settings.planning.shortlist)
-    messages = [Utterance("user", user_text(request))]
+    messages = [*(EXAMPLES if name.local else ()), Utterance("user", user_text(request))]
     schema = exact_schema(request, tools) if name.local else flat_schema(request)
     return ModelCall(
         name,

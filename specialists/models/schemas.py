@@ -35,9 +35,13 @@ def flat_schema(request: PlanRequest) -> Schema:
 
 
 def exact_schema(request: PlanRequest, tools: list[ToolSpec]) -> Schema:
-    flow = {"for_each": _TEMPLATE, "when": _TEXT, "depends_on": _TEXTS}
+    flow = {"for_each": _TEMPLATE, "when": _TEXT, "after": {"const": "any"}, "depends_on": _TEXTS, "ensures": _TEXT}
     kinds = [_object({"id": _ID, "tool": {"const": tool.name}, "args": _arguments(tool)}, flow) for tool in tools]
     kinds.append(_object({"id": _ID, "output": _TEMPLATE}))
+    kinds.append(_object({"id": _ID, "ask": _TEXT}, {"choices": _TEXTS}))
+    kinds.append(_object({"id": _ID, "for_each": _TEMPLATE, "steps": {"type": "array"}}, {"output": _TEXT}))
+    if request.may_nest:
+        kinds.append(_object({"id": _ID, "goal": _TEXT}, flow))
     if request.specialists:
         kinds.append(_object({"id": _ID, "task": _TEXT}, flow | {"tools": _TEXTS, "returns": {"type": "object"}}))
     steps = {"type": "array", "items": {"anyOf": kinds}, "maxItems": min(request.horizon or request.max_steps, 200)}
