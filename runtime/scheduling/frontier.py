@@ -1,8 +1,8 @@
 """The attempts that wait for a slot, and whose turn it is.
 
 The highest priority goes first; then tenants take turns, and within a tenant, runs; within a run, the highest rank and
-then the earliest. Attempts wait in *lanes*, one for each tool in each pool, so that a blocked tool is passed over in one
-step. No operation looks at more than the lanes and the top of a heap, however many attempts and runs there are.
+then the earliest. Attempts wait in *lanes*, one for each tool in each pool, so that a blocked tool is passed over in
+one step. No operation looks at more than the lanes and the top of a heap, however many attempts and runs there are.
 """
 
 from bisect import insort

@@ -1,0 +1,187 @@
+"""The Ray actor that each of Planray's actors lives in, and the Ray call that carries an envelope to it.
+
+Its methods are synchronous, which is Ray's cheapest path, and only hand work to an event loop in another thread. The
+host is not an actor and cannot be called, so it collects its envelopes with a long poll.
+"""
+
+import asyncio
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import ray
+from ray import cloudpickle
+
+from planray.actors.mailbox import Mailbox
+from planray.actors.presence import Presence
+from planray.actors.recipe import Recipe
+from planray.actors.supervisor import describe
+from planray.contracts.messages import HOST
+from planray.contracts.values import pack, unpack
+from planray.runtime.scheduling.post import Envelope
+
+NAMESPACE = "planray"
+
+
+def find(address: str) -> Any:
+    """The handle of the living actor at an address, or None."""
+    try:
+        return ray.get_actor(address, namespace=NAMESPACE)
+    except ValueError:
+        return None
+
+
+def deliver(handle: Any, envelope: Envelope, mailbox: Mailbox) -> None:
+    """Send an envelope, and tell its mailbox how that went."""
+    loop = asyncio.get_running_loop()
+
+    def settle(call: Future[None]) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            if call.exception():
+                loop.call_soon_threadsafe(mailbox.resend, envelope)
+            else:
+                loop.call_soon_threadsafe(mailbox.acknowledge, envelope.to, envelope.number)
+
+    if handle is None:
+        mailbox.resend(envelope)
+    else:
+        handle.deliver.remote(pack(envelope)).future().add_done_callback(settle)
+
+
+@dataclass(frozen=True)
+class Process:
+    node: str
+    pid: int
+    created: float
+    """Tells it from a later process with the same id."""
+
+    def end(self, grace: float) -> None:
+        """On its own node: block until it has gone, and kill it once `grace` seconds have passed."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process = psutil.Process(self.pid)
+            while process.create_time() == self.created and process.status() != psutil.STATUS_ZOMBIE:
+                if grace <= 0:
+                    process.kill()
+                with contextlib.suppress(psutil.TimeoutExpired):
+                    process.wait(0.02)
+                grace -= 0.02
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What an actor on the runtime's own node takes over from the runtime's process. It goes to no other node."""
+
+    environment: dict[str, str]
+    directory: str
+    path: list[str]
+
+    @classmethod
+    def here(cls) -> "Surroundings":
+        return cls(dict(os.environ), os.getcwd(), list(sys.path))
+
+    def enter(self) -> None:
+        for name in {*os.environ, *self.environment}:
+            if name.startswith("RAY_") or name.endswith("_VISIBLE_DEVICES"):
+                continue
+            if name in self.environment:
+                os.environ[name] = self.environment[name]
+            else:
+                del os.environ[name]
+        os.chdir(self.directory)
+        sys.path[:] = dict.fromkeys([*self.path, *sys.path])
+
+
+class Shell:
+    def __init__(self, address: str) -> None:
+        self._mailbox = Mailbox(address, self._transmit)
+        self._peers: dict[str, Any] = {}
+        self._for_host: Envelope | None = None
+        self._news = asyncio.Event()
+        self._serving: asyncio.Task[None] | None = None
+        self._error: str | None = None
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, name="planray", daemon=True).start()
+
+    def deliver(self, data: bytes) -> None:
+        self._loop.call_soon_threadsafe(self._mailbox.accept, Envelope(*unpack(data)))
+
+    @ray.method(concurrency_group="host")
+    def locate(self) -> Process:
+        return Process(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
+
+    @ray.method(concurrency_group="host")
+    def start(self, pickled_recipe: bytes, surroundings: Surroundings | None) -> str | None:
+        """Build the actor and let it serve. Returns the error if that fails."""
+        try:
+            if surroundings:
+                surroundings.enter()
+            recipe: Recipe = cloudpickle.loads(pickled_recipe)
+            if surroundings and recipe.member.role == "executor":
+                self._lock = Presence(recipe.home, recipe.member.address).hold()
+            asyncio.run_coroutine_threadsafe(self._start(recipe), self._loop).result()
+        except Exception as error:
+            return describe(error)
+        return None
+
+    @ray.method(concurrency_group="host")
+    def poll(self, acknowledged: int, patience: float) -> bytes | str | None:
+        """The next envelope for the host, or the error that ended the actor, or None as a sign of life."""
+        return asyncio.run_coroutine_threadsafe(self._poll(acknowledged, patience), self._loop).result()
+
+    @ray.method(concurrency_group="host")
+    def stop(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
+
+    def _run(self) -> None:
+        asyncio.set_event_loop(self._loop)
+        try:
+            self._loop.run_forever()
+        finally:
+            # Only `sys.exit` in a task gets here. An actor without its loop must not pass for a living one.
+            os._exit(1)
+
+    async def _start(self, recipe: Recipe) -> None:
+        self._serving = asyncio.create_task(recipe.build(self._mailbox, own_process=True).serve())
+        self._serving.add_done_callback(self._ended)
+
+    def _ended(self, serving: asyncio.Task[None]) -> None:
+        if not serving.cancelled() and (error := serving.exception()):
+            traceback.print_exception(error)
+            self._error = describe(error)
+            self._news.set()
+
+    async def _poll(self, acknowledged: int, patience: float) -> bytes | str | None:
+        if self._for_host and self._for_host.number == acknowledged:
+            self._for_host = None
+            self._mailbox.acknowledge(HOST, acknowledged)
+            await asyncio.sleep(0)
+        if not (self._for_host or self._error):
+            self._news.clear()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), patience)
+        return pack(self._for_host) if self._for_host else self._error
+
+    async def _stop(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+
+    def _transmit(self, envelope: Envelope) -> None:
+        if envelope.to == HOST:
+            self._for_host = envelope
+            self._news.set()
+            return
+        if self._peers.get(envelope.to) is None:
+            alive = {member.address for member in self._mailbox.roster.members}
+            self._peers = {address: handle for address, handle in self._peers.items() if address in alive}
+            self._peers[envelope.to] = find(envelope.to)
+        deliver(self._peers[envelope.to], envelope, self._mailbox)
+
+
+RayShell = ray.remote(concurrency_groups={"host": 2}, enable_task_events=False)(Shell)
