@@ -86,8 +86,10 @@ def build(steps: Sequence[Step], output: Any = None) -> Graph:
         for need in vertex.needs:
             vertices[need].dependents.append(name)
     sinks = tuple(name for name, vertex in vertices.items() if not vertex.dependents)
-    _rank(vertices, sinks)
-    return Graph(vertices, sinks, output_reads, tuple(outside))
+    graph = Graph(vertices, sinks, output_reads, tuple(outside))
+    for vertex in reversed(in_order(graph)):
+        vertex.rank = vertex.length + max((vertices[name].rank for name in vertex.dependents), default=0)
+    return graph
 
 
 def per_item(condition: str | bool | None) -> bool:
@@ -100,13 +102,13 @@ def _length(step: Step, body: Graph | None) -> float:
     return max((vertex.rank for vertex in body.vertices.values()), default=0) if body else 1
 
 
-def _rank(vertices: dict[str, Vertex], sinks: tuple[str, ...]) -> None:
-    unranked = {name: len(vertex.dependents) for name, vertex in vertices.items()}
-    ready = list(sinks)
-    while ready:
-        vertex = vertices[ready.pop()]
-        vertex.rank = vertex.length + max((vertices[name].rank for name in vertex.dependents), default=0)
-        for need in vertex.needs:
-            unranked[need] -= 1
-            if not unranked[need]:
-                ready.append(need)
+def in_order(graph: Graph) -> list[Vertex]:
+    """The vertices, each after all that it needs."""
+    waiting = {name: len(vertex.needs) for name, vertex in graph.vertices.items()}
+    order = [vertex for vertex in graph.vertices.values() if not vertex.needs]
+    for vertex in order:
+        for name in vertex.dependents:
+            waiting[name] -= 1
+            if not waiting[name]:
+                order.append(graph.vertices[name])
+    return order

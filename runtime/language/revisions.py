@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from planray.contracts.plan import Change, Patch, Plan, Step
 from planray.contracts.values import fingerprint, pack, unpack
-from planray.runtime.language.graph import CONDITIONS, Graph, build
+from planray.runtime.language.graph import CONDITIONS, Graph, build, in_order
 from planray.runtime.language.problems import Problems
 from planray.runtime.language.shapes import add_shape_problems
 from planray.runtime.language.spelling import choice, quoted
@@ -111,10 +111,7 @@ def shape(plan: Plan) -> str:
 def _label(graph: Graph, outer: list[Labels]) -> tuple[list[str], Labels]:
     labels: Labels = {}
     scopes = [labels, *outer]
-    waiting = {name: len(vertex.needs) for name, vertex in graph.vertices.items()}
-    ready = [name for name, count in waiting.items() if not count]
-    while ready:
-        vertex = graph.vertices[ready.pop()]
+    for vertex in in_order(graph):
         step = vertex.step
         fields = step.model_dump(exclude_defaults=True, exclude={"id", "description", "steps"}, warnings=False)
         fields["depends_on"] = sorted(_found(name, scopes) for name in {*step.depends_on} - {*vertex.reads})
@@ -125,10 +122,6 @@ def _label(graph: Graph, outer: list[Labels]) -> tuple[list[str], Labels]:
         for name in fields.keys() - {"depends_on", "steps", "returns"}:
             fields[name] = _anonymous(fields[name], inner if name == "output" else scopes, name in CONDITIONS)
         labels[step.id] = fingerprint(fields)
-        for name in vertex.dependents:
-            waiting[name] -= 1
-            if not waiting[name]:
-                ready.append(name)
     return sorted(labels.values()), labels
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, BinaryIO
 
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.limits import MAX_PLAN_BYTES, MAX_VALUE_DEPTH
@@ -95,14 +95,17 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def read_file(path: str | os.PathLike[str]) -> Source:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_PLAN_BYTES + 1)
+            return read_stream(file, only_json=os.fspath(path).lower().endswith(".json"))
     except OSError as error:
         raise PlanrayError("unreadable_file", f"cannot read {os.fspath(path)}: {error.strerror}") from None
+
+
+def read_stream(stream: BinaryIO, *, only_json: bool = False) -> Source:
+    data = stream.read(MAX_PLAN_BYTES + 1)
     if len(data) > MAX_PLAN_BYTES:
         raise too_large()
     try:
         text = data.decode()
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise unreadable(f"{os.fspath(path)} is not UTF-8 text", line, "save it as UTF-8") from None
-    return read(text, only_json=os.fspath(path).lower().endswith(".json"))
+        raise unreadable("the text is not UTF-8", data.count(b"\n", 0, error.start) + 1, "save it as UTF-8") from None
+    return read(text, only_json=only_json)

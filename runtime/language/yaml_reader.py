@@ -28,7 +28,7 @@ _NO_KEY: Any = object()
 
 @dataclass
 class Layout:
-    """A document, and what its text says about each member of a list or mapping, by the container's `id` and the key."""
+    """A document, with the line and the text of each member, by its container's `id` and its key."""
 
     data: Any = None
     lines: dict[int, dict[Any, int]] = field(default_factory=dict)
