@@ -240,11 +240,13 @@ class _Described(Tool[..., Any]):
     """A tool that takes its arguments as one mapping, checked against a given JSON Schema."""
 
     def convert(self, args: Mapping[str, Any]) -> Converted:
+        from planray.runtime.language.arguments import converted
         from planray.runtime.language.validator import check_arguments
 
         if problems := check_arguments(self._declared.parameters, dict(args)):
             raise ToolError("; ".join(map(str, problems[:5])), code="invalid_arguments")
-        return Converted(dict(args), args)
+        sent = converted(self._declared.parameters, dict(args))
+        return Converted(sent, sent)
 
     def invoke(self, kwargs: dict[str, Any], ctx: Context) -> Any:
         return self.function.code(kwargs, ctx)
