@@ -1,6 +1,6 @@
-"""What must be true before a run is stored or resumed. Nothing here starts an actor, so bad input is refused at once."""
+"""What must be true before a run is stored or resumed. It starts no actor, so bad input is refused at once."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from planray.contracts.tools import DEFAULT_POOL, Catalog
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
 from planray.handle import PlanLike
-from planray.runtime.core.state import RunState
+from planray.runtime.core.state import RunState, every
 from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.validator import validate
 from planray.specialists.secrets import Redactor
@@ -136,8 +136,7 @@ class Admission:
         needs = _needs(state.plan) if state.plan else GOAL
         if state.goal:
             needs = Needs(GOAL.planner, needs.specialists)
-        limits = state.created.budget.tightened(state.plan and state.plan.budget).tightened(budget)
-        self.models(needs, limits)
+        self.models(needs, state.ledger.budget.tightened(budget))
 
     def changed_tools(self, state: RunState, accept: bool) -> dict[str, dict[str, str]] | None:
         """The new signatures of the run's tools that have changed; an empty one for a tool that is gone."""
@@ -185,7 +184,7 @@ _REPLAN = "`on_failure: replan`"
 
 def _needs(plan: Plan) -> Needs:
     planner, specialists = None, set()
-    for step in _all_steps(plan.steps):
+    for step in every(plan.steps):
         if step.kind == "task":
             specialists.add(step.specialist or DEFAULT_POOL)
         if step.kind == "goal":
@@ -193,13 +192,6 @@ def _needs(plan: Plan) -> Needs:
         elif step.on_failure == "replan":
             planner = planner or _REPLAN
     return Needs(planner, frozenset(specialists))
-
-
-def _all_steps(steps: Sequence[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        if step.steps:
-            yield from _all_steps(step.steps)
 
 
 def _written(plan: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Settings come from flags, then `PLANRAY_*` variables, then `planray.toml`. A mistake in any of them stops the start."""
+"""Settings come from flags, then `PLANRAY_*` variables, then `planray.toml`. Any mistake in them is refused."""
 
 import json
 import os
@@ -16,6 +16,9 @@ from planray.contracts.settings import Settings
 PREFIX = "PLANRAY_"
 _OWN_VARIABLES = ("home", "model", "config", "address", "server", "token")
 """Variables that are not settings, although `model` and `server` name tables too."""
+
+_POLICY_NAMES = ("args", "tool", "risk", "effect", "principal", "tenant", "untrusted")
+_REWORDED = {"model_type": "expected a table", "dict_type": "expected a table", "missing": "is required"}
 
 Keys = tuple[str | int, ...]
 
@@ -87,7 +90,7 @@ def _layered(config: str | Path | Mapping[str, Any] | None) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig") + "\n")  # So that an error at the end has a line.
     except OSError as error:
         raise PlanrayError("invalid_config", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -161,15 +164,15 @@ def complaints(model: type[BaseModel], error: ValidationError) -> list[tuple[Key
     found: dict[Keys, list[str]] = {}
     for mistake in error.errors():
         keys = _without_labels(model, mistake["loc"])
+        text = _REWORDED.get(mistake["type"]) or mistake["msg"].removeprefix("Value error, ")
         if mistake["type"] == "extra_forbidden":
-            keys = (*keys[: len(keys) - (keys[-1:] == mistake["loc"][-1:])], mistake["loc"][-1])
-            fields = _fields(model, keys[:-1])
+            fields = _fields(model, keys)
+            keys = (*keys, mistake["loc"][-1])
             meant = nearest(str(keys[-1]).lower(), fields)
             text = f"unknown key (did you mean {meant}?)" if meant else f"unknown key (known: {', '.join(fields)})"
-        else:
-            text = mistake["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
-            text = "expected a table" if mistake["type"] in ("model_type", "dict_type") else text
-        found.setdefault(keys, []).append(text)
+        elif model is Settings and keys == ("model",):
+            text += "; the planner's model is `planner` under [models]"
+        found.setdefault(keys, []).append(text.replace("Input should be", "expected"))
     # Each member of a union complains. The one that got furthest is the one that the user meant.
     deepest = [keys for keys in found if not any(other[: len(keys)] == keys != other for other in found)]
     return [(keys, f"{_dotted(keys)}{', or '.join(dict.fromkeys(found[keys]))}") for keys in deepest]
@@ -210,9 +213,12 @@ def _check_conditions(settings: Settings) -> None:
     for index, rule in enumerate(settings.policy):
         if rule.when is None:
             continue
-        from planray.runtime.language.graph import steps_named
+        from planray.runtime.language.syntax import parse
 
         try:
-            steps_named(rule.when)
+            condition = parse(rule.when)
         except PlanrayError as error:
             raise PlanrayError("invalid_config", f"policy[{index}].when: {error}") from None
+        for name in sorted({*condition.steps, *condition.context} - set(_POLICY_NAMES)):
+            cure = f"for an argument, write args.{name}; the names are {', '.join(_POLICY_NAMES)}"
+            raise PlanrayError("invalid_config", f"policy[{index}].when: there is no name {name} here ({cure})")

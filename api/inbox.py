@@ -30,10 +30,11 @@ def pauses(longest: float = 0.1) -> Iterator[float]:
         pause = min(pause * 1.5, longest)
 
 
-async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callable[[], None]) -> None:
-    """Return once the decision has been applied, or raise its refusal."""
+async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callable[[], None] | None = None) -> None:
+    """Return once the decision has been applied, or raise its refusal. `nudge` wakes an owner in this process."""
     posted = await journal.post(run, decision)
-    nudge()
+    if nudge:
+        nudge()
     deadline = time.monotonic() + ANSWER_PATIENCE
     for pause in pauses():
         answered, refusal = await journal.answer(posted)

@@ -13,20 +13,20 @@ from weakref import WeakValueDictionary
 
 from planray.actors.host import Deployment, Host
 from planray.admission import GOAL, Admission
-from planray.contracts.decisions import Amend, Resume, Rollback
+from planray.contracts.decisions import Amend, Decision, Resume, Rollback
 from planray.contracts.errors import PlanrayError
 from planray.contracts.messages import Watch
 from planray.contracts.planning import Goal
-from planray.contracts.reports import ENDED, Result
+from planray.contracts.reports import ACTIVE, ENDED, Result
 from planray.contracts.settings import Settings
 from planray.contracts.usage import Budget
 from planray.handle import PlanLike
-from planray.inbox import settle
+from planray.inbox import deliver, settle
 from planray.runtime.core.fold import replay
 from planray.runtime.core.offline import decide
 from planray.runtime.journal.appends import Append
 from planray.runtime.journal.owners import Owner
-from planray.runtime.journal.store import Journal, NewRun
+from planray.runtime.journal.store import Head, Journal, NewRun
 from planray.specialists.planner import Planner
 from planray.specialists.toolbox import Toolbox
 from planray.stored import StoredRuns
@@ -136,10 +136,28 @@ class LiveRuns(StoredRuns):
             raise
         host.adopt([run], unconfirmed)
 
+    async def head(self, run: str) -> Head:
+        head = await super().head(run)
+        # A run that was given up because the disk is full still has this owner's name on it.
+        if head.owner == self.owner and self.host is not None and self.host.gave_up(run):
+            return replace(head, owner=None, status="interrupted" if head.status in ACTIVE else head.status)
+        return head
+
     async def result(self, run: str) -> Result:
-        if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
-            return self._resolved(result)
+        try:
+            if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
+                return self._resolved(result)
+        except PlanrayError:
+            if self.host is None or not self.host.gave_up(run) or (await self.head(run)).status not in ENDED:
+                raise
         return await super().result(run)
+
+    async def _deliver(self, run: str, decision: Decision) -> None:
+        if self.host is None:
+            return await super()._deliver(run, decision)
+        if self.host.gave_up(run):
+            await self.journal.release(self.owner, [run])
+        return await deliver(self.journal, run, decision, self.host.nudge)
 
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
         created = await self.journal.created(run)
@@ -164,15 +182,11 @@ class LiveRuns(StoredRuns):
                 raise
         return await self.result(run)
 
-    def _nudge(self) -> None:
-        if self.host is not None:
-            self.host.nudge()
-
 
 @asynccontextmanager
 async def _local_models(settings: Settings) -> AsyncIterator[Settings]:
     named = [*dict(settings.models).values(), *(specialist.model for specialist in settings.specialists.values())]
-    if not any(model and model.startswith("local:") for model in named):
+    if not any(model and "local:" in model for model in named):
         yield settings
         return
     from planray.specialists.models.local import serve_local_models

@@ -98,7 +98,7 @@ class StoredRuns:
         return (await self.journal.created(run)).launch
 
     async def decide(self, run: str, decision: Decision) -> None:
-        await self._whole(deliver(self.journal, run, decision, self._nudge))
+        await self._whole(self._deliver(run, decision))
 
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
         if plan is not None:
@@ -120,8 +120,8 @@ class StoredRuns:
             raise PlanrayError("id_taken", f"there is already a run {id}; choose another id")
         return id
 
-    def _nudge(self) -> None:
-        """Only an owner in this process can be told about a decision; the others find it when they next look."""
+    async def _deliver(self, run: str, decision: Decision) -> None:
+        await deliver(self.journal, run, decision)
 
     def _whole(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
         """`work`, carried to its end even if the caller is cancelled. `close` waits for it."""

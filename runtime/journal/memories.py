@@ -21,35 +21,7 @@ KEPT = 1000
 
 _COLUMNS = "id, tenant, kind, goal, text, plan, run, at"
 _IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]+")
-_FILLERS = frozenset(
-    [
-        "a",
-        "all",
-        "an",
-        "and",
-        "are",
-        "as",
-        "at",
-        "be",
-        "by",
-        "for",
-        "from",
-        "in",
-        "is",
-        "it",
-        "me",
-        "my",
-        "of",
-        "on",
-        "or",
-        "our",
-        "that",
-        "the",
-        "this",
-        "to",
-        "with",
-    ]
-)
+_FILLER = re.compile("a|all|an|and|are|as|at|be|by|for|from|in|is|it|me|my|of|on|or|our|that|the|this|to|with")
 
 
 class Remembered(Model):
@@ -159,4 +131,5 @@ def _words(text: str) -> list[str]:
     def pairs(found: re.Match[str]) -> str:
         return "".join(f" {found[0][start : start + 2]} " for start in range(max(len(found[0]) - 1, 1)))
 
-    return [word for word in re.findall(r"[^\W_]+", _IDEOGRAPHS.sub(pairs, text.lower())) if word not in _FILLERS]
+    words = re.findall(r"[^\W_]+", _IDEOGRAPHS.sub(pairs, text.lower()))
+    return [word for word in words if not _FILLER.fullmatch(word)]

@@ -1,0 +1,5 @@
+"""`python -m planray`."""
+
+from planray.cli import main
+
+main()
