@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
+from types import ModuleType
 from typing import ClassVar
 
 from planray.contracts.errors import PlanrayError
@@ -90,7 +91,10 @@ class Connection:
             else:
                 address = self._address or os.environ.get("RAY_ADDRESS") or EMBEDDED
                 with contextlib.ExitStack() as stack:
-                    (_embed if address == EMBEDDED else _join)(address, stack)
+                    if address == EMBEDDED:
+                        _embed(stack)
+                    else:
+                        _join(address, stack)
                     self._teardown.push(stack.pop_all())
                 Connection._joined = address
             self._users.add(self)
@@ -114,7 +118,7 @@ class Connection:
             )
 
 
-def _embed(_: str, stack: contextlib.ExitStack) -> None:
+def _embed(stack: contextlib.ExitStack) -> None:
     cluster = EmbeddedCluster()
     stack.callback(cluster.close)
     stack.callback(_reread_token)
@@ -122,8 +126,7 @@ def _embed(_: str, stack: contextlib.ExitStack) -> None:
     from ray._private import ray_constants
 
     # Ray read this at its import, which may have come before the environment was set.
-    stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-    ray_constants.ENABLE_RAY_CLUSTER = False
+    _override(ray_constants, "ENABLE_RAY_CLUSTER", False, stack)
     _init(cluster.wait(), stack)
 
 
@@ -153,11 +156,18 @@ def _init(address: str, stack: contextlib.ExitStack) -> None:
     import ray
 
     _reread_token()
+    # Ray reports each dead worker on standard output, where results go, and has no option against it.
+    _override(ray._private.worker, "listen_error_messages", lambda *_: None, stack)
     stack.callback(ray.shutdown)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise PlanrayError("cluster_unreachable", f"Cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _override(module: ModuleType, name: str, value: object, stack: contextlib.ExitStack) -> None:
+    stack.callback(setattr, module, name, getattr(module, name))
+    setattr(module, name, value)
 
 
 def _reread_token() -> None:

@@ -77,12 +77,11 @@ class RayBody:
         acknowledged, patience, missed = 0, least, 0.0
         while missed <= BEATS:
             try:
-                poll = asyncio.wrap_future(self.handle.poll.remote(acknowledged, usual / BEATS).future())
+                poll = _future(self.handle.poll.remote(acknowledged, usual / BEATS))
                 # Counting beats, not seconds, keeps a pause of this process from passing for the actor's silence.
                 while missed <= BEATS and not await self._settles(poll, patience / BEATS):
                     missed += 1
                 if not poll.done():
-                    poll.cancel()
                     break
                 news = poll.result()
             except ActorUnavailableError:
@@ -125,7 +124,7 @@ class RayBody:
         self._presence.erase()
 
     async def _call(self, reference: Any) -> Any:
-        result = asyncio.wrap_future(reference.future())
+        result = _future(reference)
         await self._settles(result, None)
         return result.result()
 
@@ -137,7 +136,6 @@ class RayBody:
         finally:
             killed.cancel()
         if self._killed.is_set() and not result.done():
-            result.cancel()
             raise ActorFailed("it was killed")
         return result.done()
 
@@ -152,6 +150,13 @@ class RayBody:
             "memory": 2**20,  # An actor that asks for nothing is placed at random, not spread.
             "scheduling_strategy": "SPREAD",
         }
+
+
+def _future(reference: Any) -> asyncio.Future[Any]:
+    """A call's result, which may be abandoned: the failure of a call to an actor that we killed is no news."""
+    future = asyncio.wrap_future(reference.future())
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future
 
 
 async def put_down(address: str) -> None:

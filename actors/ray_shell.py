@@ -111,7 +111,7 @@ class Shell:
     def deliver(self, data: bytes) -> None:
         self._loop.call_soon_threadsafe(self._mailbox.accept, Envelope(*unpack(data)))
 
-    @ray.method(concurrency_group="host")
+    @ray.method(concurrency_group="control")
     def locate(self) -> Process:
         return Process(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
 
@@ -134,7 +134,7 @@ class Shell:
         """The next envelope for the host, or the error that ended the actor, or None as a sign of life."""
         return asyncio.run_coroutine_threadsafe(self._poll(acknowledged, patience), self._loop).result()
 
-    @ray.method(concurrency_group="host")
+    @ray.method(concurrency_group="control")
     def stop(self) -> None:
         asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
 
@@ -184,4 +184,4 @@ class Shell:
         deliver(self._peers[envelope.to], envelope, self._mailbox)
 
 
-RayShell = ray.remote(concurrency_groups={"host": 2}, enable_task_events=False)(Shell)
+RayShell = ray.remote(concurrency_groups={"host": 1, "control": 1}, enable_task_events=False)(Shell)
