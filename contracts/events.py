@@ -176,6 +176,7 @@ class AttemptStarted(StepEvent):
     """With `claimed`, this was on disk before the call began. Otherwise it is an Executor's word, given after."""
 
     attempt: int
+    ticket: int
     kind: AttemptKind = "call"
     tool: str
     pool: str

@@ -328,7 +328,9 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
         thinking.review = event
         if event.verdict == "denied" and thinking.proposed:
             problem = f"{event.by} refused this plan: {event.reason}"
-            thinking.rejections.append(Rejection(proposal=preview(thinking.proposed.plan.data(), 4000), problems=[problem]))
+            thinking.rejections.append(
+                Rejection(proposal=preview(thinking.proposed.plan.data(), 4000), problems=[problem])
+            )
             thinking.call = thinking.proposed = None
     elif thinking and node.scope:
         answer = f"No answer. {event.reason}" if event.verdict == "denied" else str(state.values.get(event.value))

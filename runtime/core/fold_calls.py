@@ -66,14 +66,14 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
             call.inconclusive += 1
             call.inquire_at = event.retry_at
     else:
-        call.lingering = None if event.over else call.lingering or (started.executor if started else None)
+        call.lingering = None if event.over else call.lingering if late else started
         call.ended = event.ended
         if not late:
             call.losses += event.outcome == "lost"
             call.failures += event.counted
             call.retry_at = event.retry_at or 0
             call.exhausted = event.counted and event.retry_at is None
-            call.error = event.error
+            call.error, call.raised = event.error, event.outcome == "raised"
     if event.outcome == "unstorable":
         call.error, call.exhausted = event.error, True
     if event.pause_until:
@@ -147,7 +147,9 @@ def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: e
         call.approved = opened.call
     elif event.verdict == "denied":
         assert opened.call
-        _deny(state, call, opened.call, opened.wait.args, f"{event.by} said no" + (event.reason and f": {event.reason}"))
+        _deny(
+            state, call, opened.call, opened.wait.args, f"{event.by} said no" + (event.reason and f": {event.reason}")
+        )
     elif event.verdict == "expired":
         message = f"nobody approved {call.tool} in time"
         call.error, call.exhausted = Failure(code="approval_expired", message=message), True

@@ -60,6 +60,8 @@ class Call:
     answered: bool = False
     """Whether the node's output is this call's result."""
     error: Failure | None = None
+    raised: bool = False
+    """Whether `error` was an exception that the code did not mean to raise."""
     exhausted: bool = False
     """Whether `error` is final."""
 
@@ -67,8 +69,8 @@ class Call:
     effect_class: EffectClass = "read"
     earlier_effect: Effect = "none"
     """The effect before the latest attempt, which that attempt's word cannot clear."""
-    lingering: str | None = None
-    """The executor in which the latest attempt may still be running, although it has ended."""
+    lingering: AttemptStarted | None = None
+    """The latest attempt, if it has ended and its function may still be running."""
     ended: float = 0
     inquiries: int = 0
     """Attempts at `reconcile`."""

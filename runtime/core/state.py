@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, StatusChanged
-from planray.contracts.plan import Plan, PlanVersion, Step
+from planray.contracts.plan import Condition, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.reports import Checkpoint, RunStatus
 from planray.contracts.units import Risk
@@ -49,7 +49,7 @@ class RunState:
         self.denials: dict[str, str] = {}
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()
-        self.gated_tools: set[str] = set()
+        self.gated_tools: dict[str, Condition] = {}
         self.raised_risks: dict[str, Risk] = {}
         """With `gated_tools`, the safeguards that a plan has asked for. A planner cannot take them back."""
         self.untrusted: tuple[str, ...] = ()
@@ -94,7 +94,7 @@ class RunState:
         """The executors in which a write of this run may still be running."""
         calls = [node.call for node in self.unsettled if node.call]
         running = {call.open.executor for call in calls if call.open and call.writing}
-        return running | {call.lingering for call in calls if call.lingering}
+        return running | {call.lingering.executor for call in calls if call.lingering}
 
     def tools_in_use(self) -> set[str]:
         """The tools that this run has called, or that its plans name."""

@@ -154,7 +154,7 @@ def _keep_safeguards(state: RunState, version: PlanVersion) -> None:
     for step in every(version.plan.steps):
         for tool in (tool for inner in every([step]) for tool in tools_of(inner)) if step.approval or step.risk else ():
             if step.approval:
-                state.gated_tools.add(tool)
+                state.gated_tools.setdefault(tool, step.approval)
             state.raised_risks[tool] = higher(state.raised_risks.get(tool), step.risk)
 
 

@@ -1,0 +1,95 @@
+"""The Orchestrator: it drives `Orchestration` and the journal, and sends nothing before what it rests on is stored."""
+
+import logging
+import time
+from collections import deque
+from pathlib import Path
+
+from planray.actors.mailbox import Mailbox
+from planray.contracts.errors import PlanrayError
+from planray.contracts.messages import Probe, Reply
+from planray.contracts.reports import Failure
+from planray.contracts.settings import Settings
+from planray.contracts.tools import Catalog
+from planray.runtime.core.orchestration import Orchestration
+from planray.runtime.core.run import World
+from planray.runtime.journal.appends import Fenced
+from planray.runtime.journal.store import Journal
+
+INBOX_INTERVAL = 0.1
+"""How often to look for decisions that other processes have left."""
+
+SLICE = 0.01
+"""How long to decide before committing and listening again."""
+
+log = logging.getLogger("planray.orchestrator")
+
+
+class Orchestrator:
+    def __init__(
+        self, mailbox: Mailbox, home: Path, owner: str, settings: Settings, catalog: Catalog, custom_planner: bool
+    ) -> None:
+        self._mailbox = mailbox
+        self._home = home
+        self._owner = owner
+        self._world = World(settings, catalog, custom_planner)
+        self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
+        self._inbox_at = 0.0
+
+    async def serve(self) -> None:
+        journal = await Journal.open(self._home)
+        core = Orchestration(self._world, journal.value, _log_fault)
+        try:
+            while True:
+                await self._listen(core, journal)
+                deadline = time.monotonic() + SLICE
+                core.advance(time.time(), lambda: time.monotonic() < deadline)  # noqa: B023
+                await self._commit(core, journal)
+                released, messages = core.committed()
+                if released:
+                    await self._release(journal, released)
+                for to, message in messages:
+                    self._mailbox.send(to, message)
+        finally:
+            await journal.close()
+
+    async def _listen(self, core: Orchestration, journal: Journal) -> None:
+        times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs else None]
+        wake_at = min((at for at in times if at is not None), default=None)
+        batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - time.time(), 0))
+        now = time.time()
+        for sender, message in batch:
+            if isinstance(message, Probe):
+                self._mailbox.send(sender, Reply(id=message.id, commits=list(self._commits)))
+                self._commits.clear()
+            else:
+                core.handle(sender, message, now)
+        if core.to_load:
+            core.load(await journal.adopt(self._owner, core.to_load), time.time())
+        if core.wants_inbox or now >= self._inbox_at:
+            self._inbox_at = now + INBOX_INTERVAL
+            core.decide(await journal.inbox(self._owner), time.time())
+
+    async def _commit(self, core: Orchestration, journal: Journal) -> None:
+        while any(pending := core.pending()):
+            began = time.perf_counter()
+            try:
+                await journal.commit(*pending)
+            except PlanrayError as error:
+                runs = error.runs if isinstance(error, Fenced) else core.pending_runs()
+                core.give_up(runs, Failure(code=error.code, message=error.message))
+            else:
+                events = sum(len(append.events) for append in pending.appends)
+                self._commits.append((time.perf_counter() - began, events))
+                return
+
+    async def _release(self, journal: Journal, runs: list[str]) -> None:
+        try:
+            await journal.release(self._owner, runs)
+        except PlanrayError as error:
+            # The owner's lock frees them when this runtime ends, and the host must still hear why they stopped.
+            log.warning("could not give up %s: %s", ", ".join(runs), error)
+
+
+def _log_fault(run: str, error: Exception) -> None:
+    log.error("run %s was stopped by a fault", run, exc_info=error)

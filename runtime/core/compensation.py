@@ -1,0 +1,65 @@
+"""Undoes a run's writes, newest first, which is the reverse of any order that their dependencies allowed."""
+
+from planray.contracts.events import ChildAdded, EffectChanged, UndoSkipped
+from planray.runtime.core.node import Node
+from planray.runtime.core.run import Run
+from planray.runtime.core.state import RunState
+
+
+def kept_at(state: RunState, step: str | None) -> list[str]:
+    """The top-level steps that a checkpoint stands for: the step with all its ancestors."""
+    steps = state.root.steps or {}
+    if step is None:
+        return []
+    lineage = {steps[step], *steps[step].lineage()}
+    return [id for id, node in steps.items() if node in lineage]
+
+
+def advance(run: Run) -> bool:
+    """Take compensation one step on. True when nothing is left to undo."""
+    state = run.state
+    if run.undoing is None:
+        run.undoing = _to_undo(state)
+    while run.undoing:
+        write = run.undoing[-1]
+        if write in state.applied and write not in state.not_undone and not _undo(run, write):
+            return False
+        run.undoing.pop()
+    run.undoing = None
+    return True
+
+
+def _to_undo(state: RunState) -> list[Node]:
+    assert state.halt
+    kept = [node for id in kept_at(state, state.halt.to) for node in (state.root.steps or {})[id].subtree()]
+    staying = {*kept, *(node.call.leader for node in kept if node.call)}
+    return [write for write in state.applied if write not in staying]
+
+
+def _undo(run: Run, write: Node) -> bool:
+    """True once the write is undone, or known to stay."""
+    undo = write.undo
+    if undo is None:
+        if run.frozen:
+            return False
+        if _has_undo(run, write):
+            run.emit(ChildAdded, step=write.key, role="undo")
+            return False
+        run.emit(UndoSkipped, step=write.key, reason="it has no undo, and its tool has no compensation")
+    elif not undo.finished:
+        return False
+    elif undo.status == "succeeded" or (undo.call and undo.call.effect == "applied"):
+        run.emit(EffectChanged, step=write.key, effect="compensated")
+    else:
+        run.emit(UndoSkipped, step=write.key, reason=f"its undo failed: {undo.error and undo.error.message}")
+        needed = write.lineage()
+        for earlier in run.undoing or ():
+            if earlier not in run.state.not_undone and not needed.isdisjoint(earlier.ancestry()):
+                run.emit(UndoSkipped, step=earlier.key, reason=f"{write.name} depends on it, and was not undone")
+    return True
+
+
+def _has_undo(run: Run, write: Node) -> bool:
+    assert write.call
+    spec = run.world.catalog.get(write.call.tool)
+    return bool(write.step.undo and write.role not in ("fallback", "inner")) or bool(spec and spec.compensator)
