@@ -111,7 +111,12 @@ def _pack_datetime(moment: datetime) -> bytes:
 def _unpack_datetime(data: bytes) -> datetime:
     text, zone = data.decode().split(" ")
     moment = datetime.fromisoformat(text)
-    return moment.astimezone(ZoneInfo(zone)) if zone else moment
+    if not zone:
+        return moment
+    # Converting would move a time that the clocks skipped. It is right only if the zone's rules have since changed.
+    readings = (moment.replace(tzinfo=ZoneInfo(zone), fold=fold) for fold in (0, 1))
+    same = next((reading for reading in readings if reading.utcoffset() == moment.utcoffset()), None)
+    return same or moment.astimezone(ZoneInfo(zone))
 
 
 # A type's number is part of the journal's format: add to the table, never renumber.

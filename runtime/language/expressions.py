@@ -43,15 +43,15 @@ def evaluate(source: str, names: Names) -> Any:
 
 
 def holds(condition: str | bool, names: Names) -> bool:
-    return condition if isinstance(condition, bool) else bool(value_of(parse(condition), names))
+    return condition if isinstance(condition, bool) else bool(value_of(parse(condition), names, as_truth=True))
 
 
-def value_of(expression: Expression, names: Names) -> Any:
+def value_of(expression: Expression, names: Names, *, as_truth: bool = False) -> Any:
     """The result, as plain data. A plain `a.b.c` gives the object itself."""
     body = expression.body
     try:
         if not isinstance(body, tuple):
-            return _run(body, names)
+            return _run(body, names, as_truth)
         value = _named(names, body[0])
         for name in body[1:]:
             value = field(value, name)
@@ -70,12 +70,12 @@ def _named(names: Names, name: str) -> Any:
 _idle = threading.local()
 
 
-def _run(tree: ast.expr, names: Names) -> Any:
+def _run(tree: ast.expr, names: Names, as_truth: bool) -> Any:
     # Making an evaluator costs more than most evaluations. It is taken out while in use, as `names` may evaluate too.
     evaluator = vars(_idle).pop("evaluator", None) or _Evaluator()
     try:
         with decimal.localcontext(EXACT):
-            return evaluator.run(tree, names)
+            return evaluator.run(tree, names, as_truth)
     except ZeroDivisionError:
         raise failed("division by zero") from None
     except (OverflowError, decimal.Overflow):
@@ -93,12 +93,13 @@ def _run(tree: ast.expr, names: Names) -> Any:
 class _Evaluator(SimpleEval):  # type: ignore[misc]
     """simpleeval's walk, metered, with our own rules for names, fields, calls and collections."""
 
+    work: Work
+    outside: Names
+    bound: dict[str, Any]
+
     def __init__(self) -> None:
         operators = {kind: partial(self._operate, operator) for kind, operator in OPERATORS.items()}
         super().__init__(operators=operators, functions={}, names={})
-        self.work = Work()
-        self.outside: Names = Given({})
-        self.bound: dict[str, Any] = {}
         self.nodes |= {
             Outside: lambda node: _named(self.outside, node.id),
             ErrorOf: lambda node: self.outside.error(node.id),
@@ -108,7 +109,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             ast.Subscript: lambda node: subscript(self.work, self._eval(node.value), self._eval(node.slice)),
             ast.Call: self._call,
             ast.Lambda: self._lambda,
-            ast.JoinedStr: lambda node: "".join([self._eval(part) for part in node.values]),
+            ast.JoinedStr: self._joined,
             ast.FormattedValue: self._formatted,
             ast.List: lambda node: self._spread(node.elts),
             ast.Tuple: lambda node: tuple(self._spread(node.elts)),
@@ -122,12 +123,14 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             },
         }
 
-    def run(self, tree: ast.expr, names: Names) -> Any:
-        self.outside = names
+    def run(self, tree: ast.expr, names: Names, as_truth: bool) -> Any:
+        self.work, self.outside, self.bound = Work(), names, {}
         try:
-            return self.work.settle(self._eval(tree))
+            value = self._eval(tree)
+            return bool(value) if as_truth else self.work.settle(value)
         finally:
-            self.work, self.outside, self.bound = Work(), Given({}), {}
+            # An idle evaluator must not keep a run's data alive.
+            del self.work, self.outside, self.bound
 
     def _eval(self, node: ast.expr) -> Any:
         # simpleeval's own version searches every result for functions, which plain data cannot hold.
@@ -170,12 +173,18 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
     def _lambda(self, node: ast.Lambda) -> Callable[[Any], Any]:
         def key(member: Any) -> Any:
             outer = self.bound
+            self.work.spend(len(outer) // 8)
             self.bound = outer | {node.args.args[0].arg: member}
             value = self._eval(node.body)
             self.bound = outer
             return value
 
         return key
+
+    def _joined(self, node: ast.JoinedStr) -> str:
+        parts = [self._eval(part) for part in node.values]
+        self.work.text(sum(map(len, parts)))
+        return "".join(parts)
 
     def _formatted(self, node: ast.FormattedValue) -> str:
         value = self._eval(node.value)
@@ -212,6 +221,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         """Yields once for each round of a comprehension, with its names bound."""
         loop, inner, outer = loops[0], loops[1:], self.bound
         members = self.work.members(self._eval(loop.iter))
+        self.work.spend(len(outer) // 8)
         self.bound = dict(outer)
         for member in members:
             self._bind(loop.target, member)

@@ -58,7 +58,8 @@ def subscript(work: Work, value: Any, key: Any) -> Any:
     if type(key) is slice:
         _pay_for(work, value, len(range(*key.indices(len(value)))))
     elif not isinstance(key, int):
-        raise failed(f"{kind_of(value)} is indexed by a whole number, not {quoted(key)}")
+        given = quoted(key) if type(key) is str else kind_of(key)
+        raise failed(f"{kind_of(value)} is indexed by a whole number, not {given}")
     elif not -len(value) <= key < len(value):
         raise failed(f"no index {quoted(key)}", f"the length is {len(value)}")
     return value[key]
@@ -125,7 +126,10 @@ def _remainder(work: Work, left: Any, right: Any) -> Any:
         if "*" in size:
             raise failed("a % format cannot take its width from *", "use an f-string")
         _pay_for_widths(work, size)
-    return left % right
+    try:
+        return left % right
+    except KeyError as error:
+        return _entry(right, error.args[0])
 
 
 def _pay_for_widths(work: Work, specification: str) -> None:
@@ -176,7 +180,7 @@ def _compare(operation: Binary, work: Work, left: Any, right: Any) -> Any:
     kind = type(left)
     if kind is type(right) and (kind in CONTAINERS or kind in _SEQUENCES):
         if len(left) == len(right) or operation not in (operator.eq, operator.ne):
-            work.weigh(min(left, right, key=len))
+            work.weigh([left, right])
         return operation(left, right)
     return operation(*_alike(work, left, right))
 
@@ -184,6 +188,8 @@ def _compare(operation: Binary, work: Work, left: Any, right: Any) -> Any:
 def scan(work: Work, members: Any, wanted: Any) -> None:
     """Pays for comparing `wanted` with each of `members`."""
     work.spend(len(members) * work.weigh(wanted) // _SCANNED_PER_UNIT)
+    if type(wanted) is Decimal or type(wanted) in CONTAINERS:
+        work.weigh([members, wanted])
 
 
 def _contains(work: Work, wanted: Any, within: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from planray.runtime.language.problems import Problems
 from planray.runtime.language.spelling import choice, nearest, quoted
-from planray.runtime.language.syntax import CONTEXT, parse
+from planray.runtime.language.syntax import CONTEXT, STRING, parse
 from planray.runtime.language.templates import Path, split, templated
 from planray.runtime.language.work import ExpressionError
 
@@ -17,7 +17,6 @@ _PLACES = {
     "previous": "in the rounds of a step with `until`",
     "output": "in `ensures`, `until` and the args of `undo`",
 }
-_STRINGS = re.compile(r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""")
 _VARIABLE = "environment variables are not read: pass an input, or write $${…} to keep the text as it is"
 
 
@@ -108,7 +107,7 @@ def _misread_id(source: str, scope: Scope) -> str | None:
     """The id of a step that Python would read as a subtraction, a number or a mistake."""
     if source.isidentifier():
         return None
-    bare = _STRINGS.sub("", source.strip().removeprefix("${")).strip()
+    bare = re.sub(STRING, "", source.strip().removeprefix("${")).strip()
     leading = re.match(r"[^.\[}]*", bare)
     words = re.findall(r"(?<![\w.-])\w++(?:-\w++)+", bare) if "-" in bare else []
     if leading and not leading[0].isidentifier() and not re.match(r"\d+\.\d", bare):

@@ -17,9 +17,12 @@ CONTEXT = frozenset({"inputs", "item", "index", "previous", "output", "now"})
 """The names that the runtime gives."""
 CONSTANTS = {"true": True, "false": False, "null": None}
 RESERVED = frozenset({*CONTEXT, *CONSTANTS, "steps", *keyword.kwlist})
+STRING = r""""(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'"""
 
 _PATH = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*", re.ASCII)
-_BRACES = re.compile(r"""[{}]|"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'""", re.DOTALL)
+_BRACES = re.compile(rf"[{{}}]|{STRING}", re.DOTALL)
+_KEYWORD_AS_KEY = re.compile(rf"{STRING}|(?<=[\w\])])(\.(?:{'|'.join(keyword.kwlist)}))\b", re.DOTALL)
+_DISGUISE = "__key__"
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _MISSING = {
     ast.Lambda: "lambda is allowed only as the key= of sorted, min and max",
@@ -44,7 +47,7 @@ _INSTEAD = {
 _SYNTAX_CURES = [
     (r"\$\{", "inside an expression or a condition, write names without ${}"),
     (r"&&|\|\||!(?!=)", "write and, or, not"),
-    (rf"\.({'|'.join(keyword.kwlist)}|\d+)\b", 'read such a key with brackets: x["from"], x[0]'),
+    (r"\.(\d|\w+-)", 'read such a key with brackets: x[0], x["content-type"]'),
     (r"(?<![=!<>])=(?!=)|===", "compare with =="),
     (r"\?", "write `a if condition else b`"),
 ]
@@ -103,8 +106,9 @@ def parse(source: str) -> Expression:
             return Expression(source, path, frozenset(), path[:1], ())
     try:
         resolver = _Resolver(source)
-        # The brackets let an expression span lines.
-        body = resolver.visit(ast.parse(f"({source}\n)", mode="eval").body)
+        # Python has no `mail.from`, so the key is disguised. The brackets let an expression span lines.
+        python = _KEYWORD_AS_KEY.sub(lambda found: found[0] + (_DISGUISE if found[1] else ""), source)
+        body = resolver.visit(ast.parse(f"({python}\n)", mode="eval").body)
     except (SyntaxError, ValueError) as error:
         cure = next((cure for slip, cure in _SYNTAX_CURES if re.search(slip, source)), None)
         raise invalid(f"cannot read {quoted(source)}: {error.args[0].split('. ')[0]}", cure) from None
@@ -148,7 +152,7 @@ class _Resolver(ast.NodeTransformer):
         return Outside(self._step(self._written.get(node.id, node.id)))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        node.attr = self._written.get(node.attr, node.attr)
+        node.attr = self._written.get(node.attr, node.attr).removesuffix(_DISGUISE)
         return self._read(node, node.attr)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:

@@ -74,15 +74,14 @@ def _render(template: Any, names: Names, filled: list[Any]) -> Any:
         filled.append(value_of(parts[0], names))
         return filled[-1]
     if kind is dict:
-        return {
-            _text(pieces(key), names, filled) if type(key) is str and "${" in key else key: _render(
-                member, names, filled
-            )
-            for key, member in template.items()
-        }
+        return {_key(key, names, filled): _render(member, names, filled) for key, member in template.items()}
     if kind is list:
         return [_render(member, names, filled) for member in template]
     return template
+
+
+def _key(key: Any, names: Names, filled: list[Any]) -> Any:
+    return _text(pieces(key), names, filled) if type(key) is str and "${" in key else key
 
 
 def _text(parts: tuple[str | Expression, ...], names: Names, filled: list[Any]) -> str:

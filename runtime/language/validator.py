@@ -315,5 +315,5 @@ class _Sense:
         for name, place in _names(step.get("tools")):
             self._tool(name, (*path, "tools", *place))
         if isinstance(step.get("returns"), dict):
-            for code, message, at, cure_ in schema_faults(step["returns"]):
-                self._add(code, message, (*path, "returns", *at), cure_)
+            for code, message, at, remedy in schema_faults(step["returns"]):
+                self._add(code, message, (*path, "returns", *at), remedy)

@@ -1,6 +1,5 @@
 """The meter of one evaluation. Whatever could cost more than a step is paid for before it is done."""
 
-from collections.abc import Collection
 from decimal import Decimal
 from typing import Any
 
@@ -10,6 +9,7 @@ from planray.contracts.values import jsonable, to_json
 
 CHARACTERS_PER_UNIT = 32
 CONTAINERS = frozenset({list, tuple, dict, set})
+_MOST_COLLISIONS = 32
 _KINDS = {
     "NoneType": "null",
     "str": "text",
@@ -84,28 +84,34 @@ class Work:
     def weigh(self, value: Any) -> int:
         """Pays for reading all of `value`, a shared part each time that it appears, and returns the price."""
         before = self.left
+        decimals, heaviest = 0, 1
         pending = [value]
         while pending:
             part = pending.pop()
-            if type(part) in CONTAINERS:
+            kind = type(part)
+            if kind in CONTAINERS:
                 self.spend(1)
-                pending += part.values() if type(part) is dict else ()
+                pending += part.values() if kind is dict else ()
                 pending += part
                 # Each part that waits will cost a unit, so stop before the list of them grows any further.
                 if len(pending) > self.left:
                     self.spend(len(pending))
             else:
-                self.spend(_scalar_weight(part))
+                self.spend(weight := _scalar_weight(part))
+                decimals += kind is Decimal
+                heaviest = weight if kind is int and weight > heaviest else heaviest
+        # A long integer is converted anew for each Decimal that it is compared with.
+        self.spend(decimals * (heaviest - 1))
         return before - self.left
 
     def key(self, key: Any) -> Any:
-        """Pays for hashing `key`, and for its collisions: numbers can be chosen so that all have one hash."""
+        """Pays for hashing `key`. Numbers can be chosen so that all have one hash, which makes a set quadratic."""
         if type(key) is str:
             self.text(len(key))
         elif type(key) is not int or key.bit_length() > 60:
             weight = self.weigh(key)
             alike = self._by_hash.setdefault(hash(key), [])
-            self.spend(weight * len(alike))
+            self.spend(weight * len(alike) if len(alike) < _MOST_COLLISIONS else MAX_EXPRESSION_WORK)
             if key not in alike:
                 alike.append(key)
         return key
@@ -141,7 +147,7 @@ class Work:
             raise failed(f"the result is nested more than {MAX_VALUE_DEPTH} levels deep")
         if type(value) is dict:
             return {self._settle_key(key, seen): self._settle(member, seen, depth + 1) for key, member in value.items()}
-        members: Collection[Any] = self.members(value) if type(value) is set else value
+        members = self.members(value) if type(value) is set else value
         return [self._settle(member, seen, depth + 1) for member in members]
 
     def _settle_key(self, key: Any, seen: set[int] | None) -> Any:
