@@ -1,1 +1,79 @@
-"""The command line."""
+"""The command line. Each module of commands lists its own; this one puts them together and turns errors into exits."""
+
+import asyncio
+import functools
+import sys
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Annotated, Any
+
+import typer
+
+import planray
+from planray.cli import deciding, preparing, reading, running
+from planray.cli.exits import BAD_INPUT
+from planray.cli.terminal import out, say
+from planray.contracts.errors import InvalidPlan, PlanrayError
+
+Command = Callable[..., Coroutine[Any, Any, int | None]]
+"""It returns its exit code, or nothing for 0."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    application()(args=arguments, prog_name="planray")
+
+
+def application() -> typer.Typer:
+    app = typer.Typer(
+        help="Runs plans for agents: checked first, stored, run in parallel, and resumed after any crash.",
+        epilog="Exit codes: 0 succeeded, 1 failed or partial, 2 bad input, 3 waiting or paused, 4 cancelled, "
+        "130 interrupted. Runs are kept in PLANRAY_HOME.",
+        callback=_options,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for topic in (running, preparing, reading, deciding):
+        for command in topic.COMMANDS:
+            _register(app, command.__name__, command)
+    memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)
+    for name, command in preparing.MEMORY_COMMANDS.items():
+        _register(memory, name, command)
+    app.add_typer(memory, name="memory")
+    return app
+
+
+def _register(app: typer.Typer, name: str, command: Command) -> None:
+    summary = (command.__doc__ or "").split(".")[0]
+    app.command(name, short_help=f"{summary}.")(_blocking(command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        out(f"planray {planray.__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def _blocking(command: Command) -> Callable[..., None]:
+    @functools.wraps(command)
+    def call(**arguments: Any) -> None:
+        try:
+            code = asyncio.run(command(**arguments))
+        except InvalidPlan as error:
+            say("The plan is not valid:", *(f"  {problem}" for problem in error.problems))
+            code = BAD_INPUT
+        except PlanrayError as error:
+            say(f"planray: {error}")
+            code = BAD_INPUT
+        # A closed pipe must be met here, where typer ends quietly, and not as the interpreter exits.
+        sys.stdout.flush()
+        raise typer.Exit(code or 0)
+
+    return call

@@ -91,4 +91,8 @@ def write_report(findings: list[Finding], path: str) -> str:
 def _table(findings: list[Finding]) -> list[str]:
     rows = [(finding.package, finding.version, finding.licence, finding.source) for finding in findings]
     cells = ([re.sub(r"[|<\[]", r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in rows)
-    return ["| Package | Version | Licence | Read from |", "|---|---|---|---|", *(f"| {' | '.join(row)} |" for row in cells)]
+    return [
+        "| Package | Version | Licence | Read from |",
+        "|---|---|---|---|",
+        *(f"| {' | '.join(row)} |" for row in cells),
+    ]

@@ -1,0 +1,33 @@
+"""Exit codes. Scripts are written against them, so they never change."""
+
+from planray.contracts.reports import Result
+
+FAILED = 1
+BAD_INPUT = 2
+WAITING = 3
+CANCELLED = 4
+INTERRUPTED = 130
+
+_BY_STATUS = {"succeeded": 0, "partial": FAILED, "failed": FAILED, "waiting": WAITING, "paused": WAITING}
+
+NOT_SET_UP = frozenset(
+    {
+        "invalid_argument",
+        "invalid_config",
+        "missing_extra",
+        "missing_key",
+        "model_key_refused",
+        "no_model",
+        "secret_in_input",
+        "unknown_model",
+        "unknown_price",
+    }
+)
+"""The errors of planning that are bad input: no planner had a chance to fail."""
+
+
+def exit_code(result: Result) -> int:
+    # Only a provider can say that a key is wrong, so that piece of bad input is met after the run is made.
+    if result.status == "failed" and not result.plan_version and result.error and result.error.code in NOT_SET_UP:
+        return BAD_INPUT
+    return CANCELLED if result.status == "cancelled" else _BY_STATUS.get(result.status, INTERRUPTED)

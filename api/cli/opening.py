@@ -1,0 +1,75 @@
+"""The one place where a command gets hold of a home, a run or a runtime, so `status` never loads what `run` needs."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, redirect_stdout
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import planray
+from planray.contracts.errors import PlanrayError
+
+if TYPE_CHECKING:
+    from planray import Home, Run, Runtime
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The flags that say what a runtime is made of."""
+
+    tools: list[str] | None = None
+    model: str | None = None
+    config: Path | None = None
+    in_process: bool = False
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.in_process and self.address:
+            raise PlanrayError("invalid_argument", "give --in-process or --address, not both")
+
+    async def completed_from(self, run_id: str) -> "Setup":
+        """What was not given, as the run was started."""
+        async with open_run(run_id) as run:
+            launch = await run.launch()
+        config = launch.get("config")
+        return replace(
+            self,
+            tools=self.tools or launch.get("tools"),
+            model=self.model or launch.get("model"),
+            config=self.config or (Path(config) if config else None),
+        )
+
+    def host_flags(self) -> list[str]:
+        """The flags that a run does not remember."""
+        return ["--in-process"] if self.in_process else ["--address", self.address] if self.address else []
+
+
+def configured_tenant(config: Path | None) -> str:
+    from planray.config import load_settings
+
+    return load_settings(config).principal.tenant
+
+
+def open_home() -> "Home":
+    return planray.Home()
+
+
+@asynccontextmanager
+async def open_run(run_id: str) -> AsyncIterator["Run"]:
+    async with open_home() as home:
+        yield await home.get(run_id)
+
+
+@asynccontextmanager
+async def open_runtime(setup: Setup) -> AsyncIterator["Runtime"]:
+    """While it is open, what tools print goes to standard error. Print results after leaving it."""
+    with redirect_stdout(sys.stderr):
+        async with planray.Runtime(
+            tools=setup.tools or (),
+            model=setup.model,
+            config=setup.config,
+            in_process=setup.in_process,
+            address=setup.address,
+        ) as runtime:
+            yield runtime

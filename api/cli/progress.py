@@ -1,0 +1,124 @@
+"""What a run is doing, folded from its events as they are committed.
+
+Each event costs the same and the display has a fixed size, however many steps there are.
+"""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from planray.cli.accounts import failure_text, wait_title
+from planray.cli.history import cause, changes_in_brief, version_name
+from planray.cli.terminal import counted, one_line, say
+from planray.contracts import events
+from planray.contracts.events import Event, step_name
+from planray.contracts.reports import ENDED, Wait
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from planray import Run
+
+REPEATS = 5
+"""How many failures, retries or waits are announced. The closing account has the rest."""
+
+
+class Progress:
+    def __init__(self, run: "Run", since: float) -> None:
+        """Events from before `since` are counted, and not announced."""
+        self.waits: dict[str, Wait] = {}
+        self._run = run
+        self._since = since
+        self._cursor = 0
+        self._status = "running"
+        self._started: set[str] = set()
+        self._running: dict[str, str] = {}
+        self._finished: Counter[str] = Counter()
+        self._announced: Counter[str] = Counter()
+        self._news: list[str] = []
+
+    async def catch_up(self) -> None:
+        async for number, event in self._run.entries(after=self._cursor, follow=False):
+            self._cursor = number
+            self._count(event)
+            if event.at >= self._since and (news := _news(event)):
+                self._note(event, news)
+
+    def announce(self) -> None:
+        say(*map(one_line, self._news))
+        self._news.clear()
+
+    @contextmanager
+    def displayed(self) -> Iterator[None]:
+        """In a terminal, keeps a few live lines below all that is printed meanwhile."""
+        if not sys.stderr.isatty():
+            yield
+            return
+        from rich.console import Console
+        from rich.live import Live
+
+        with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._picture, transient=True):
+            yield
+
+    def _count(self, event: Event) -> None:
+        match event:
+            case events.StepStarted():
+                self._started.add(event.step)
+            case events.AttemptStarted():
+                self._running[event.step] = event.tool
+            case events.AttemptEnded():
+                self._running.pop(event.step, None)
+            case events.StepFinished():
+                self._started.discard(event.step)
+                self._finished[event.status] += 1
+            case events.WaitOpened():
+                self.waits[event.wait.id] = event.wait
+            case events.WaitClosed():
+                self.waits.pop(event.wait, None)
+            case events.StatusChanged():
+                self._status = event.status
+                if event.status in ENDED:
+                    self.waits.clear()
+
+    def _note(self, event: Event, news: str) -> None:
+        self._announced[event.type] += 1
+        if not isinstance(event, events.StepEvent) or self._announced[event.type] <= REPEATS:
+            self._news.append(news)
+
+    def _picture(self) -> "RenderableType":
+        from rich.text import Text
+
+        # Rich calls this from its own thread, so each collection is copied in one step before it is read.
+        finished, running = dict(self._finished), list(islice(self._running.items(), 5))
+        counts = finished | {"under way": len(self._started), "waiting for you": len(self.waits)}
+        elapsed = time.time() - self._since
+        picture = Text(no_wrap=True, overflow="ellipsis")
+        picture.append(f"{'⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'[int(elapsed * 4) % 10]} {self._status} {elapsed:.0f}s  ", "bold")
+        picture.append(", ".join(f"{number:,} {label}" for label, number in counts.items() if number))
+        for step, tool in running:
+            picture.append("\n" + one_line(f"  {step_name(step)}  {tool}"), "dim")
+        return picture
+
+
+def _news(event: Event) -> str | None:
+    match event:
+        case events.PlanningStarted(trigger=trigger, reason=reason):
+            subject = f" {step_name(event.scope)}" if event.scope else ""
+            return f"Planning{subject}" if trigger == "initial" else f"Replanning{subject}: {reason or trigger}"
+        case events.PlanRejected(rejection=rejection):
+            return f"The planner's proposal was refused: {'; '.join(rejection.problems[:3])}"
+        case events.PlanCommitted(version=version) if version.parent:
+            return f"Plan {version_name(version)} ({cause(version)}): {changes_in_brief(version.diff)}"
+        case events.PlanCommitted(version=version) if version.by_planner:
+            return f"Plan {version_name(version)}: {counted(len(version.plan.steps), 'step')}"
+        case events.AttemptEnded(error=error) if error and event.retry_at:
+            return f"{step_name(event.step)} will be tried again: {failure_text(error)}"
+        case events.StepFinished(status="failed", error=error) if error:
+            return f"{step_name(event.step)} failed: {failure_text(error)}"
+        case events.WaitOpened(wait=wait):
+            return wait_title(wait)
+    return None
