@@ -40,6 +40,7 @@ from planray.contracts.settings import Settings
 from planray.contracts.tools import DEFAULT_POOL
 from planray.contracts.wire import Model, Record
 from planray.runtime.scheduling.post import Envelope
+from planray.specialists.mcp_servers import servers
 
 if TYPE_CHECKING:
     from planray.specialists.toolbox import Toolbox
@@ -194,6 +195,13 @@ class Host(ABC):
             raise PlanrayError("unknown_specialist", f"There is no specialist called {pool!r}. There are: {known}.")
         if not 0 <= executors <= MAX_EXECUTORS:
             raise PlanrayError("invalid_size", f"A pool has from 0 to {MAX_EXECUTORS} executors, not {executors}.")
+        for name, server in servers(self.deployment.settings).items():
+            if server.pool(name) == pool and not server.stateless and executors != 1:
+                raise PlanrayError(
+                    "invalid_size",
+                    f"The MCP server {name} needs one lasting connection, so {pool} keeps one executor. "
+                    f"Set stateless = true in [mcp.{name}] if it keeps nothing between calls.",
+                )
         self._supervisor.scale(pool, executors)
 
     def stats(self) -> Stats:
