@@ -33,8 +33,8 @@ class Desk:
         await eventually(lambda: set(lines) <= set(self.lines()))
 
 
-async def eventually(condition):
-    deadline = time.monotonic() + 90
+async def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
         await asyncio.sleep(0.01)
