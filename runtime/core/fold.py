@@ -1,4 +1,4 @@
-"""A run's state as a fold over its events. Nothing here decides: it records, and marks the nodes that an event touches."""
+"""A run's state as a fold over its events. It decides nothing: it records, and marks the nodes an event touches."""
 
 from collections.abc import Callable, Iterable
 from typing import Any

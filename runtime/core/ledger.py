@@ -1,5 +1,7 @@
 """A run's spending. A call is charged its most when it starts, and the difference comes back when it ends."""
 
+from math import inf
+
 from planray.contracts.usage import METERS, Budget, Usage
 
 ONE_TOOL_CALL = Usage(tool_calls=1)
@@ -36,7 +38,7 @@ class Ledger:
 
     def capped(self, usage: Usage) -> Usage:
         left = self.left().limits()
-        return Usage.model_validate({meter: min(amount, left.get(meter, amount)) for meter, amount in usage})
+        return Usage.model_validate({meter: min(amount, left.get(meter, inf)) for meter, amount in usage})
 
     def nearly_spent(self) -> str | None:
         limits = self.budget.limits()

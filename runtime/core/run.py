@@ -1,4 +1,4 @@
-"""A run in the hands of its owner: the state, what is in flight, and the events and commands decided since the last commit.
+"""A run in its owner's hands: the state, what is in flight, and what has been decided since the last commit.
 
 All that is not in `state` can be lost at any moment. It is rebuilt by looking at every unfinished node again.
 """
