@@ -14,7 +14,7 @@ from planray.specialists.models.signatures import signature
 _LANGUAGE = """\
 Write a plan that reaches the goal. A runtime runs it without you, each step as soon as those it names are done.
 
-A step has an `id` (a new snake_case name) and is one of:
+A step has an `id` (snake_case; not output or index) and is exactly one of:
 - `tool`, `args`: one call
 - `output`: a computed value
 - `steps`, `output`: a block, to give each item of a `for_each` several steps
@@ -30,8 +30,8 @@ It may add:
 
 Conditions are Python expressions. Elsewhere write ${{expression}}: alone in a string it keeps its type, in longer \
 text it is inserted. A step's id is its result; `a.b` reads key b; `inputs.NAME` is an input. You have operators, \
-slices, comprehensions, `x if c else y`, str and dict methods, len sum min max sorted(key=lambda) any all round abs \
-int float str list dict set range zip enumerate, and now, date(text), datetime(text), timedelta(days=). Quote with '.
+slices, comprehensions, `x if c else y`, str and dict methods, len sum min max sorted(key=lambda) any all next round \
+abs int float str list dict set range zip enumerate, and now, date(text), datetime(text), timedelta(days=). Quote with '.
 
 Use the fewest steps: one call is one step. Filter, count and compute with expressions. Never guess a value that a \
 tool can look up, and allow for empty results. Write inputs.NAME, not its value. Make only the writes that the goal \

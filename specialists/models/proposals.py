@@ -48,7 +48,8 @@ def _proposal(reply: Any, replanning: bool) -> Proposal:
     steps = fields.get("steps", [] if patch else None)
     if not isinstance(steps, list):
         raise ValueError("expected a list in `steps`")
-    body = {name: value for name, value in fields.items() if value not in ("", None, [])} | {"steps": []}
+    body: dict[str, Any] = {name: value for name, value in fields.items() if value not in ("", None, [])}
+    body["steps"] = []
     for step in steps:
         _place(_step(step), body["steps"])
     if patch:
