@@ -8,7 +8,7 @@ from pydantic import Field
 
 from planray.contracts.plan import Plan, Step
 from planray.contracts.settings import Settings
-from planray.contracts.tools import Catalog, Principal, ToolSpec
+from planray.contracts.tools import DEFAULT_POOL, Catalog, Principal, ToolSpec
 from planray.contracts.units import EffectClass, Risk
 from planray.contracts.usage import Budget, Usage
 from planray.contracts.wire import Model
@@ -61,6 +61,7 @@ class _Place:
     risk: Risk | None = None
     approval: str | bool = False
     repeat: bool = False
+    """The step's own: it is not inherited."""
 
     def of(self, step: Step) -> "_Place":
         looped = step.for_each is not None
@@ -70,7 +71,7 @@ class _Place:
             certain=self.certain and step.when in (None, True),
             risk=higher(self.risk, step.risk),
             approval=True if True in (self.approval, step.approval) else step.approval or self.approval,
-            repeat=self.repeat or step.repeat,
+            repeat=step.repeat,
         )
 
 
@@ -137,7 +138,7 @@ class _Survey:
             self._call(spec, "agent", perhaps)
 
     def _tools_of(self, task: Step) -> list[ToolSpec]:
-        if task.tools is not None or task.specialist is None:
+        if task.tools is not None or task.specialist is None or task.specialist == DEFAULT_POOL:
             return [self._catalog[name] for name in task.tools or ()]
         patterns = self._settings.specialist(task.specialist).tools or ()
         usable = self._policy.usable(self._catalog, self._principal).values()

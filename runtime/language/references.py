@@ -77,13 +77,10 @@ class References:
             if name not in self._inputs:
                 cure = nearest(name, self._inputs) or f"give it with --input {name}=VALUE, or a default under `inputs`"
                 self._problems.add("unknown_input", f"there is no input {quoted(name)}", path, cure)
-        named = []
         for name in expression.steps:
-            if name in scope:
-                named.append(name)
-            elif name not in scope.context:
+            if name not in scope:
                 self.unknown_step("unknown_reference", name, scope, path)
-        return named
+        return [name for name in expression.steps if name in scope]
 
     def unknown_step(self, code: str, name: str, scope: Scope, path: Path) -> None:
         if name in self._blocks:
@@ -96,6 +93,8 @@ class References:
     def _cure(self, name: str, scope: Scope) -> str:
         if name in self._inputs:
             return f"did you mean inputs.{name}?"
+        if name == "args":
+            return "only a policy rule sees `args`; name what the argument is made from, such as item.total"
         if name.lower() in ("yes", "no", "on", "off", "true", "false"):
             return "write true or false"
         ids = [step for level in scope.levels for step in level]
@@ -105,7 +104,7 @@ class References:
 
 def _misread_id(source: str, scope: Scope) -> str | None:
     """The id of a step that Python would read as a subtraction, a number or a mistake."""
-    if source.isidentifier():
+    if source.replace(".", "_").isidentifier():
         return None
     bare = re.sub(STRING, "", source.strip().removeprefix("${")).strip()
     leading = re.match(r"[^.\[}]*", bare)

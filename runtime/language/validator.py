@@ -41,7 +41,7 @@ _BELONGS = {
     "output": ("block", "value"),
     "risk": _CALLING,
     "approval": _CALLING,
-    "repeat": _CALLING,
+    "repeat": ("tool",),
 }
 _DEFAULTS = {name: field.get_default(call_default_factory=True) for name, field in Step.model_fields.items()}
 _TEXTS = frozenset({"id", "description", "tool", "task", "specialist", "tools", "goal", "ask", "depends_on"})
@@ -224,7 +224,7 @@ class _Sense:
         if "until" in step:
             scope = scope.given("previous")
         if "approval" in step:
-            named += self._condition(step, "approval", scope.given("args"), path)
+            named += self._condition(step, "approval", scope, path)
         for name in ("until", "ensures"):
             named += self._condition(step, name, scope.given("output"), path) if name in step else ()
         for name in ("task", "goal", "ask", "choices", "output"):

@@ -130,6 +130,7 @@ def test_malformed_steps_hide_no_other_problem():
         ("{id: a, output: '${HOME}/x'}", "unknown_reference", "environment variables"),
         ("{id: a, output: '${HOME:-/}'}", "invalid_expression", "environment variables"),
         ("{id: a, tool: t, approval: yes}", "unknown_reference", "true or false"),
+        ("{id: a, tool: t, approval: args.n > 1}", "unknown_reference", "only a policy rule"),
         ("{id: a, output: '${a'}", "invalid_expression", "not closed"),
         ("{id: a, task: x, returns: {type: text}}", "invalid_schema", "returns.type"),
         ("{id: a, task: x, returns: {name: string}}", "invalid_schema", "properties"),
