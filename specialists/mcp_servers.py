@@ -37,7 +37,8 @@ def _server(name: str, fields: dict[str, Any]) -> McpServer:
         raise _invalid(f"the MCP server {name}: {'; '.join(faults)}") from None
     if not server.command and not server.url:
         raise _invalid(f"the MCP server {name} needs a command or a url")
-    return server
+    # An executor's working directory need not be this one.
+    return server.model_copy(update={"cwd": server.cwd or str(Path.cwd())})
 
 
 def _read(path: Path) -> dict[str, dict[str, Any]]:

@@ -1,20 +1,24 @@
 """The pools that exist without being configured. Whatever the operator wrote wins, field by field."""
 
 import tomllib
+from collections.abc import Iterable
 from importlib.resources import files
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.integrations import McpServer
 from planray.contracts.settings import Scaling, Settings, Specialist
 from planray.specialists.mcp_servers import servers
+from planray.specialists.variables import secrets_in
 
 
 def completed(settings: Settings) -> Settings:
-    """`settings` with the shipped specialists, and a pool for each MCP server. Doing it twice changes nothing."""
+    """`settings` with the shipped specialists, a pool for each MCP server, and the secrets that integrations name."""
     pools = dict(settings.specialists)
     for name, preset in tomllib.loads(files(__package__).joinpath("presets.toml").read_text("utf-8")).items():
         pools[name] = Specialist.model_validate(preset | settings.specialist(name).model_dump(exclude_unset=True))
 
-    for name, server in servers(settings).items():
+    configured = servers(settings)
+    for name, server in configured.items():
         pool = server.pool(name)
         executors = settings.specialist(pool).executors
         pools.setdefault(pool, Specialist())
@@ -28,4 +32,15 @@ def completed(settings: Settings) -> Settings:
             )
         # A shipped specialist shrinks to nothing when idle, which would close the connection.
         pools[pool] = pools[pool].model_copy(update={"executors": 1})
-    return settings.model_copy(update={"specialists": pools})
+    return settings.model_copy(update={"specialists": pools, "secrets": _secrets(settings, configured.values())})
+
+
+def _secrets(settings: Settings, configured: Iterable[McpServer]) -> list[str]:
+    names = list(settings.secrets)
+    for server in configured:
+        names += secrets_in([server.url or "", *server.args, *server.env.values(), *server.headers.values()])
+    if http := settings.builtin.http:
+        names += secrets_in(value for headers in http.headers.values() for value in headers.values())
+    if (sql := settings.builtin.sql) and sql.password_env:
+        names.append(sql.password_env)
+    return list(dict.fromkeys(names))
