@@ -36,3 +36,12 @@ tree:
 	@mkdir -p build/tree/planray
 	@find build/tree/planray -maxdepth 1 -type l ! -exec test -e {} \; -delete
 	@for path in api/* $(PACKAGES); do ln -sfn ../../../$$path build/tree/planray/; done
+
+.PHONY: bench
+bench: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python $(ARGS)
+
+.venv-peers/installed: benchmarks/peers/requirements.txt | install
+	test -x .venv-peers/bin/python || $(PYTHON) -m venv --without-pip .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers/bin/python --compile-bytecode -r $<
+	touch $@
