@@ -44,7 +44,7 @@ def _next_job() -> bool:
             return True
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+def submit(function: Callable[[], T]) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -55,7 +55,11 @@ async def in_thread(function: Callable[[], T]) -> T:
             future.set_exception(error)
 
     start(job)
-    return await asyncio.wrap_future(future)
+    return future
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(submit(function))
 
 
 def tell(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:

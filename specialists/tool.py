@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 import inspect
 import re
 import sys
@@ -98,6 +99,9 @@ class Function:
             taken[self.context] = ctx
         return self.code(**taken)
 
+    def is_top_level_of(self, module: str) -> bool:
+        return self.code.__module__ == module and "." not in getattr(self.code, "__qualname__", ".")
+
     def invalid(self, reason: str) -> PlanrayError:
         return PlanrayError("invalid_tool", f"{self.place}: {reason}")
 
@@ -139,11 +143,29 @@ class Tool(Generic[P, R]):
         return f"<tool {self.name}>"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return importable_name(self, self.function.code) or super().__reduce_ex__(protocol)
+        name = importable_name(self, self.function.code)
+        if name is None:
+            return super().__reduce_ex__(protocol)
+        # Importing its module brings back only what that module's top level attached to it.
+        parts = {"reconciler": self.reconciler, "undo": self.undo and self.undo.function}
+        added = {
+            part: getattr(self, part)
+            for part, function in parts.items()
+            if function and not function.is_top_level_of(self.__module__)
+        }
+        return _imported, (self.__module__, name), added or None
 
     @property
     def name(self) -> str:
         return self._declared.name
+
+    @property
+    def hidden(self) -> bool:
+        return self._declared.hidden
+
+    @property
+    def writes(self) -> bool:
+        return self._declared.effect != "read"
 
     @property
     def spec(self) -> ToolSpec:
@@ -208,6 +230,10 @@ class Tool(Generic[P, R]):
         except (NameError, AttributeError, PydanticUserError) as error:
             cause = re.split(r"\. Set `|\n", str(error))[0]
             raise function.invalid(f"the annotations of {self.name} do not describe plain data: {cause}") from None
+
+
+def _imported(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
 
 
 class _Undo(Tool[..., T]):

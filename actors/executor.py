@@ -1,0 +1,53 @@
+"""The Executor: makes the calls of one specialist, to its tools and to its model. It decides nothing."""
+
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from planray.actors.mailbox import Mailbox
+from planray.actors.performer import Performer, Work, model_work
+from planray.contracts.errors import ToolError
+from planray.contracts.events import step_name
+from planray.contracts.messages import Attempt
+from planray.contracts.planning import TurnReply, TurnRequest
+from planray.contracts.settings import Settings
+from planray.contracts.values import stow
+from planray.specialists.tool import Context
+from planray.specialists.toolbox import Kit
+
+if TYPE_CHECKING:
+    from planray.specialists.models.calls import ModelCall
+
+
+class Executor(Performer):
+    def __init__(self, mailbox: Mailbox, home: Path, settings: Settings, kit: Kit, own_process: bool) -> None:
+        super().__init__(mailbox, settings, own_process)
+        self._tools = kit.tools
+
+    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> Work | Coroutine[Any, Any, Work]:
+        if attempt.kind == "turn":
+            return model_work(lambda: self._turn(attempt.tool, args["request"]))
+        tool = self._tools.get(attempt.tool)
+        if tool is None:
+            raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")
+        converted = tool.convert(args)
+        ctx = Context(attempt.key, attempt.run, step_name(attempt.step), attempt.number, [], self._workshop.resources)
+        if attempt.kind == "reconcile":
+            reconciler = tool.reconciler
+            if reconciler is None:
+                raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
+            return Work(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+        work = Work(lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes)
+        if attempt.claim:
+            blobs: dict[str, bytes] = {}
+            shown = self._redactor.value(converted.plain())
+            work.claim = {"args": {name: stow(value, blobs, f"args.{name}") for name, value in shown.items()}}
+            # The journal already has what arrived by reference and was not changed by conversion.
+            known = {getattr(value, "digest", None) for value in attempt.args.values()} if blobs else ()
+            work.claim["blobs"] = {digest: data for digest, data in blobs.items() if digest not in known}
+        return work
+
+    def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
+        from planray.specialists.models.agent import prepare_turn
+
+        return prepare_turn(model, TurnRequest.model_validate(request), self._settings)

@@ -1,0 +1,66 @@
+"""The Replanner: hears how attempts went, and asks the planner for plans. It proposes, and never commits."""
+
+import inspect
+from collections.abc import Coroutine
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from planray.actors.mailbox import Mailbox
+from planray.actors.performer import Performer, Work, model_work
+from planray.contracts.errors import ToolError
+from planray.contracts.messages import Attempt, Drafted
+from planray.contracts.planning import Observation, PlanRequest, Proposal
+from planray.contracts.settings import Settings
+from planray.specialists.notebook import Notebook
+from planray.specialists.planner import Planner, as_proposal
+from planray.specialists.threads import in_thread
+
+if TYPE_CHECKING:
+    from planray.specialists.models.calls import ModelCall
+
+
+class Replanner(Performer):
+    def __init__(
+        self, mailbox: Mailbox, home: Path, settings: Settings, planner: Planner | None, own_process: bool
+    ) -> None:
+        super().__init__(mailbox, settings, own_process)
+        self._planner = planner
+        self._notebook = Notebook()
+
+    def _hear(self, observation: Observation) -> None:
+        self._notebook.add(observation)
+
+    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> Work | Coroutine[Any, Any, Work]:
+        request = PlanRequest.model_validate(args["request"])
+        if attempt.tool:
+            return model_work(partial(self._model_call, attempt, self._briefed(attempt, request), args.get("stream")))
+        if self._planner is None:
+            raise ToolError("this runtime has neither a model nor a planner", code="no_planner")
+        return Work(partial(_consult, self._planner, self._briefed(attempt, request)), is_async=True)
+
+    def _briefed(self, attempt: Attempt, request: PlanRequest) -> PlanRequest:
+        if request.trigger != "initial":
+            scope = attempt.step.rpartition("/")[0]
+            request.observations = self._notebook.recall(attempt.run, scope, request)
+        return request
+
+    def _model_call(self, attempt: Attempt, request: PlanRequest, stream: bool | None) -> "ModelCall[Proposal]":
+        from planray.specialists.models.planner import prepare_plan
+
+        def on_step(step: dict[str, Any]) -> None:
+            drafted = Drafted(ticket=attempt.ticket, step=self._redactor.value(step))
+            self._to_protocol(self._draft, drafted)
+
+        return prepare_plan(attempt.tool, request, self._settings, on_step if stream else None)
+
+    def _draft(self, drafted: Drafted) -> None:
+        job = self._jobs.get(drafted.ticket)
+        if job and not job.finished:
+            self._tell("orchestrator", drafted)
+
+
+async def _consult(planner: Planner, request: PlanRequest, allowance: object) -> Proposal:
+    method: Any = planner.plan if request.trigger == "initial" else planner.replan
+    answer = method(request) if inspect.iscoroutinefunction(method) else await in_thread(partial(method, request))
+    return as_proposal(await answer if inspect.isawaitable(answer) else answer)

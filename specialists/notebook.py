@@ -1,0 +1,53 @@
+"""What the Replanner has heard of each run. It is bounded, and only advice: all that must last is in the journal."""
+
+from collections import OrderedDict, deque
+from collections.abc import Collection, Sequence
+
+from planray.contracts.events import step_name
+from planray.contracts.planning import Observation, PlanRequest
+
+MOST_RUNS = 1000
+KEPT = 64
+"""For each run, this many remarkable observations and as many plain results."""
+SHOWN = 24
+
+
+class Notebook:
+    def __init__(self) -> None:
+        # Two shelves, so that a thousand results cannot push out the one failure.
+        self._runs: OrderedDict[str, tuple[deque[tuple[int, Observation]], ...]] = OrderedDict()
+        self._count = 0
+
+    def add(self, observation: Observation) -> None:
+        if observation.run not in self._runs:
+            self._runs[observation.run] = (deque(maxlen=KEPT), deque(maxlen=KEPT))
+            if len(self._runs) > MOST_RUNS:
+                self._runs.popitem(last=False)
+        self._runs.move_to_end(observation.run)
+        self._count += 1
+        self._runs[observation.run][bool(observation.error or observation.notes)].append((self._count, observation))
+
+    def recall(self, run: str, scope: str, request: PlanRequest) -> list[Observation]:
+        """For the planner of `scope`, the key of a `goal` step or nothing. A sub-plan hears only of its own steps."""
+        prefix = f"{step_name(scope)}." if scope else ""
+        entries = sorted(entry for shelf in self._runs.get(run, ()) for entry in shelf)
+        heard = [observation for _, observation in entries if observation.step.startswith(prefix)]
+        return relevant(heard, {failure.step for failure in request.failures})
+
+
+def relevant(heard: Sequence[Observation], failed: Collection[str]) -> list[Observation]:
+    """The observations most worth a planner's attention, in the order heard.
+
+    Refuted assumptions come first, then the errors of the `failed` steps, notes, other errors and results, the latest
+    of each first. An error that a later attempt got past is left out, unless it has a note.
+    """
+    recovered = {each.step: position for position, each in enumerate(heard) if not each.error}
+
+    def worth(position: int) -> tuple[bool, ...]:
+        each = heard[position]
+        refutes = any(note.refutes for note in each.notes)
+        return refutes, bool(each.error) and each.step in failed, bool(each.notes), bool(each.error)
+
+    current = [at for at, each in enumerate(heard) if each.notes or at >= recovered.get(each.step, 0)]
+    best = sorted(current, key=lambda position: (worth(position), position))[-SHOWN:]
+    return [heard[position] for position in sorted(best)]
