@@ -15,6 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from planray.contracts.values import jsonable, pack, unpack
 from planray.runtime.language.spelling import choice, listing, quoted
 from planray.runtime.language.templates import Path, templated
+from planray.runtime.language.work import kind_of
 
 Schema = dict[str, Any]
 
@@ -63,11 +64,12 @@ def faults(
     instance = conversion.of(args, [parameters], ())
     if _plainly_fits(instance, parameters, templates):
         return conversion.faults
+    from jsonschema.exceptions import UnknownType
     from referencing.exceptions import Unresolvable
 
     found = conversion.faults
     # A schema that Python cannot follow is no fault of the plan's; the tool still checks its own arguments.
-    with suppress(Unresolvable, re.error, RecursionError):
+    with suppress(Unresolvable, UnknownType, TypeError, re.error, RecursionError):
         for error in islice(_validator(pack(parameters)).iter_errors(instance), 100):
             found += _explained(error)
     return list(dict.fromkeys(found))
@@ -86,9 +88,14 @@ def _plainly_fits(value: Any, schema: Any, templates: bool) -> bool:
     if type(value) is not dict:
         return True
     named, other = schema.get("properties", {}), schema.get("additionalProperties", True)
-    return all(name in value for name in schema.get("required", ())) and all(
-        (name in named or other is not False) and _plainly_fits(member, named.get(name, other), templates)
-        for name, member in value.items()
+    required = schema.get("required", [])
+    return (
+        type(required) is list
+        and all(name in value for name in required)
+        and all(
+            (name in named or other is not False) and _plainly_fits(member, named.get(name, other), templates)
+            for name, member in value.items()
+        )
     )
 
 
@@ -234,7 +241,7 @@ def _skipping_templates(dialect: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    return {dict: "a mapping", list: "a list"}.get(type(value)) or quoted(value)
+    return kind_of(value) if isinstance(value, dict | list) else quoted(value)
 
 
 def _explained(error: Any) -> Iterator[Fault]:

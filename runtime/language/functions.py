@@ -243,36 +243,39 @@ def _under(guard: Function) -> Callable[[Function], Function]:
 
 
 _LIST_METHODS: dict[str, Function] = {name: partial(_finding, name) for name in ("count", "index")}
+_TEXT_METHODS: dict[str, Function] = {
+    **_each(str, "capitalize casefold lower swapcase title upper removeprefix removesuffix", _weighed),
+    **_each(str, "isalnum isalpha isascii isdecimal isdigit islower isnumeric isspace isupper", _weighed),
+    **_each(str, "count find index partition", _weighed),
+    **_each(str, "strip lstrip rstrip rfind rindex rpartition", _under(_searching)),
+    **_each(str, "center ljust rjust zfill", _under(_padded)),
+    **_each(str, "split rsplit", _under(_split)),
+    **_each(str, "startswith endswith", _under(_affix)),
+    "encode": _weighed(lambda text: text.encode()),
+    "join": _join,
+    "replace": _replace,
+    "splitlines": _splitlines,
+}
+_MAPPING_METHODS: dict[str, Function] = {
+    "get": lambda work, mapping, key, default=None: mapping.get(work.key(key), default),
+    "items": _items,
+    "keys": lambda work, mapping: work.members(mapping),
+    "values": _values,
+}
+_DATETIME_METHODS: dict[str, Function] = {
+    **_each(datetime, "date isoformat isoweekday replace time weekday", _weighed),
+    "strftime": formatted,
+    "timestamp": lambda work, moment: aware(moment).timestamp(),
+}
 METHODS: dict[type, dict[str, Function]] = {
-    str: {
-        **_each(str, "capitalize casefold lower swapcase title upper removeprefix removesuffix", _weighed),
-        **_each(str, "isalnum isalpha isascii isdecimal isdigit islower isnumeric isspace isupper", _weighed),
-        **_each(str, "count find index partition", _weighed),
-        **_each(str, "strip lstrip rstrip rfind rindex rpartition", _under(_searching)),
-        **_each(str, "center ljust rjust zfill", _under(_padded)),
-        **_each(str, "split rsplit", _under(_split)),
-        **_each(str, "startswith endswith", _under(_affix)),
-        "encode": _weighed(lambda text: text.encode()),
-        "join": _join,
-        "replace": _replace,
-        "splitlines": _splitlines,
-    },
+    str: _TEXT_METHODS,
     bytes: {"decode": _weighed(lambda data: data.decode()), "hex": _weighed(lambda data: data.hex())},
-    dict: {
-        "get": lambda work, mapping, key, default=None: mapping.get(work.key(key), default),
-        "items": _items,
-        "keys": lambda work, mapping: work.members(mapping),
-        "values": _values,
-    },
+    dict: _MAPPING_METHODS,
     list: _LIST_METHODS,
     tuple: _LIST_METHODS,
     set: _each(set, "union intersection difference issubset issuperset isdisjoint", _under(_between_sets)),
     date: {**_each(date, "isoformat isoweekday replace weekday", _weighed), "strftime": formatted},
-    datetime: {
-        **_each(datetime, "date isoformat isoweekday replace time weekday", _weighed),
-        "strftime": formatted,
-        "timestamp": lambda work, moment: aware(moment).timestamp(),
-    },
+    datetime: _DATETIME_METHODS,
     time: {"isoformat": _weighed(time.isoformat), "strftime": formatted},
     timedelta: _each(timedelta, "total_seconds", _weighed),
 }

@@ -48,7 +48,7 @@ class References:
         """For each step that is inside a block, the block."""
 
     def in_template(self, template: Any, scope: Scope, path: Path) -> list[str]:
-        named = []
+        named: list[str] = []
         for place, text in templated(template, path):
             try:
                 for is_source, piece in split(text):

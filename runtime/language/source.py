@@ -62,7 +62,7 @@ def read(text: str, *, only_json: bool = False) -> Source:
     if len(text) > MAX_PLAN_BYTES or len(text.encode(errors="replace")) > MAX_PLAN_BYTES:
         raise too_large()
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    if only_json or re.match(r"\s*[\[{]", text):
+    if (only_json and text.strip()) or re.match(r"\s*[\[{]", text):
         try:
             return Source(json.loads(text, object_pairs_hook=_unique, parse_float=fraction), text)
         except InvalidPlan:
@@ -71,7 +71,7 @@ def read(text: str, *, only_json: bool = False) -> Source:
         except RecursionError:
             raise unreadable(f"values are nested more than {MAX_VALUE_DEPTH} levels deep", code="too_deep") from None
         except json.JSONDecodeError as error:
-            if only_json:
+            if only_json and not text.startswith("```"):
                 cure = "JSON has double quotes, no comments and no comma after the last member"
                 raise unreadable(f"not valid JSON at column {error.colno}: {error.msg}", error.lineno, cure) from None
         except (ValueError, ArithmeticError):

@@ -122,8 +122,13 @@ def _explained(error: Exception, text: str) -> InvalidPlan:
     if re.match(r" *\t", line):
         return unreadable("a tab is used for indentation", number, "indent with spaces")
     if template := re.search(r"""(?<!["'])\$\{[^}]*\}?""", line):
-        cure = f'put the whole value in quotes, as in "{template[0][:60]}"'
-        return unreadable("YAML cannot read this ${…} without quotes", number, cure)
+        example = f'put the whole value in quotes, as in "{template[0][:60]}"'
+        return unreadable("YAML cannot read this ${…} without quotes", number, example)
+    if line.startswith("```"):
+        return unreadable("this is a Markdown code fence", number, "keep only the text between the fences")
+    if space := re.search("(?m)(?:^ *|[:-])[\xa0\u3000]", text):
+        message = "a no-break or full-width space stands where YAML needs a plain one"
+        return unreadable(message, text.count("\n", 0, space.start()) + 1, "retype it")
     cure = 'put a value that holds ": " in quotes, and check the indentation' if "mapping values" in problem else None
     opened = getattr(error, "context_mark", None)
     if opened and opened.line + 1 != number:

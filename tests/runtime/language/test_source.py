@@ -85,6 +85,8 @@ def test_line_is_that_of_the_value_or_the_nearest_around_it(text, line):
         ("a: 1\nwhen: !done", 2, "write `not`"),
         ("a: !!python/object/apply:os.getcwd []", 1, "tags are not read"),
         ("a: 1\n---\nb: 2", 3, "second document"),
+        ("```yaml\na: 1\n```", 1, "code fence"),
+        ("a:\xa01\nb: 2", 1, "no-break"),
         ("a: &a [*a]", 1, "alias"),
         ("a: 1\nb: 'open\nc: 2\n", 3, "starts on line 2"),
         ("a: 1\nb: \x1b[31m", 2, "#x001b"),

@@ -206,6 +206,11 @@ def test_resolved_arguments_are_checked_and_converted_with_no_templates():
     assert converted(ORDER, {"name": "5", "count": "5", "rush": "true"}) == {"name": "5", "count": 5, "rush": True}
 
 
+@pytest.mark.parametrize("sloppy", [{"required": True}, {"type": "dict"}, {"properties": {"b": {"pattern": r"\p{L}"}}}])
+def test_fault_in_a_tools_schema_is_not_blamed_on_the_plan(sloppy):
+    assert check_arguments({"properties": {"a": sloppy}}, {"a": {"b": "x"}}) == []
+
+
 def test_schema_that_refers_to_another_file_is_not_followed(tmp_path):
     (tmp_path / "other.json").write_text('{"type": "integer"}')
     schema = {"properties": {"a": {"$ref": (tmp_path / "other.json").as_uri()}}}
