@@ -170,16 +170,15 @@ class Performer(ABC):
 
     def _say_again(self) -> None:
         self._fetcher.forget_waiting()
-        for job in [job for job in self._jobs.values() if not job.invocation]:
-            del self._jobs[job.attempt.ticket]
-            self._abort(job)
-        held = list(self._jobs.values())
-        attempts = [job.attempt.model_copy(update={"args": {}}) for job in held]
+        attempts = [job.attempt.model_copy(update={"args": {}}) for job in self._jobs.values()]
         self._tell("orchestrator", msg.Holding(attempts=attempts))
-        for job in held:
+        for job in self._jobs.values():
             if job.finished:
                 self._tell("orchestrator", job.finished)
-            elif job.invocation and not job.attempt.claim:
+            elif not job.invocation:
+                # Its claim may be committed and its grant lost. Only this word keeps that write out of doubt.
+                self._abort(job)
+            elif not job.attempt.claim:
                 self._announce_later(job, job.invocation)
         if self._stuck:
             self._tell("scheduler", msg.Stuck(tickets=self._stuck))

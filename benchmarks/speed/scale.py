@@ -78,7 +78,7 @@ async def journal(bench: Bench) -> list[Row]:
     noop = {"fan-out": [await bytes_a_step(fan_out(size))], "chain": [await bytes_a_step(chain(size))]}
     results = {}
     for length in (5000, 50_000):
-        stored = await bytes_a_step(fan_out(size, "text", size=length, seed="${item}")["steps"])
+        stored = await bytes_a_step(fan_out(size, "text", length=length, seed="${item}")["steps"])
         results[f"{length:,}-byte results"] = [stored / length]
     return [
         Row("Journal, no-op steps", "bytes a step", noop, max(map(max, noop.values())), "bytes a step", at_most=1024),

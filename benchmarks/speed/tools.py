@@ -37,6 +37,6 @@ async def scarce(seconds: float, name: str) -> str:
 
 
 @tool(effect="read")
-async def text(size: int, seed: int) -> str:
-    """Return `size` characters."""
-    return f"{seed:08}" * (size // 8)
+async def text(length: int, seed: int) -> str:
+    """Return `length` characters."""
+    return f"{seed:08}" * (length // 8)
