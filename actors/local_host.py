@@ -9,11 +9,13 @@ from filelock import BaseFileLock
 
 from planray.actors.host import Deployment, Host
 from planray.actors.mailbox import Mailbox
+from planray.actors.performer import Performer
 from planray.actors.presence import Presence
-from planray.actors.recipe import Recipe
+from planray.actors.recipe import Actor, Recipe
 from planray.actors.supervisor import STOP_TIME, ActorFailed, Body, Place, describe
 from planray.contracts.messages import HOST, Member
 from planray.runtime.scheduling.post import Envelope
+from planray.specialists.threads import tell
 
 log = logging.getLogger("planray.actors")
 
@@ -43,19 +45,21 @@ class _Task:
         self._mailboxes = mailboxes
         self._mailbox = mailboxes[member.address]
         self._presence = presence
-        self._lock: BaseFileLock | None = None
         self._task: asyncio.Task[None] | None = None
         self._killed = False
+        self._over = asyncio.Event()
 
     async def start(self) -> Place:
-        if self._killed:
-            raise ActorFailed("it was killed before it started")
         try:
+            if self._killed:
+                raise RuntimeError("it was killed before it started")
             actor = self._recipe().build(self._mailbox, own_process=False)
-            self._lock = self._presence.hold() if self._member.role == "executor" else None
+            lock = self._presence.hold() if self._member.role == "executor" else None
         except Exception as error:
+            self._over.set()
             raise ActorFailed(describe(error)) from error
         self._task = asyncio.create_task(actor.serve())
+        self._task.add_done_callback(lambda _: self._outlast_threads(actor, lock))
         return Place(os.getpid(), "local")
 
     async def watch(self) -> None:
@@ -69,6 +73,8 @@ class _Task:
         self.kill()
         if self._task:
             await asyncio.wait([self._task], timeout=STOP_TIME)
+        # A runtime that is closing does not wait for a stuck thread. The lock tells the next owner of it.
+        self._over.set()
 
     def kill(self) -> None:
         # The dead say nothing, although a cancelled task still runs its clean-up.
@@ -79,6 +85,19 @@ class _Task:
 
     async def bury(self) -> None:
         self.kill()
-        if self._lock:
-            self._lock.release()
-            self._presence.erase()
+        await self._over.wait()
+
+    def _outlast_threads(self, actor: Actor, lock: BaseFileLock | None) -> None:
+        """Cancelling a task stops no thread, so an executor is dead only when the last of its writes has returned."""
+        loop = asyncio.get_running_loop()
+
+        def release() -> None:
+            if lock:
+                lock.release()
+                self._presence.erase()
+            tell(loop, self._over.set)
+
+        if isinstance(actor, Performer):
+            actor.when_still(release)
+        else:
+            release()

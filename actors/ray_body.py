@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray import cloudpickle
 from ray.exceptions import ActorUnavailableError, RayError, TaskUnschedulableError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from planray.actors import shipping
 from planray.actors.mailbox import Mailbox
 from planray.actors.presence import Presence
 from planray.actors.ray_shell import NAMESPACE, Process, RayShell, Surroundings, find
@@ -54,7 +54,7 @@ class RayBody:
             raise ActorFailed("it was killed before it started")
         try:
             recipe = self._recipe()
-            pickled = cloudpickle.dumps(recipe)
+            pickled = shipping.dumps(recipe)
             options = self._placement(runs_tools=recipe.kit is not None)
             address = self._member.address
             self.handle = RayShell.options(name=address, namespace=NAMESPACE, **options).remote(address)

@@ -7,6 +7,7 @@ host is not an actor and cannot be called, so it collects its envelopes with a l
 import asyncio
 import contextlib
 import os
+import pickle
 import sys
 import threading
 import traceback
@@ -16,7 +17,6 @@ from typing import Any
 
 import psutil
 import ray
-from ray import cloudpickle
 
 from planray.actors.mailbox import Mailbox
 from planray.actors.presence import Presence
@@ -121,7 +121,7 @@ class Shell:
         try:
             if surroundings:
                 surroundings.enter()
-            recipe: Recipe = cloudpickle.loads(pickled_recipe)
+            recipe: Recipe = pickle.loads(pickled_recipe)
             if surroundings and recipe.member.role == "executor":
                 self._lock = Presence(recipe.home, recipe.member.address).hold()
             asyncio.run_coroutine_threadsafe(self._start(recipe), self._loop).result()

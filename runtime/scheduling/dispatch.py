@@ -43,6 +43,7 @@ REPORT_INTERVAL = 0.2
 class _Executor:
     member: Member
     attempts: dict[int, Attempt] = field(default_factory=dict)
+    jammed: bool = False
     stuck: set[int] = field(default_factory=set)
     taken: bool = False
     """Whether it holds an attempt that must be alone."""
@@ -50,7 +51,7 @@ class _Executor:
 
     @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.member.slots and not (self.taken or self.stuck or self.member.draining)
+        return len(self.attempts) < self.member.slots and not (self.taken or self.jammed or self.member.draining)
 
 
 class Dispatcher:
@@ -97,9 +98,9 @@ class Dispatcher:
                 self._out.append((sender, message))
             case Stuck():
                 if executor := self._executors.get(sender):
-                    if message.tickets and not executor.stuck:
+                    if not executor.jammed:
                         self._out.append((HOST, Jammed(executor=sender)))
-                    executor.stuck = set(message.tickets)
+                    executor.jammed, executor.stuck = True, set(message.tickets)
             case Reset():
                 self._take_over(message)
             case Roster():
