@@ -36,7 +36,11 @@ class Executor(Performer):
             reconciler = tool.reconciler
             if reconciler is None:
                 raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
-            return Work(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            work = Work(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            if (tool.spec.returns or {}).get("type", "null") != "null":
+                # As from `ledger.get(key)`. Taking it for the result would report a missing write as made.
+                work.if_none = ToolError("the reconciler returned None, neither a result nor NOT_APPLIED")
+            return work
         work = Work(lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes)
         if attempt.claim:
             blobs: dict[str, bytes] = {}

@@ -1,4 +1,4 @@
-"""The protocol that the Executor and the Replanner share: fetch, claim, call, report, and remember until told to forget.
+"""The protocol of the Executor and the Replanner: fetch, claim, call, report, and remember until told to forget.
 
 A function that needs a grant begins only on that grant, and only once. `over` is said only of one that has stopped.
 """
@@ -47,6 +47,8 @@ class Work:
     writes: bool = False
     claim: dict[str, Any] = field(default_factory=dict)
     notes: Sequence[Note] = ()
+    if_none: Exception | None = None
+    """What it means if the function returns None."""
     spent: dict[str, Any] = field(default_factory=dict)
     """Where a model call leaves its `usage` and `input_tokens`."""
 
@@ -92,7 +94,7 @@ class Performer(ABC):
         self._stuck: list[int] = []
         self._generation: int | None = None
         self._addresses: dict[msg.Role, str] = {}
-        self._calls: set[Invocation] = set()
+        self._writes: set[Invocation] = set()
         self._on_still: list[Callable[[], None]] = []
 
     @abstractmethod
@@ -120,7 +122,7 @@ class Performer(ABC):
         self._report_stillness()
 
     def _report_stillness(self) -> None:
-        while not self._calls:
+        while not self._writes:
             try:
                 callback = self._on_still.pop()
             except IndexError:
@@ -210,7 +212,7 @@ class Performer(ABC):
         invocation = Invocation(partial(work.function, allowance), work.is_async, partial(self._returned, job))
         job.work, job.invocation, self._running[job] = work, invocation, invocation
         if work.writes:
-            self._calls.add(invocation)
+            self._writes.add(invocation)
         self._workshop.start(invocation)
         if job.attempt.timeout is not None:
             job.timer = self._loop.call_later(job.attempt.timeout, self._time_out, job, invocation)
@@ -221,10 +223,12 @@ class Performer(ABC):
 
     def _returned(self, job: _Job, value: Any, error: BaseException | None) -> None:
         """On the function's own thread, so a large result is packed there, and before the tool can change it."""
-        assert job.invocation
+        assert job.invocation and job.work
         endings, attempt = self._endings, job.attempt
+        if value is None and error is None:
+            error = job.work.if_none
         ending = endings.returned(attempt, value) if error is None else endings.raised(attempt, error)
-        self._calls.discard(job.invocation)
+        self._writes.discard(job.invocation)
         if self._on_still:
             self._report_stillness()
         if job.invocation.on_loop and not self._own_process:
@@ -244,7 +248,7 @@ class Performer(ABC):
     def _revoke(self, job: _Job, invocation: Invocation) -> bool:
         if not invocation.revoke():
             return False
-        self._calls.discard(invocation)
+        self._writes.discard(invocation)
         del self._running[job]
         self._finish(job, {"outcome": "aborted"})
         return True
@@ -319,13 +323,15 @@ class Performer(ABC):
         patience = self._settings.stall
         if stuck & on_loop.keys():
             patience = min(patience, TIME_TO_STOP)
-        jammed = bool(on_loop) and self._workshop.blocked_for() > patience
-        if jammed:
-            stuck |= {job for job, invocation in on_loop.items() if not self._revoke(job, invocation)}
+        if on_loop and self._workshop.blocked_for() > patience:
+            stuck |= on_loop.keys()
         tickets = sorted(job.attempt.ticket for job in stuck)
-        if tickets != self._stuck or (jammed and not tickets):
+        if tickets != self._stuck:
             self._stuck = tickets
             self._tell("scheduler", msg.Stuck(tickets=tickets))
+        for job in stuck:
+            # One that is only queued on a blocked loop is handed back, so it will not be in doubt.
+            self._revoke(job, self._running[job])
         self._watcher = self._loop.call_later(WATCH_INTERVAL, self._watch) if self._running else None
 
 

@@ -164,7 +164,7 @@ def _own_modules() -> dict[str, _Pinned]:
 
 
 def forget_stale(files: Sequence[Path]) -> None:
-    """Before `files` are imported: drop the modules of earlier toolboxes that were edited, or would be taken for theirs."""
+    """Before `files` are imported: drop earlier modules that were edited since, or would pass for their siblings."""
     folders = [str(file.parent) for file in files]
     stale = set()
     for name, loader in _own_modules().items():

@@ -35,8 +35,8 @@ class Toolbox:
 
     @classmethod
     async def load(cls, tools: Sequence[AnyTool | ModuleType | str | Path], settings: Settings) -> "Toolbox":
-        """`tools` are tools, Python files and modules. MCP and built-in tools are added if they are configured."""
-        given = [_as_file(each) or each for each in tools]
+        """`tools` are tools, Python files and modules. The configured ones are added, with MCP and built-in tools."""
+        given = [_as_file(each) or each for each in (*tools, *settings.tools)]
         files = [each for each in given if isinstance(each, Path)]
         if files:
             sources.forget_stale(files)
