@@ -6,6 +6,7 @@ host is not an actor and cannot be called, so it collects its envelopes with a l
 
 import asyncio
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -27,6 +28,7 @@ from planray.contracts.values import pack, unpack
 from planray.runtime.scheduling.post import Envelope
 
 NAMESPACE = "planray"
+YOUNG_OBJECTS = 50_000
 
 
 def find(address: str) -> Any:
@@ -125,6 +127,9 @@ class Shell:
             if surroundings and recipe.member.role == "executor":
                 self._lock = Presence(recipe.home, recipe.member.address).hold()
             asyncio.run_coroutine_threadsafe(self._start(recipe), self._loop).result()
+            # Messages are many, small and free of cycles. At its usual pace the collector takes a fifth of the time.
+            gc.freeze()
+            gc.set_threshold(YOUNG_OBJECTS)
         except Exception as error:
             return describe(error)
         return None
