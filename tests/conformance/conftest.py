@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 import planray
+from support.shop import Shop
 
 
 @pytest.fixture(scope="session", params=["in_process", pytest.param("ray", marks=pytest.mark.ray)])
@@ -36,3 +37,12 @@ async def local_runtime():
     """As `runtime`, in process only."""
     async for start in _runtimes({"in_process": True}):
         yield start
+
+
+@pytest.fixture
+async def shop():
+    """Tools that note their calls, and a scripted model, in process."""
+    async with AsyncExitStack() as exits:
+        shop = Shop(exits)
+        yield shop
+        shop.gate.set()
