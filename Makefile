@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo test test-model lint tree
+.PHONY: install mcp-servers demo test test-model lint tree
 
 install: .venv/installed
 
@@ -20,7 +20,17 @@ demo: install
 	@echo "  $(BIN)/planray run --tools examples/licences/tools.py --model PROVIDER:NAME \\"
 	@echo "    --goal 'Audit the licences of the installed packages, and write the report to build/licences.md'"
 
-test: install
+# Real MCP servers for the tests, apart from Planray's own environment.
+mcp-servers: build/mcp/venv/bin/mcp-server-git $(if $(shell command -v npm),build/mcp/node_modules)
+
+build/mcp/venv/bin/mcp-server-git: | .venv/installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/mcp/venv
+	$(BIN)/uv pip install --quiet --python build/mcp/venv/bin/python --compile-bytecode mcp-server-git==2026.10.19 mcp==2.4.1
+
+build/mcp/node_modules:
+	npm install --silent --no-audit --no-fund --prefix build/mcp @modelcontextprotocol/server-filesystem@2026.8.31
+
+test: install mcp-servers
 	$(BIN)/pytest -q
 
 test-model: install
