@@ -1,6 +1,5 @@
 """The Runtime: a home, some tools and the actors that run plans with them."""
 
-import os
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -268,9 +267,11 @@ class Runtime(Home):
 
 def _named(source: str | Path) -> str:
     """A tools file by a path that works from any folder; a module by its name."""
-    return os.path.abspath(source) if os.path.exists(source) else str(source)
+    path = Path(source).expanduser()
+    is_file = isinstance(source, Path) or source.endswith(".py") or path.name != source
+    return str(path.absolute()) if is_file else str(source)
 
 
 def _status(events: Sequence[Event]) -> RunStatus:
     changes = [event.status for event in events if isinstance(event, StatusChanged)]
-    return changes[-1] if changes else "running"
+    return changes[-1] if changes else "planning"
