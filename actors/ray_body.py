@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import ActorUnavailableError, RayError, TaskUnschedulableError
@@ -23,11 +23,16 @@ from planray.runtime.scheduling.post import Envelope
 
 log = logging.getLogger("planray.actors")
 
-LEAST_PATIENCE = 60.0
-"""However low `stall` is, the seconds that an actor may be silent while it starts, or ever if it runs no tools."""
+LEAST_PATIENCE = {"executor": 5.0, "replanner": 5.0, "orchestrator": 60.0, "scheduler": 60.0}
+"""The seconds that an actor may be silent, however low `stall` is. A busy machine must not pass for a hung actor."""
 BEATS = 4
+RETRY_DELAY = 0.1
 EXIT_TIME = 0.5
 """How long Ray gets to end a process itself."""
+
+
+class _Killed(Exception):
+    pass
 
 
 def cluster_name() -> str:
@@ -63,6 +68,8 @@ class RayBody:
             if not at_home:
                 self._presence.note_cluster(cluster_name())
             error = await self._call(self.handle.start.remote(pickled, Surroundings.here() if at_home else None))
+        except _Killed:
+            error = "it was killed as it started"
         except RayError as failure:
             error = "its process died" if self._process else str(failure).strip().rpartition("\n")[2]
         except Exception as failure:
@@ -72,26 +79,16 @@ class RayBody:
         return Place(process.pid, process.node)
 
     async def watch(self) -> None:
-        least = max(self._settings.stall, LEAST_PATIENCE)
-        usual = max(self._settings.stall, 1) if self._member.role == "executor" else least
-        acknowledged, patience, missed = 0, least, 0.0
-        while missed <= BEATS:
+        patience = max(self._settings.stall, LEAST_PATIENCE[self._member.role])
+        acknowledged = 0
+        while True:
             try:
-                poll = _future(self.handle.poll.remote(acknowledged, usual / BEATS))
-                # Counting beats, not seconds, keeps a pause of this process from passing for the actor's silence.
-                while missed <= BEATS and not await self._settles(poll, patience / BEATS):
-                    missed += 1
-                if not poll.done():
-                    break
-                news = poll.result()
-            except ActorUnavailableError:
-                missed += 0.1 * BEATS / patience
-                await asyncio.sleep(0.1)
-                continue
-            except RayError:
-                self._exited = not self._killed.is_set()
+                news = await self._poll(acknowledged, beat=patience / BEATS)
+            except TimeoutError:
+                log.warning("%s has not answered for %g seconds, and is being replaced", self._member.address, patience)
                 return
-            except ActorFailed:
+            except (RayError, _Killed):
+                self._exited = not self._killed.is_set()
                 return
             if isinstance(news, str):
                 raise ActorFailed(news)
@@ -99,13 +96,25 @@ class RayBody:
                 envelope = Envelope(*unpack(news))
                 self._mailbox.accept(envelope)
                 acknowledged = envelope.number
-            patience, missed = usual, 0
-        log.warning("%s has not answered for %g seconds, and is being replaced", self._member.address, patience)
+
+    async def _poll(self, acknowledged: int, beat: float) -> bytes | str | None:
+        # Counting beats, not seconds, keeps a pause of this process from passing for the actor's silence.
+        silence, poll = 0.0, None
+        while silence <= BEATS * beat:
+            poll = poll or _future(self.handle.poll.remote(acknowledged, beat))
+            if not await self._settles(poll, beat):
+                silence += beat
+            elif isinstance(poll.exception(), ActorUnavailableError):
+                silence, poll = silence + RETRY_DELAY, None
+                await asyncio.sleep(RETRY_DELAY)
+            else:
+                return cast(bytes | str | None, poll.result())
+        raise TimeoutError
 
     async def stop(self) -> None:
         try:
             if self._process and not self._killed.is_set():
-                with contextlib.suppress(RayError, TimeoutError, ActorFailed):
+                with contextlib.suppress(RayError, TimeoutError, _Killed):
                     await asyncio.wait_for(self._call(self.handle.stop.remote()), STOP_TIME)
         finally:
             self.kill()
@@ -136,7 +145,7 @@ class RayBody:
         finally:
             killed.cancel()
         if self._killed.is_set() and not result.done():
-            raise ActorFailed("it was killed")
+            raise _Killed
         return result.done()
 
     def _placement(self, runs_tools: bool) -> dict[str, Any]:
@@ -168,7 +177,7 @@ async def put_down(address: str) -> None:
             await _end_remotely(process)
         while find(address):
             ray.kill(handle)
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(RETRY_DELAY)
 
 
 async def _end_remotely(process: Process) -> None:
