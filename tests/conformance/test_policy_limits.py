@@ -1,0 +1,139 @@
+"""Budgets and rates hold, however parallel the plan and whatever it says about them."""
+
+import time
+
+import pytest
+
+from planray import Patch, PlanrayError
+from support.model_server import ModelServer, calls
+from support.treasury import Recital, Treasury, call
+
+TWO_EXECUTORS = {"specialists": {"default": {"executors": 2}}}
+
+
+@pytest.fixture
+def treasury(tmp_path):
+    return Treasury(tmp_path)
+
+
+def looks(count, id="looks"):
+    return call(id, "look", {"what": "${str(item)}"}, for_each=f"${{range({count})}}")
+
+
+def tasks(count):
+    return [{"id": "notes", "for_each": f"${{range({count})}}", "task": "Write note ${item}"}]
+
+
+async def test_parallel_calls_stop_exactly_at_the_budget_and_resume_with_more(runtime, treasury):
+    live = await runtime(treasury.tools, config=TWO_EXECUTORS)
+    run = await live.submit([looks(30)], budget={"tool_calls": 7})
+    result = await run.result()
+
+    assert (result.status, result.error.code, result.usage.tool_calls) == ("paused", "budget_exhausted", 7)
+    assert len(treasury.calls("look")) == 7
+    assert sum(step.status == "succeeded" for step in result.steps.values()) == 7
+
+    result = await (await live.resume(run.id, budget={"tool_calls": 30})).result()
+    assert (result.status, result.usage.tool_calls) == ("succeeded", 30)
+    assert sorted(int(args["what"]) for args in treasury.calls("look")) == list(range(30))
+
+
+async def test_resuming_with_no_more_budget_spends_nothing(local_runtime, treasury):
+    live = await local_runtime(treasury.tools)
+    run = await live.submit([looks(5)], budget={"tool_calls": 2})
+    await run.result()
+
+    assert (await (await live.resume(run.id)).result()).status == "paused"
+    assert len(treasury.calls("look")) == 2
+
+
+@pytest.mark.parametrize(("operator", "submitted", "planned"), [(3, 99, 99), (99, 3, 99), (99, 99, 3)])
+async def test_the_tightest_budget_wins(local_runtime, treasury, operator, submitted, planned):
+    live = await local_runtime(treasury.tools, config={"budget": {"tool_calls": operator}})
+    plan = {"budget": {"tool_calls": planned}, "steps": [looks(10)]}
+
+    assert (await (await live.submit(plan, budget={"tool_calls": submitted})).result()).status == "paused"
+    assert len(treasury.calls("look")) == 3
+
+
+async def test_a_new_version_neither_widens_the_budget_nor_forgets_what_was_spent(local_runtime, treasury):
+    first = {"budget": {"tool_calls": 4}, "steps": [call("a", "broken")]}
+    planner = Recital(first, {"budget": {"tool_calls": 99}, "steps": [looks(10)]}, None)
+    result = await (await (await local_runtime(treasury.tools, planner=planner)).submit(goal="Look")).result()
+
+    assert (result.status, result.plan_version) == ("paused", 2)
+    assert len(treasury.calls("look")) == 3
+
+
+async def test_sub_plans_share_their_runs_budget(local_runtime, treasury):
+    planner = Recital([looks(4)])
+    live = await local_runtime(treasury.tools, planner=planner)
+    run = await live.submit([{"id": "sub", "for_each": [1, 2, 3], "goal": "Look"}], budget={"tool_calls": 6})
+
+    assert (await run.result()).status == "paused"
+    assert len(treasury.calls("look")) == 6
+
+
+async def test_fallbacks_and_replans_are_charged(local_runtime, treasury):
+    planner = Recital([call("a", "broken", fallback={"tool": "broken"})], Patch(drop=["a"], steps=[looks(1)]), None)
+    live = await local_runtime(treasury.tools, planner=planner)
+
+    assert (await (await live.submit(goal="Look", budget={"tool_calls": 2})).result()).status == "paused"
+    assert (len(treasury.calls("broken")), treasury.calls("look")) == (2, [])
+
+
+async def test_an_agents_calls_come_out_of_the_runs_budget(local_runtime, treasury):
+    with ModelServer(lambda _: calls(*[("look", {"what": str(number)}) for number in range(3)])) as model:
+        live = await local_runtime(treasury.tools, config=model.config())
+        run = await live.submit([{"id": "a", "task": "Look around", "tools": ["look"]}], budget={"tool_calls": 5})
+        assert (await run.result()).status == "paused"
+    assert len(treasury.calls("look")) == 5
+
+
+@pytest.mark.parametrize(("meter", "limit"), [("model_calls", 4), ("tokens", 4000), ("cost", 0.004)])
+async def test_parallel_model_calls_never_overshoot(local_runtime, meter, limit):
+    def as_long_as_allowed(request):
+        return "word" * min(request.max_tokens, 300)
+
+    with ModelServer(as_long_as_allowed) as model:
+        config = model.config({"input_price": 1, "output_price": 1, "max_tokens": 300})
+        result = await (await (await local_runtime(config=config)).submit(tasks(20), budget={meter: limit})).result()
+
+    assert (result.status, result.error.code) == ("paused", "budget_exhausted")
+    assert 0 < getattr(result.usage, meter) <= limit
+    assert result.usage.model_calls == len(model.requests)
+
+
+async def test_a_cost_limit_on_a_model_with_no_price_is_refused(local_runtime):
+    with ModelServer() as model, pytest.raises(PlanrayError, match="input_price"):
+        await (await local_runtime(config=model.config())).submit(tasks(1), budget={"cost": 1})
+    assert model.requests == []
+
+
+async def test_a_time_budget_pauses_a_run_that_would_go_on_for_ever(local_runtime, treasury):
+    poll = call("poll", "look", until="false", interval="20ms", max_iterations=100_000)
+    result = await (await (await local_runtime(treasury.tools)).submit([poll], budget={"time": 0.2})).result()
+
+    assert (result.status, result.error.code) == ("paused", "budget_exhausted")
+
+
+async def test_a_rate_holds_across_executors_and_runs(runtime, treasury):
+    live = await runtime(treasury.tools, config=TWO_EXECUTORS)
+    await (await live.submit([call("warm", "look")])).result()
+    began = time.time()
+    runs = [await live.submit([call("q", "quote", {"number": "${item}"}, for_each=[1, 2, 3, 4])]) for _ in range(2)]
+
+    assert [(await run.result()).status for run in runs] == ["succeeded"] * 2
+    # A slow machine can only make a call later, so each is held to the earliest moment that the rate allows.
+    assert [at >= began + position / 10 - 0.01 for position, at in enumerate(treasury.times("quote"))] == [True] * 8
+
+
+async def test_a_models_rate_holds(local_runtime):
+    with ModelServer(lambda _: "done") as model:
+        live = await local_runtime(config=model.config({"rate": "10/s"}))
+        await (await live.submit(tasks(1))).result()
+        began = time.monotonic()
+        await (await live.submit(tasks(5))).result()
+
+    times = sorted(request.at for request in model.requests[1:])
+    assert [at >= began + position / 10 - 0.01 for position, at in enumerate(times)] == [True] * 5
