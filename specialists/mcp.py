@@ -119,17 +119,16 @@ class Link:
     async def call(self, tool: str, args: dict[str, Any], ctx: Context) -> "CallToolResult":
         connection = await self._live()
         if ctx.run in self._bereft:
+            # Waiting first means that all the run's calls that are here now are told, not only the first.
+            await connection.ready()
+            self._bereft.discard(ctx.run)
             loss = f"{connection.title} stopped and was started again"
             if not self._server.stateless:
-                # Waiting first lets all the run's calls that are here now be told, not only the first.
-                await connection.ready()
-                self._bereft.discard(ctx.run)
                 raise ToolError(
                     f"{loss}, so what it held for this run is lost; "
                     f"if it keeps nothing between calls, set stateless = true in [mcp.{self._name}]",
                     code="state_lost",
                 )
-            self._bereft.discard(ctx.run)
             ctx.observe(loss)
         result = await connection.call(tool, args, ctx.key)
         (self._served if connection is self._connection else self._bereft).add(ctx.run)

@@ -52,8 +52,9 @@ class Connection:
         client = await self.ready()
         if self.ended.is_set():
             raise self._unavailable("has stopped")
+        meta: Any = {"planray/operation-key": key}
         try:
-            return await client.call_tool(tool, args, meta={"planray/operation-key": key})
+            return await client.call_tool(tool, args, meta=meta)
         except SessionNotFoundError:
             self.ended.set()
             raise self._unavailable("has forgotten this session") from None
@@ -105,7 +106,7 @@ class Connection:
 
     @asynccontextmanager
     async def _streams(self) -> AsyncIterator[Any]:
-        """The transport, watched for its end. The client would tell of it only by failing a call, too late to be sure."""
+        """The transport, watched for its end. The client would tell of it only by failing a call, which is too late."""
         async with AsyncExitStack() as exits:
             incoming, outgoing = await exits.enter_async_context(await self._transport(exits))
             sink, source = anyio.create_memory_object_stream[Any]()

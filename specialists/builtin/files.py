@@ -29,6 +29,7 @@ class Found(TypedDict):
 
 def tools(options: Files) -> list[Tool[..., Any]]:
     folder = Folder(options.root, options.max_bytes)
+    reading: dict[str, Any] = {"effect": "read", "untrusted": options.untrusted, "specialist": options.specialist}
 
     def paths(path: str, pattern: str) -> list[str]:
         found = []
@@ -41,20 +42,17 @@ def tools(options: Files) -> list[Tool[..., Any]]:
                 )
         return sorted(found)
 
-    def reads(name: str) -> Any:
-        return tool(name=name, effect="read", untrusted=options.untrusted, specialist=options.specialist)
-
-    @reads("files.list")
+    @tool(name="files.list", **reading)
     def list_files(path: str = ".", pattern: str = "*") -> list[str]:
         """The paths of the files under a folder, at any depth, that match a pattern such as `*.md`."""
         return paths(path, pattern)
 
-    @reads("files.read")
+    @tool(name="files.read", **reading)
     def read(path: str) -> str:
         """The text of a file."""
         return folder.text(path)
 
-    @reads("files.search")
+    @tool(name="files.search", **reading)
     def search(text: str, path: str = ".", pattern: str = "*") -> Found:
         """The lines that contain `text`, in any case. Files that are too large or not text are listed as skipped."""
         found = Found(matches=[], truncated=False, skipped=[])

@@ -1,4 +1,4 @@
-"""`http.*`: requests to allowed hosts only, redirects included. A write is declared undone only when that is certain."""
+"""`http.*`: requests to allowed hosts only, redirects included. A write that may have landed stays in doubt."""
 
 import json
 import time

@@ -1,0 +1,42 @@
+"""An MCP server with state, which dies on request. Given a port, it speaks streamable HTTP there."""
+
+import os
+import sys
+
+from mcp.server.mcpserver import Context, MCPServer
+
+server = MCPServer("notepad", log_level="ERROR")
+notes = []
+
+
+@server.tool()
+def add(note: str) -> int:
+    notes.append(note)
+    return os.getpid()
+
+
+@server.tool()
+def recall() -> list[str]:
+    return notes
+
+
+@server.tool()
+def variable(name: str) -> str:
+    return os.environ.get(name, "unset")
+
+
+@server.tool()
+def header(name: str, ctx: Context) -> str:
+    return ctx.request_context.request.headers[name]
+
+
+@server.tool()
+def die() -> None:
+    print("out of ink", file=sys.stderr, flush=True)
+    os._exit(1)
+
+
+if len(sys.argv) > 1:
+    server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))
+else:
+    server.run()
