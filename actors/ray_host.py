@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from planray.actors.cluster import Connection
+from planray.actors.courier import Courier
 from planray.actors.host import Deployment, Host
 from planray.actors.presence import Presence
 from planray.actors.recipe import Recipe
@@ -20,6 +21,7 @@ class RayHost(Host):
     def __init__(self, deployment: Deployment, address: str | None = None) -> None:
         super().__init__(deployment)
         self._connection = Connection(address)
+        self._courier = Courier(self._mailbox, self._handle_of)
 
     async def start(self) -> None:
         try:
@@ -33,6 +35,7 @@ class RayHost(Host):
         try:
             await super().close(drain)
         finally:
+            self._courier.keep(())
             await asyncio.to_thread(self._connection.close)
 
     def _body(self, member: Member, recipe: Callable[[], Recipe]) -> Body:
@@ -42,10 +45,11 @@ class RayHost(Host):
         return RayBody(member, recipe, self.deployment.settings, self._mailbox, presence)
 
     def _transmit(self, envelope: Envelope) -> None:
-        from planray.actors.ray_shell import deliver
+        self._courier.carry(envelope)
 
-        if seat := self._supervisor.seats.get(envelope.to):
-            deliver(cast("RayBody", seat.body).handle, envelope, self._mailbox)
+    def _handle_of(self, address: str) -> Any:
+        seat = self._supervisor.seats.get(address)
+        return seat and cast("RayBody", seat.body).handle
 
     async def _outlive(self, address: str, presence: Presence) -> bool:
         if not presence.is_held() and presence.cluster() is None:

@@ -1,4 +1,4 @@
-"""The Ray actor that each of Planray's actors lives in, and the Ray call that carries an envelope to it.
+"""The Ray actor that each of Planray's actors lives in.
 
 Its methods are synchronous, which is Ray's cheapest path, and only hand work to an event loop in another thread. The
 host is not an actor and cannot be called, so it collects its envelopes with a long poll.
@@ -12,13 +12,13 @@ import pickle
 import sys
 import threading
 import traceback
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 import psutil
 import ray
 
+from planray.actors.courier import Courier, Listener
 from planray.actors.mailbox import Mailbox
 from planray.actors.presence import Presence
 from planray.actors.recipe import Recipe
@@ -37,23 +37,6 @@ def find(address: str) -> Any:
         return ray.get_actor(address, namespace=NAMESPACE)
     except ValueError:
         return None
-
-
-def deliver(handle: Any, envelope: Envelope, mailbox: Mailbox) -> None:
-    """Send an envelope, and tell its mailbox how that went."""
-    loop = asyncio.get_running_loop()
-
-    def settle(call: Future[None]) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            if call.exception():
-                loop.call_soon_threadsafe(mailbox.resend, envelope)
-            else:
-                loop.call_soon_threadsafe(mailbox.acknowledge, envelope.to, envelope.number)
-
-    if handle is None:
-        mailbox.resend(envelope)
-    else:
-        handle.deliver.remote(pack(envelope)).future().add_done_callback(settle)
 
 
 @dataclass(frozen=True)
@@ -102,6 +85,8 @@ class Surroundings:
 class Shell:
     def __init__(self, address: str) -> None:
         self._mailbox = Mailbox(address, self._transmit)
+        self._courier = Courier(self._mailbox, self._handle_of)
+        self._listener = Listener()
         self._peers: dict[str, Any] = {}
         self._for_host: Envelope | None = None
         self._news = asyncio.Event()
@@ -110,8 +95,10 @@ class Shell:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run, name="planray", daemon=True).start()
 
-    def deliver(self, data: bytes) -> None:
+    def deliver(self, data: bytes) -> str | None:
+        """Returns the path of the socket that is quicker than this call."""
         self._loop.call_soon_threadsafe(self._mailbox.accept, Envelope(*unpack(data)))
+        return self._listener.path
 
     @ray.method(concurrency_group="control")
     def locate(self) -> Process:
@@ -152,6 +139,7 @@ class Shell:
             os._exit(1)
 
     async def _start(self, recipe: Recipe) -> None:
+        await self._listener.open(self._mailbox, ray.get_runtime_context().get_temp_dir())
         self._serving = asyncio.create_task(recipe.build(self._mailbox, own_process=True).serve())
         self._serving.add_done_callback(self._ended)
 
@@ -181,12 +169,15 @@ class Shell:
         if envelope.to == HOST:
             self._for_host = envelope
             self._news.set()
-            return
-        if self._peers.get(envelope.to) is None:
+        else:
+            self._courier.carry(envelope)
+
+    def _handle_of(self, address: str) -> Any:
+        if self._peers.get(address) is None:
             alive = {member.address for member in self._mailbox.roster.members}
-            self._peers = {address: handle for address, handle in self._peers.items() if address in alive}
-            self._peers[envelope.to] = find(envelope.to)
-        deliver(self._peers[envelope.to], envelope, self._mailbox)
+            self._peers = {peer: handle for peer, handle in self._peers.items() if peer in alive}
+            self._peers[address] = find(address)
+        return self._peers[address]
 
 
 RayShell = ray.remote(concurrency_groups={"host": 1, "control": 1}, enable_task_events=False)(Shell)
