@@ -33,7 +33,7 @@ def as_proposal(answer: object) -> Proposal:
         case list() | tuple():
             return Proposal(kind="plan", body={"steps": _written(answer)})
     raise TypeError(
-        f"the planner returned a {type(answer).__name__}; "
+        f"the planner returned a value of type {type(answer).__name__}; "
         "expected a Plan, a dict, a list of steps, a Patch, a Question, Impossible or None"
     )
 

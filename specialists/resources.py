@@ -1,6 +1,7 @@
 """What tools share, such as a connection. A resource is opened once for each executor and closed with it."""
 
 import asyncio
+import contextvars
 import inspect
 import logging
 import sys
@@ -63,7 +64,9 @@ class Resources:
         if wanted not in self._values:
             opening = self._values[wanted] = self.loop.create_future()
             closing = asyncio.Event()
-            self._holders.append((self.loop.create_task(self._hold(wanted, opening, closing)), closing, opening))
+            # It outlives the call that asks first, so it inherits nothing of that call's context.
+            holder = self.loop.create_task(self._hold(wanted, opening, closing), context=contextvars.Context())
+            self._holders.append((holder, closing, opening))
         value: T = await asyncio.shield(self._values[wanted])
         return value
 
