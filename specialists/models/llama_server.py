@@ -1,7 +1,7 @@
 """The process that serves one local model: `python -m planray.specialists.models.llama_server SOURCE`.
 
-It prints its address when it is ready, or a cause as the last line of its errors. It ends when its standard input
-closes, so it cannot outlive the runtime, even one that was killed.
+It prints one line: its address when it is ready, or why it cannot serve. It ends when its standard input closes,
+so it cannot outlive the runtime, even one that was killed.
 """
 
 import os
@@ -43,15 +43,16 @@ def _end_with_parent() -> None:
 def main(source: str) -> None:
     watcher = threading.Thread(target=_end_with_parent, daemon=True)
     watcher.start()
-    # The libraries write to standard output too, so the address gets a descriptor of its own.
-    with os.fdopen(os.dup(1), "w") as parent:
-        os.dup2(2, 1)
+    # llama.cpp logs to both streams, so the parent gets a descriptor of its own.
+    with os.fdopen(os.dup(1), "w") as parent, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
         try:
-            server = start(gguf_file(source))
-        except (PlanrayError, OSError, RuntimeError) as error:
-            print("\n" + " ".join(str(error).split()), file=sys.stderr, flush=True)
-            os._exit(1)
-        print(f"{server.listening_address}/v1", file=parent)
+            path = gguf_file(source)
+            os.dup2(nowhere.fileno(), 2)
+            server = start(path)
+            print(f"{server.listening_address}/v1", file=parent)
+        except Exception as error:
+            print(" ".join(str(error).split()) or type(error).__name__, file=parent)
     watcher.join()
 
 

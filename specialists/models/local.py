@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import importlib.util
+import os
 import sys
-import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -48,24 +48,22 @@ async def serve_local_models(settings: Settings) -> AsyncIterator[Settings]:
 
 @contextlib.asynccontextmanager
 async def _server(source: str) -> AsyncIterator[str]:
-    with tempfile.TemporaryFile() as log:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "planray.specialists.models.llama_server", source),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-            start_new_session=True,
-        )
-        try:
-            assert process.stdout
-            address = (await process.stdout.readline()).decode().strip()
-            if not address:
-                await process.wait()
-                log.seek(0)
-                cause = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-                raise PlanrayError("model_unavailable", f"cannot serve local:{source}: {cause}")
-            yield address
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                process.kill()
-            await process.communicate()
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "planray.specialists.models.llama_server", source),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        # A download can take minutes, so a person sees its progress.
+        stderr=None if os.isatty(2) else asyncio.subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
+        assert process.stdout
+        line = (await process.stdout.readline()).decode(errors="replace").strip()
+        if not line.startswith("http://"):
+            cause = line or f"its server ended with status {await process.wait()}"
+            raise PlanrayError("model_unavailable", f"cannot serve local:{source}: {cause}")
+        yield line
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.communicate()

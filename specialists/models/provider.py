@@ -19,7 +19,7 @@ from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.usage import Usage
 from planray.specialists.models.names import ModelName
 from planray.specialists.models.prices import price
-from planray.specialists.models.prompts import FunctionCall, Prompt, Reply, Utterance
+from planray.specialists.models.prompts import FunctionCall, Prompt, Reply
 
 # A client's connections belong to the loop that opened them.
 _clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Model]] = {}
@@ -73,8 +73,7 @@ def _local(model: ModelName) -> Model:
 async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None) -> Reply:
     """The model's reply. With `on_text` it is streamed, and each new piece of its text is passed on."""
     client = await _client(model)
-    conversation = [_message(utterance) for utterance in prompt.messages]
-    conversation.insert(0, messages.ModelRequest([messages.SystemPromptPart(prompt.system)]))
+    conversation = _conversation(prompt)
     options: dict[str, Any] = {
         "model_settings": ModelSettings(max_tokens=max_tokens, timeout=model.options.timeout, max_retries=0),
         "model_request_parameters": _parameters(prompt),
@@ -111,15 +110,21 @@ async def _client(model: ModelName) -> Model:
     return clients[key]
 
 
-def _message(utterance: Utterance) -> messages.ModelMessage:
-    if utterance.role == "user":
-        return messages.ModelRequest([messages.UserPromptPart(utterance.text)])
-    if utterance.role == "tool":
-        (call,) = utterance.calls
-        return messages.ModelRequest([messages.ToolReturnPart(call.name, utterance.text, call.id)])
-    text = [messages.TextPart(utterance.text)] if utterance.text else []
-    calls = [messages.ToolCallPart(call.name, call.arguments, call.id) for call in utterance.calls]
-    return messages.ModelResponse([*text, *calls])
+def _conversation(prompt: Prompt) -> list[messages.ModelMessage]:
+    # The results of calls that were asked for together go back in one message, as some providers require.
+    conversation: list[messages.ModelMessage] = []
+    parts: list[messages.ModelRequestPart] = [messages.SystemPromptPart(prompt.system)]
+    for said in prompt.messages:
+        if said.role == "user":
+            parts.append(messages.UserPromptPart(said.text))
+        elif said.role == "tool":
+            parts += [messages.ToolReturnPart(call.name, said.text, call.id) for call in said.calls]
+        else:
+            text = [messages.TextPart(said.text)] if said.text else []
+            calls = [messages.ToolCallPart(call.name, call.arguments, call.id) for call in said.calls]
+            conversation += [messages.ModelRequest(parts), messages.ModelResponse([*text, *calls])]
+            parts = []
+    return [*conversation, messages.ModelRequest(parts)]
 
 
 def _parameters(prompt: Prompt) -> ModelRequestParameters:

@@ -1,4 +1,6 @@
-"""A scripted model on loopback. It speaks chat completions and, enough for structured output, Anthropic's messages.
+"""A scripted model on loopback.
+
+It speaks chat completions and, in plain text only, responses and Anthropic's messages.
 
     with ModelServer([plan, {"kind": "patch", "steps": [...]}, calls(("lookup", {"id": 1})), "an answer"]) as model:
         async with Runtime(tools, config=model.config()) as runtime: ...
@@ -56,7 +58,7 @@ class Request:
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.body.get("messages") or self.body["input"]
 
     @property
     def text(self):
@@ -84,8 +86,9 @@ class Request:
 
     @property
     def schema(self):
-        openai = self.body.get("response_format", {}).get("json_schema", {})
-        return openai.get("schema") or self.body.get("output_config", {}).get("format", {}).get("schema")
+        places = [("response_format", "json_schema"), ("text", "format"), ("output_config", "format")]
+        schemas = (self.body.get(outer, {}).get(inner, {}).get("schema") for outer, inner in places)
+        return next(filter(None, schemas), None)
 
     @property
     def max_tokens(self):
@@ -149,6 +152,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._json({"error": error}, reply.status, reply.retry_after)
             elif "/messages" in self.path:
                 self._anthropic(request, reply)
+            elif "/responses" in self.path:
+                self._responses(request, reply)
             else:
                 self._chat(request, reply)
         except ConnectionError:
@@ -199,6 +204,13 @@ class _Handler(BaseHTTPRequestHandler):
         usage = {"input_tokens": self.sent, "output_tokens": self.received // 4}
         head = {"id": "scripted", "type": "message", "role": "assistant", "model": request.model}
         self._json(head | {"content": content, "stop_reason": "end_turn", "usage": usage})
+
+    def _responses(self, request, reply):
+        content = [{"type": "output_text", "text": "".join(self._pieces(reply)), "annotations": []}]
+        output = [{"type": "message", "id": "m", "role": "assistant", "status": "completed", "content": content}]
+        usage = {"input_tokens": self.sent, "output_tokens": self.received // 4}
+        head = {"id": "scripted", "object": "response", "created_at": 1, "model": request.model}
+        self._json(head | {"status": "completed", "output": output, "usage": usage})
 
     def _usage(self):
         received = self.received // 4

@@ -12,11 +12,11 @@ from support.model_server import MODEL, Cut, ModelServer, calls
 COUNT = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
 
 
-async def turn(reply, secrets=(), **fields):
+async def turn(reply, secrets=(), model=MODEL, **fields):
     request = TurnRequest(**{"task": "Look", "turns_left": 5, "tools": [WEATHER]} | fields)
     with ModelServer(reply if callable(reply) else [reply]) as server:
-        settings = Settings.model_validate(server.config(secrets=list(secrets)))
-        done = await prepare_turn(MODEL, request, settings).send(None)
+        settings = Settings.model_validate(server.config(models={"planner": model}, secrets=list(secrets)))
+        done = await prepare_turn(model, request, settings).send(None)
     return done.value, server.requests[0]
 
 
@@ -44,6 +44,15 @@ async def test_results_and_errors_go_back_under_their_calls_and_are_bounded():
     assert request.results[:2] == ['{"rain":true}', '{"error":"no such city"}']
     assert "Only the start of 1,000,002" in request.results[2]
     assert len(request.text) < LONGEST_RESULT + LONGEST_CONTEXT + 1000
+
+
+async def test_parallel_results_reach_anthropic_in_one_message(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
+    asked, _ = await turn(calls(("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"})))
+    history = [Exchange(reply=asked, outcomes=[CallOutcome(output="rain"), CallOutcome(output=None)])]
+    _, request = await turn("Rain", history=history, model="anthropic:claude-sonnet-5-5")
+    kinds = [[block["type"] for block in message["content"]] for message in request.messages]
+    assert kinds == [["text"], ["tool_use"] * 2, ["tool_result"] * 2]
 
 
 @pytest.mark.parametrize(

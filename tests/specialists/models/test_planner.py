@@ -58,7 +58,7 @@ def test_the_strict_server_would_refuse_the_plan_format_itself():
     assert {"open object", "optional field", "recursion", "too large"} <= set(breaches(Plan.model_json_schema()))
 
 
-@pytest.mark.parametrize("model", ["openai-chat:gpt-6-luna", "anthropic:claude-sonnet-5-5"])
+@pytest.mark.parametrize("model", ["openai:gpt-6-luna", "openai-chat:gpt-6-luna", "anthropic:claude-sonnet-5-5"])
 async def test_arguments_survive_a_provider_that_refuses_open_objects_and_large_schemas(model, monkeypatch):
     monkeypatch.setenv("ANTHROPIC_API_KEY", "key")
     args = [{"name": "filter", "value": "${{'city': 'Oslo', 'ids': [1, 2]}}"}, {"name": "limit", "value": 5}]
