@@ -84,9 +84,11 @@ def account(result: Result, flags: Sequence[str] = ()) -> list[str]:
     if result.plan_version > 1:
         facts.append(f"plan version {result.plan_version}")
     lines = [one_line(f"Run {result.run}: {result.status} ({'; '.join([*facts, spend(result.usage)])})")]
-    if result.error:
+    failures = _failures(result)
+    quoted = tuple(f"{name}: " for name, _ in failures[:LISTED])
+    if result.error and (result.error.phase == "planning" or not result.error.message.startswith(quoted)):
         lines += _error_lines(result, result.error)
-    lines += section("Failed steps", _failures(result))
+    lines += section("Failed steps", failures)
     lines += section("Writes that were not undone", list(result.not_undone.items()))
     for wait in result.waiting[:LISTED]:
         lines += ["", *wait_lines(wait), *(f"  $ {text}" for text in wait_commands(result.run, wait))]

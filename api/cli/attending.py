@@ -21,8 +21,8 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 async def attend(run: "Run", since: float) -> Result:
-    progress = Progress(run, since)
     prompts = Prompts(run) if can_ask() else None
+    progress = Progress(run, since, prompted=prompts is not None)
     settled = asyncio.create_task(run.result())
     decided = False
     try:

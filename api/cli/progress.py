@@ -28,11 +28,12 @@ REPEATS = 5
 
 
 class Progress:
-    def __init__(self, run: "Run", since: float) -> None:
-        """Events from before `since` are counted, and not announced."""
+    def __init__(self, run: "Run", since: float, prompted: bool) -> None:
+        """Events from before `since` are counted, and not announced. Nor are waits, if they get prompts."""
         self.waits: dict[str, Wait] = {}
         self._run = run
         self._since = since
+        self._prompted = prompted
         self._cursor = 0
         self._status = "running"
         self._started: set[str] = set()
@@ -85,6 +86,8 @@ class Progress:
                     self.waits.clear()
 
     def _note(self, event: Event, news: str) -> None:
+        if self._prompted and isinstance(event, events.WaitOpened):
+            return
         self._announced[event.type] += 1
         if not isinstance(event, events.StepEvent) or self._announced[event.type] <= REPEATS:
             self._news.append(news)
@@ -118,7 +121,9 @@ def _news(event: Event) -> str | None:
         case events.AttemptEnded(error=error) if error and event.retry_at:
             return f"{step_name(event.step)} will be tried again: {failure_text(error)}"
         case events.StepFinished(status="failed", error=error) if error:
-            return f"{step_name(event.step)} failed: {failure_text(error)}"
+            name = step_name(event.step)
+            passed_on = error.message.startswith((f"{name}.", f"{name}[", f"{name}/"))
+            return None if passed_on else f"{name} failed: {failure_text(error)}"
         case events.WaitOpened(wait=wait):
             return wait_title(wait)
     return None

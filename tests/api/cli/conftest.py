@@ -55,9 +55,10 @@ class Desk:
         return path.read_text().splitlines() if path.exists() else []
 
     @staticmethod
-    def until(condition):
+    def until(condition, process=None):
         deadline = time.monotonic() + PATIENCE
         while not condition():
+            assert not process or process.poll() is None, process.communicate()
             assert time.monotonic() < deadline
             time.sleep(0.05)
 

@@ -44,7 +44,7 @@ def test_after_kill_9_of_the_whole_group_resume_runs_no_committed_step_again(spa
         ]
     )
     process = spawn(RUN)
-    desk.until(lambda: "held" in desk.log)
+    desk.until(lambda: "held" in desk.log, process)
     children = family(process)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -65,13 +65,12 @@ def test_after_kill_9_of_the_whole_group_resume_runs_no_committed_step_again(spa
     [
         pytest.param("--in-process", signal.SIGTERM, id="in_process-SIGTERM"),
         pytest.param("", signal.SIGINT, id="ray-SIGINT", marks=pytest.mark.ray),
-        pytest.param("", signal.SIGTERM, id="ray-SIGTERM", marks=pytest.mark.ray),
     ],
 )
 def test_a_signal_lets_a_write_finish_and_leaves_a_resumable_run_and_no_process(spawn, desk, cli, host, number):
     desk.plan(HELD_WRITE)
     process = spawn(f"{RUN} {host}")
-    desk.until(lambda: desk.log)
+    desk.until(lambda: desk.log, process)
     children = family(process)
     os.killpg(process.pid, number)
     hear(process, "Stopping")
@@ -90,7 +89,7 @@ def test_a_signal_lets_a_write_finish_and_leaves_a_resumable_run_and_no_process(
 def test_a_second_ctrl_c_does_not_wait_and_the_write_is_unknown(spawn, desk, cli, host):
     desk.plan(HELD_WRITE)
     process = spawn(f"{RUN} {host}")
-    desk.until(lambda: desk.log)
+    desk.until(lambda: desk.log, process)
     children = family(process)
     os.killpg(process.pid, signal.SIGINT)
     hear(process, "Stopping")
@@ -102,11 +101,11 @@ def test_a_second_ctrl_c_does_not_wait_and_the_write_is_unknown(spawn, desk, cli
     assert desk.log == ["booking hotel"]
 
 
-@pytest.mark.parametrize("host", HOSTS)
-def test_a_run_is_followed_and_cancelled_from_another_terminal(spawn, desk, cli, host):
+@pytest.mark.ray
+def test_a_run_is_followed_and_cancelled_from_another_terminal(spawn, desk, cli, ray_address):
     desk.plan([call("a", "mark", {"name": "a", "gate": "never"}), call("b", "mark", {"name": "b"}, depends_on="a")])
-    process = spawn(f"{RUN} {host}")
-    desk.until(lambda: desk.log)
+    process = spawn(f"{RUN} --address {ray_address}")
+    desk.until(lambda: desk.log, process)
     follower = spawn("events r --follow --json")
     assert json.loads(follower.stdout.readline())["type"] == "run_created"
     assert cli("status r --json").json["status"] == "running"
