@@ -1,7 +1,6 @@
 """The Executor: makes the calls of one specialist, to its tools and to its model. It decides nothing."""
 
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.mailbox import Mailbox
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Executor(Performer):
-    def __init__(self, mailbox: Mailbox, home: Path, settings: Settings, kit: Kit, own_process: bool) -> None:
+    def __init__(self, mailbox: Mailbox, settings: Settings, kit: Kit, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._tools = kit.tools
 

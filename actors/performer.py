@@ -201,7 +201,7 @@ class Performer(ABC):
             return
         if not isinstance(work, Work):
             job.preparing = self._loop.create_task(work)
-            job.preparing.add_done_callback(lambda task: task.cancelled() or self._prepared(job, task.result))
+            job.preparing.add_done_callback(lambda task: None if task.cancelled() else self._prepared(job, task.result))
         elif job.attempt.claim:
             job.work = work
             self._tell("orchestrator", msg.Claim(ticket=job.attempt.ticket, **work.claim))

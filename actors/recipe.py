@@ -38,7 +38,7 @@ class Recipe:
         if self.kit is not None:
             from planray.actors.executor import Executor
 
-            return Executor(mailbox, self.home, self.settings, self.kit, own_process)
+            return Executor(mailbox, self.settings, self.kit, own_process)
         if self.member.role == "orchestrator":
             from planray.actors.orchestrator import Orchestrator
 
@@ -49,4 +49,4 @@ class Recipe:
             return Scheduler(mailbox, self.settings, self.catalog)
         from planray.actors.replanner import Replanner
 
-        return Replanner(mailbox, self.home, self.settings, self.planner, own_process)
+        return Replanner(mailbox, self.settings, self.planner, own_process)

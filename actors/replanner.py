@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Coroutine
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.mailbox import Mailbox
@@ -21,9 +20,7 @@ if TYPE_CHECKING:
 
 
 class Replanner(Performer):
-    def __init__(
-        self, mailbox: Mailbox, home: Path, settings: Settings, planner: Planner | None, own_process: bool
-    ) -> None:
+    def __init__(self, mailbox: Mailbox, settings: Settings, planner: Planner | None, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._planner = planner
         self._notebook = Notebook()

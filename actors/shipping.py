@@ -27,9 +27,9 @@ from planray.specialists.tool import Tool
 _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 
 
-class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.CloudPickler):
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+        super().__init__(file)  # type: ignore[no-untyped-call]
         self.modules: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
@@ -42,7 +42,7 @@ class _Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             self.modules.add(value.__module__ or "")
         if isinstance(value, FunctionType) and not sources.is_installed(value.__code__.co_filename):
             self.modules.update(_imports(value.__code__, value.__globals__.get("__package__") or ""))
-        return super().reducer_override(value)
+        return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
 class _Parcel:
@@ -58,7 +58,7 @@ def dumps(value: Any) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file)
     try:
-        pickler.dump(value)
+        pickler.dump(value)  # type: ignore[no-untyped-call]
     except (TypeError, pickle.PicklingError) as error:
         raise PlanrayError(
             "unshippable",

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
@@ -62,7 +62,7 @@ class Signature:
         named = {name: each for name, each in parameters.items() if each.kind is not each.VAR_KEYWORD}
         fields = {name: _field(parameter, described.get(name)) for name, parameter in named.items()}
         # Unlike a model, a TypedDict takes any name for a field: `json`, `copy`, `model_config`.
-        arguments: Any = TypedDict("Arguments", fields)  # type: ignore[misc]
+        arguments = cast(Any, TypedDict)("Arguments", fields)
         arguments.__module__ = function.__module__
         arguments.__pydantic_config__ = ConfigDict(extra="forbid" if len(named) == len(parameters) else "allow")
         adapter = TypeAdapter(arguments)

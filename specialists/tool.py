@@ -85,6 +85,8 @@ class Function:
             raise self.invalid("a tool must return its result, not yield it")
         parameters = inspect.signature(code).parameters.values()
         for each in parameters:
+            if each.name == "self":
+                raise self.invalid("a method needs its object; write `tool(instance.method)`")
             if each.kind in (each.POSITIONAL_ONLY, each.VAR_POSITIONAL):
                 raise self.invalid(f"a plan gives arguments by name, so `{each.name}` cannot be positional")
         self.context = next((each.name for each in parameters if _is_context(each)), None)

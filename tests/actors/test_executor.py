@@ -28,13 +28,13 @@ def own_process():
 
 
 @pytest.fixture
-async def start(home, own_process):
+async def start(own_process):
     stages = []
 
     async def start(*tools, **options):
         settings = Settings(**options)
         kit = Toolbox(tools, settings).kit("default")
-        stages.append(Stage(lambda mailbox: Executor(mailbox, home, settings, kit, own_process)))
+        stages.append(Stage(lambda mailbox: Executor(mailbox, settings, kit, own_process)))
         assert await stages[-1].new_generation() == []
         return stages[-1]
 

@@ -15,12 +15,12 @@ STEP = {"id": "a", "tool": "echo", "args": {"value": 1}}
 
 
 @pytest.fixture
-async def start(home):
+async def start():
     stages = []
 
     async def start(planner=None, config=None):
         settings = Settings.model_validate(config or {})
-        stages.append(Stage(lambda mailbox: Replanner(mailbox, home, settings, planner, own_process=True)))
+        stages.append(Stage(lambda mailbox: Replanner(mailbox, settings, planner, own_process=True)))
         await stages[-1].new_generation()
         return stages[-1]
 

@@ -1,6 +1,10 @@
 """Compensation, checkpoints, rollback, fork and pause. None of them pays or refunds anything twice."""
 
+import re
+import sys
+from decimal import Decimal
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -141,3 +145,16 @@ async def test_pause_lets_a_write_finish_and_starts_nothing_more(desk):
     async with planray.Runtime(TOOLS, in_process=True) as runtime:
         assert (await (await runtime.resume("r")).result()).status == "succeeded"
     assert desk.lines() == ["a", "a done", "charge b"]
+
+
+async def test_the_refund_tool_in_the_manual_pays_and_takes_back(local_runtime, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tools.md").read_text()
+    file = tmp_path / "manual_tools.py"
+    file.write_text("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
+    runtime = await local_runtime([file])
+    run = await runtime.submit([{"id": "a", "tool": "refund", "args": {"order": "7", "amount": "9.50"}}])
+    receipt = (await run.result()).output["a"]
+    refunds = sys.modules["manual_tools"].REFUNDS
+    assert refunds == {receipt: Decimal("9.50")}
+    await run.rollback()
+    assert refunds == {}

@@ -88,6 +88,16 @@ def test_a_tool_with_keyword_arguments_takes_any():
     assert tag.invoke(tag.convert({"name": "a", "colour": "red"}).kwargs, Context("k")) == ("a", "k", {"colour": "red"})
 
 
+def test_a_bound_method_is_a_tool():
+    class Counter:
+        def add(self, n: int):
+            return self, n
+
+    counter = Counter()
+    add = tool(counter.add)
+    assert add.invoke(add.convert({"n": "1"}).kwargs, Context()) == (counter, 1)
+
+
 def test_annotations_written_as_text_may_name_local_classes():
     @dataclass
     class Point:
@@ -139,6 +149,7 @@ def undefined(order: "Missing"): ...  # noqa: F821
         (lambda: tool("name"), "options by name"),
         (lambda: tool(yields), "not yield"),
         (lambda: tool(lambda *ids: 1), "`ids` cannot be positional"),
+        (lambda: tool(lambda self: 1), r"tool\(instance.method\)"),
         (lambda: tool(unknowable).spec, r"test_tool.py:\d+: .*Thread"),
         (lambda: tool(undefined).spec, "'Missing' is not defined"),
         (lambda: tool(lambda order: 1).reconcile(lambda ordre: 1), "`ordre` is not a parameter"),
