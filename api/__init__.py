@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from planray.blocking import run as run
+    from planray.client import Client as Client
     from planray.contracts.errors import NOT_APPLIED as NOT_APPLIED
     from planray.contracts.errors import InvalidPlan as InvalidPlan
     from planray.contracts.errors import PlanrayError as PlanrayError
@@ -38,6 +39,7 @@ __version__ = "0.1.0"
 
 _EXPORTS = {
     "blocking": ["run"],
+    "client": ["Client"],
     "contracts.errors": ["NOT_APPLIED", "InvalidPlan", "PlanrayError", "ToolError", "TransientError"],
     "contracts.events": ["Event"],
     "contracts.plan": ["Patch", "Plan", "Step"],

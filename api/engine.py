@@ -119,13 +119,32 @@ class Runtime(Home):
         values = self._admission.inputs(inputs)
         admitted = None if plan is None else self._admission.plan(plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
+        fresh = await self._store(run, admitted, goal, values, review, limits, priority, principal)
+        if not fresh and (await self.backend.head(run)).owner != self.backend.owner:
+            await self.backend.resume(run, os_user(), limits, accept_changes=False, unpause=True)
+        return Run(self.backend, run)
+
+    async def _store(
+        self,
+        run: str,
+        admitted: Admitted | None,
+        goal: Goal | None,
+        values: dict[str, Any],
+        review: bool,
+        limits: Budget | None,
+        priority: int,
+        principal: Principal | Mapping[str, Any] | None,
+        served: bool = False,
+    ) -> bool:
+        """Store a run and start it. False if the same submission is there already, under the same id."""
         blobs: dict[str, bytes] = {}
         created = self._created(goal, values, blobs, review, limits, priority, principal)
         created.submission = fingerprint([admitted.fingerprint if admitted else goal and goal.model_dump(), values])
 
         # A run that has ended gives its result with no actors and no model.
-        if id is not None and self.host is None and await self.journal.has(run):
-            return await self._again(run, created, limits)
+        if self.host is None and await self.journal.has(run):
+            await self._require_same(run, created)
+            return False
         if admitted:
             self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
             events = begin(created, admitted.plan, created.principal.name if principal else os_user())
@@ -135,11 +154,13 @@ class Runtime(Home):
             events = begin(created, admitted and admitted.plan, "memory", by_planner=True)
 
         objective = goal.objective if goal else admitted and admitted.plan.objective
-        if not await self.backend.create(NewRun(run, events, _status(events), self.backend.owner, objective, blobs)):
-            return await self._again(run, created, limits)
+        new = NewRun(run, events, _status(events), self.backend.owner, objective, blobs, served=served)
+        if not await self.backend.create(new):
+            await self._require_same(run, created)
+            return False
         if goal and self.settings.planning.memory:
             await self.memory.expect(run, [name for name, spec in self.catalog.items() if spec.untrusted])
-        return Run(self.backend, run)
+        return True
 
     async def resume(
         self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False, by: str | None = None
@@ -164,12 +185,18 @@ class Runtime(Home):
         admitted = self._admission.plan(plan, self._admission.inputs(inputs))
         return preflight(admitted.plan, self.catalog, self.settings, self._principal(principal))
 
-    async def plan(self, goal: GoalLike, inputs: Mapping[str, Any] | None = None) -> Plan:
+    async def plan(
+        self,
+        goal: GoalLike,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        principal: Principal | Mapping[str, Any] | None = None,
+    ) -> Plan:
         """The plan that the planner proposes for a goal. No step runs, and nothing stays in the home."""
         self._require_open()
         values = self._admission.inputs(inputs)
         blobs: dict[str, bytes] = {}
-        created = self._created(one_of(None, goal), values, blobs, True, None, 0, None)
+        created = self._created(one_of(None, goal), values, blobs, True, None, 0, principal)
         self._admission.models(GOAL, created.budget)
         if remembered := await self._recall(created, values):
             return remembered.plan
@@ -252,7 +279,7 @@ class Runtime(Home):
         except InvalidPlan:
             return None
 
-    async def _again(self, run: str, created: RunCreated, budget: Budget | None) -> Run:
+    async def _require_same(self, run: str, created: RunCreated) -> None:
         head = await self.backend.head(run)
         if (head.submission, head.tenant) != (created.submission, created.principal.tenant):
             raise PlanrayError(
@@ -260,9 +287,6 @@ class Runtime(Home):
                 f"there is already a run {run}, with another plan, goal or inputs; "
                 f"choose another id, or resume that run",
             )
-        if head.owner != self.backend.owner:
-            await self.backend.resume(run, os_user(), budget, accept_changes=False, unpause=True)
-        return Run(self.backend, run)
 
 
 def _named(source: str | Path) -> str:

@@ -25,6 +25,8 @@ from planray.runtime.journal.store import Head, Journal, NewRun
 T = TypeVar("T")
 
 MAX_ID_LENGTH = 200
+_LONG_HISTORY = 2000
+"""More events than this are replayed in a thread, so that reading one run does not hold up the others."""
 
 
 def run_id(id: str | None) -> str:
@@ -57,6 +59,8 @@ class StoredRuns:
         events = await self.journal.events(run)
         if not events:
             raise self.journal.unknown(run)
+        if len(events) > _LONG_HISTORY:
+            return await asyncio.to_thread(replay, run, events, self.journal.value)
         return replay(run, events, self.journal.value)
 
     async def status(self, run: str) -> Result:
@@ -109,7 +113,9 @@ class StoredRuns:
         raise _needs_runtime("A rollback calls tools")
 
     async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str:
-        id = run_id(id)
+        return await self.fork_as(run, at, run_id(id), by)
+
+    async def fork_as(self, run: str, at: str | None, id: str, by: str) -> str:
         events = await self.journal.events(run)
         parent = replay(run, events, self.journal.value)
         events += offline.fork(parent, at=at, uid=secrets.token_hex(16), by=by, now=time.time())

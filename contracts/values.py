@@ -164,6 +164,11 @@ def unpack(data: bytes) -> Any:
     return msgpack.unpackb(data, ext_hook=_restore, strict_map_key=False, unicode_errors="surrogatepass")
 
 
+def unpacker() -> Any:
+    """Takes packed values in pieces through `feed`, and yields each that is whole."""
+    return msgpack.Unpacker(ext_hook=_restore, strict_map_key=False, unicode_errors="surrogatepass", max_buffer_size=0)
+
+
 def stow(value: Any, blobs: dict[str, bytes], path: str = "value") -> Any:
     """A small value as it is. A large one goes into `blobs`, and its reference comes back."""
     if value is None or type(value) in (bool, float):

@@ -33,5 +33,9 @@ def encode(records: Iterable[Record]) -> bytes:
     return pack([(record.type, record) for record in records])
 
 
+def restore(type: str, fields: dict[str, Any]) -> Any:
+    return _RECORDS[type].model_validate(fields)
+
+
 def decode(data: bytes) -> list[Any]:
     return [_RECORDS[name].model_validate(fields) for name, fields in unpack(data)]

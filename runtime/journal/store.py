@@ -42,6 +42,8 @@ class NewRun:
     in_doubt: bool = False
     parent: str | None = None
     """A run whose large values this one shares."""
+    served: bool = False
+    """Whether a server answers for it, and so carries on with it after a restart."""
 
 
 @dataclass(slots=True)
@@ -79,7 +81,7 @@ class Journal:
             ids = json.dumps([new.run for new in runs])
             taken = {run for (run,) in db.execute(f"SELECT id FROM runs WHERE id IN {_EACH}", [ids])}
             fresh = [entry for entry in prepared if entry[0].run not in taken]
-            columns = "id, tenant, principal, objective, submission, created, updated, status, owner"
+            columns = "id, tenant, principal, objective, submission, created, updated, status, owner, served"
             insert(db, f"INSERT INTO runs ({columns})", [row for _, row, _ in fresh])
             insert(db, "INSERT INTO appends", [row for _, _, row in fresh])
             for new, _, _ in fresh:
@@ -161,6 +163,18 @@ class Journal:
             await self._database.rows(update, [owner])
         else:
             await self._database.rows(f"{update} AND id IN {_EACH}", [owner, json.dumps(list(runs))])
+
+    async def serve(self, run: str) -> None:
+        """From now on a server answers for the run."""
+        await self._database.rows("UPDATE runs SET served = 1 WHERE id = ? AND NOT served", [run])
+
+    async def served(self, except_of: str) -> list[tuple[str, str, RunStatus]]:
+        """The id, tenant and stored status of each unfinished run that a server answers for, but for one owner's."""
+        return await self._database.rows(
+            "SELECT id, tenant, status FROM runs INDEXED BY served_unfinished WHERE served "
+            "AND status IN ('planning', 'running', 'waiting', 'paused') AND owner IS NOT ? ORDER BY number",
+            [except_of],
+        )
 
     # The inbox
 
@@ -324,7 +338,7 @@ def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:
     objective = new.objective and storable(new.objective[:200])
     submission = "" if new.parent else created.submission
     principal = created.principal
-    return new.run, principal.tenant, principal.name, objective, submission, now, now, new.status, new.owner
+    return new.run, principal.tenant, principal.name, objective, submission, now, now, new.status, new.owner, new.served
 
 
 def _first_append(new: NewRun) -> Append:

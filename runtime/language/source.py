@@ -16,14 +16,14 @@ from planray.runtime.language.yaml_reader import Layout, fraction, load, unreada
 class Source:
     def __init__(self, data: Any, text: str, layout: Layout | None = None) -> None:
         self.data = data
-        self._text = text
+        self.text = text
         self._given = layout
 
     @cached_property
     def _layout(self) -> Layout:
         # JSON is read without lines, which only a problem needs. It is also YAML, but for some odd keys.
         try:
-            return self._given or load(self._text.replace("\t", " "))
+            return self._given or load(self.text.replace("\t", " "))
         except InvalidPlan:
             return Layout()
 

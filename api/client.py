@@ -1,0 +1,198 @@
+"""A server's runs, with the methods of a Runtime's. Bodies are msgpack, so values arrive exactly as they were."""
+
+import os
+from collections.abc import AsyncIterator, Collection, Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+from planray.connection import Connection
+from planray.contracts.decisions import Decision
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import Event
+from planray.contracts.plan import Plan, PlanVersion, Step
+from planray.contracts.planning import Goal
+from planray.contracts.reports import Checkpoint, Pruned, Result, RunSummary
+from planray.contracts.tools import ToolSpec
+from planray.contracts.usage import Budget
+from planray.contracts.values import plain
+from planray.contracts.wire import restore
+from planray.handle import GoalLike, PlanLike, Run, one_of
+
+if TYPE_CHECKING:
+    from planray.runtime.language.preflight import Preflight
+
+_PAGE = 1000
+
+
+class Client:
+    """Submits to `planray serve`, and reads and decides its runs. Use it with `async with`.
+
+    `url` and `token` default to `PLANRAY_SERVER` and `PLANRAY_TOKEN`; for a server on this machine, the token in the
+    home will do. Once the server has answered, a read waits up to `patience` seconds for it to come back.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 120) -> None:
+        if not (url := url or os.environ.get("PLANRAY_SERVER")):
+            raise PlanrayError("invalid_argument", "name the server, with its URL or PLANRAY_SERVER")
+        self._connection = Connection(url, token, patience)
+        self._backend = _ServedRuns(self._connection)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._connection.close()
+
+    async def submit(
+        self,
+        plan: "PlanLike | None" = None,
+        *,
+        goal: GoalLike | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        review: bool = False,
+        budget: Budget | Mapping[str, Any] | None = None,
+        priority: int = 0,
+    ) -> Run:
+        """The run is on the server's disk when this returns. With an `id`, it is safe to send again."""
+        body = {
+            "goal": one_of(plan, goal),
+            "plan": _sendable(plan),
+            "inputs": plain(inputs or {}, "inputs"),
+            "id": id,
+            "review": review,
+            "budget": plain(budget, "budget"),
+            "priority": priority,
+        }
+        return Run(self._backend, (await self._connection.send("POST", "runs", body))["run"])
+
+    async def resume(
+        self, id: str, *, budget: Budget | Mapping[str, Any] | None = None, accept_changes: bool = False
+    ) -> Run:
+        """Have the server carry on with a run. `budget` replaces the limits it names, within the server's own."""
+        body = {"budget": plain(budget, "budget"), "accept_changes": accept_changes}
+        await self._connection.send("POST", _path(id, "resume"), body)
+        return Run(self._backend, id)
+
+    async def get(self, id: str) -> Run:
+        """The run called `id`. Raises `unknown_run` if the tenant has none."""
+        await self._connection.get("runs", after=id, limit=1)  # The cheapest question that needs the run to exist.
+        return Run(self._backend, id)
+
+    async def runs(
+        self, status: str | Collection[str] | None = None, *, limit: int | None = None, after: str | None = None
+    ) -> list[RunSummary]:
+        """The tenant's runs, newest first. For the next page, `after` is the id of the last run of this one."""
+        statuses = [name.strip().lower() for name in ([status] if isinstance(status, str) else status or ())]
+        found: list[RunSummary] = []
+        while limit is None or len(found) < limit:
+            size = _PAGE if limit is None else min(limit - len(found), _PAGE)
+            page = await self._connection.get("runs", status=statuses, limit=size, after=after)
+            found += map(RunSummary.model_validate, page["runs"])
+            if (after := page["next"]) is None:
+                break
+        return found
+
+    async def check(self, plan: "PlanLike", inputs: Mapping[str, Any] | None = None) -> "Preflight":
+        """Validate a plan against the server's tools. Raises `InvalidPlan` with every problem at once."""
+        from planray.runtime.language.preflight import Preflight
+
+        body = {"plan": _sendable(plan), "inputs": plain(inputs or {}, "inputs")}
+        return Preflight.model_validate(await self._connection.send("POST", "check", body))
+
+    async def plan(self, goal: GoalLike, inputs: Mapping[str, Any] | None = None) -> Plan:
+        """The plan that the server's planner proposes for a goal. No step runs."""
+        body = {"goal": one_of(None, goal), "inputs": plain(inputs or {}, "inputs")}
+        return Plan.model_validate(await self._connection.send("POST", "plan", body))
+
+    async def tools(self) -> list[ToolSpec]:
+        """The tools that this token's plans may call."""
+        return [ToolSpec.model_validate(spec) for spec in await self._connection.get("tools")]
+
+    async def scale(self, specialist: str, n: int) -> None:
+        """Give a specialist's pool `n` executors."""
+        await self._connection.send("PUT", f"pools/{_segment(specialist, 'specialist')}", {"executors": n})
+
+    async def prune(self, older_than: float | str | timedelta = 0) -> Pruned:
+        """Delete the tenant's runs that ended at least `older_than` ago."""
+        age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        return Pruned.model_validate(await self._connection.send("POST", "prune", {"older_than": age}))
+
+
+class _ServedRuns:
+    """The backend of a `Run`. It drops every `by`: who decides is the token's principal."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    async def status(self, run: str) -> Result:
+        return Result.model_validate(await self._connection.get(_path(run)))
+
+    async def result(self, run: str) -> Result:
+        while True:
+            if result := await self._connection.get(_path(run, "result")):
+                return Result.model_validate(result)
+
+    async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
+        while True:
+            seen = after
+            async for entry in self._connection.stream(_path(run, "events"), after, follow):
+                after = entry.pop("number")
+                yield after, restore(entry.pop("type"), entry)
+            # The reader may have decided something about the events that it has just seen, so look once more.
+            if not follow or after == seen:
+                return
+
+    async def versions(self, run: str) -> list[PlanVersion]:
+        return [PlanVersion.model_validate(each) for each in await self._connection.get(_path(run, "versions"))]
+
+    async def checkpoints(self, run: str) -> list[Checkpoint]:
+        return [Checkpoint.model_validate(each) for each in await self._connection.get(_path(run, "checkpoints"))]
+
+    async def launch(self, run: str) -> dict[str, Any]:
+        return {}  # Its tools and settings are the server's, whose files a client is not told about.
+
+    async def decide(self, run: str, decision: Decision) -> None:
+        fields = {name: value for name, value in decision if name != "by"}
+        await self._connection.send("POST", _path(run, decision.type), fields)
+
+    async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
+        await self._connection.send("POST", _path(run, "amend"), {"plan": _sendable(plan), "goal": goal})
+
+    async def rollback(self, run: str, to: str | None, by: str) -> Result:
+        return Result.model_validate(await self._connection.send("POST", _path(run, "rollback"), {"to": to}))
+
+    async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str:
+        return str((await self._connection.send("POST", _path(run, "fork"), {"at": at, "id": id}))["run"])
+
+
+def _path(run: str, *rest: str) -> str:
+    return "/".join(["runs", _segment(run, "run"), *rest])
+
+
+def _segment(name: str, kind: str) -> str:
+    """`name` as one part of a path, so that it cannot lead to another route."""
+    if "/" in name or not name.strip(".") or not name.isprintable():
+        raise PlanrayError(f"unknown_{kind}", f"there is no {kind} {name!r}")
+    return quote(name, safe="")
+
+
+def _sendable(plan: "PlanLike | None") -> Any:
+    """A plan's data or, for a file, which is read here, its text, so that problems come back with their lines."""
+    if plan is None:
+        return None
+    if isinstance(plan, Plan | Step):
+        return plan.data()
+    if isinstance(plan, list | tuple):
+        return plain([step.data() if isinstance(step, Step) else step for step in plan], "plan")
+    if isinstance(plan, Mapping):
+        steps = plan.get("steps")
+        return plain({**plan, "steps": _sendable(steps)} if isinstance(steps, list) else plan, "plan")
+    from planray.runtime.language.source import Source, read_file
+
+    if isinstance(plan, str) and "\n" in plan:
+        raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
+    source = read_file(plan) if isinstance(plan, str | Path) else plan
+    return source.text if isinstance(source, Source) else plain(source, "plan")

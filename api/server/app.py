@@ -1,0 +1,53 @@
+"""The HTTP application. Every route under `/v1` needs a token, whichever module adds it."""
+
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
+
+import planray
+from planray.contracts.errors import PlanrayError
+from planray.server import acting, bodies, reading, refusals
+from planray.server.access import Anyone, Served, authenticated, open_for_business
+from planray.server.service import Service, stopping
+from planray.server.wire import reply
+
+probes = APIRouter(tags=["probes"])
+identity = APIRouter(tags=["reading"])
+
+
+def create_app(service: Service) -> FastAPI:
+    """The application of a service that is open. It serves `/v1` once the service's `attend` is running."""
+    # The interactive docs would load scripts from another site.
+    app = FastAPI(title="Planray", version=planray.__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
+    app.state.service = service
+    refusals.install(app)
+    app.include_router(probes)
+    for router in (identity, reading.router, acting.router):
+        app.include_router(
+            router,
+            prefix="/v1",
+            dependencies=[Depends(authenticated), Depends(open_for_business)],
+            responses={status: {"model": bodies.Refusal} for status in ("4XX", 503)},
+        )
+    return app
+
+
+@probes.get("/healthz")
+async def health() -> dict[str, str]:
+    """The process answers."""
+    return {"status": "alive"}
+
+
+@probes.get("/readyz", responses={503: {"model": bodies.Refusal}})
+async def readiness(service: Served) -> dict[str, str]:
+    """The actors have started, unfinished runs have been taken up, the journal can be read, and no drain has begun."""
+    if service.stopping.is_set():
+        raise stopping()
+    if not service.started.is_set():
+        raise PlanrayError("server_starting", "the server is starting")
+    await service.journal.position()
+    return {"status": "ready"}
+
+
+@identity.get("/me", response_model=bodies.Identity)
+async def me(request: Request, caller: Anyone) -> Response:
+    """Whose token this is, and what it may do."""
+    return reply(request, dict(caller.principal, may=sorted(caller.may)))

@@ -1,0 +1,72 @@
+"""A service on a socket, from its start to the end of its drain."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+
+import uvicorn
+
+from planray.contracts.errors import PlanrayError
+from planray.server.app import create_app
+from planray.server.service import Service
+
+_LAST_REQUESTS = 5
+"""Seconds that requests get to finish once the drain is over."""
+_KEEP_ALIVE = 75
+"""Longer than clients and proxies keep an idle connection, so that none sends a request as it closes."""
+
+
+class _Server(uvicorn.Server):
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Uvicorn would stop answering at the signal. Probes and readers are served until the drain is over."""
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class Listening:
+    url: str
+    attending: asyncio.Task[None]
+    """It ends only if the service cannot start, and then raises why."""
+
+
+@asynccontextmanager
+async def listening(service: Service, host: str, port: int) -> AsyncIterator[Listening]:
+    """Probes are answered from the start, while the actors are still coming up. Leaving drains the service."""
+    with _bound(host, port) as listener:
+        config = uvicorn.Config(
+            create_app(service),
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE,
+            timeout_graceful_shutdown=_LAST_REQUESTS,
+        )
+        server = _Server(config)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        serving, attending = asyncio.create_task(server.serve([listener])), asyncio.create_task(service.attend())
+        try:
+            yield Listening(url, attending)
+        finally:
+            attending.cancel()
+            try:
+                await service.drain()
+            except asyncio.CancelledError:
+                if service.host:
+                    await service.host.close(drain=False)
+                raise
+            finally:
+                server.should_exit = True
+                await asyncio.wait([serving, attending])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        # asyncio turns Nagle's delay off only on a socket that names its protocol, which `create_server` leaves out.
+        return socket.socket(family, kind, protocol, socket.create_server(address[:2], family=family).detach())
+    except (OSError, UnicodeError) as error:
+        raise PlanrayError("cannot_listen", f"cannot listen on {host} port {port}: {error}") from None
