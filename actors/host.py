@@ -148,6 +148,11 @@ class Host(ABC):
         """Whether the run was adopted and, because of an error, is no longer being run."""
         return run in self._given_up or (self._supervisor.failure is not None and run in self._runs)
 
+    @property
+    def failure(self) -> PlanrayError | None:
+        """Why the actors cannot be started, if they cannot."""
+        return self._supervisor.failure
+
     def nudge(self) -> None:
         self._tell(Nudge())
 

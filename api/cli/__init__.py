@@ -3,19 +3,20 @@
 import asyncio
 import functools
 import sys
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import typer
 
 import planray
-from planray.cli import deciding, preparing, reading, running
+from planray.cli import deciding, preparing, reading, running, serving
 from planray.cli.exits import BAD_INPUT
+from planray.cli.options import Command
+from planray.cli.remote import with_server
 from planray.cli.terminal import out, say
 from planray.contracts.errors import InvalidPlan, PlanrayError
 
-Command = Callable[..., Coroutine[Any, Any, int | None]]
-"""It returns its exit code, or nothing for 0."""
+_LOCAL_ONLY = ("serve", "schema", "eval")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,9 +35,9 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for topic in (running, preparing, reading, deciding):
+    for topic in (running, serving, preparing, reading, deciding):
         for command in topic.COMMANDS:
-            _register(app, command.__name__, command)
+            _register(app, command.__name__, command if command.__name__ in _LOCAL_ONLY else with_server(command))
     memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)
     for name, command in preparing.MEMORY_COMMANDS.items():
         _register(memory, name, command)

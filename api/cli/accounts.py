@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from planray.cli import remote
 from planray.cli.history import change_lines
-from planray.cli.plan_text import plan_text
 from planray.cli.terminal import command, counted, indented, moment, one_line, table
 from planray.contracts.reports import ENDED, Failure, Result, Wait
 from planray.contracts.usage import Usage
@@ -65,8 +65,12 @@ def wait_lines(wait: Wait) -> list[str]:
         rows.append(("expires", moment(wait.expires)))
     lines = [wait_title(wait), *table(rows, indent=2)]
     if wait.diff:
-        return lines + change_lines(wait.diff)
-    return lines + indented(plan_text(wait.plan), 4) if wait.plan else lines
+        lines += change_lines(wait.diff)
+    elif wait.plan:
+        from planray.cli.plan_text import plan_text
+
+        lines += indented(plan_text(wait.plan), 4)
+    return lines
 
 
 def wait_commands(run: str, wait: Wait) -> list[str]:
@@ -131,5 +135,7 @@ def _next_commands(result: Result, flags: Sequence[str]) -> list[str]:
         lines += [f"To approve the {len(approvals)} calls shown:", f"  $ {command('approve', result.run, *approvals)}"]
     if result.error and result.error.code == "budget_exhausted":
         return [*lines, "To go on with more:", f"  $ {command('resume', result.run, *flags)} --budget NAME=VALUE"]
+    if result.status == "waiting" and remote.server.get():
+        return [*lines, "The server goes on once you have decided."]
     heading = "To go on, once you have decided:" if result.waiting else "To go on:"
     return [*lines, heading, f"  $ {command('resume', result.run, *flags)}"]

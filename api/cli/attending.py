@@ -5,6 +5,7 @@ import signal
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from planray.cli import remote
 from planray.cli.progress import Progress
 from planray.cli.prompts import Prompts, can_ask
 from planray.cli.terminal import say
@@ -82,7 +83,9 @@ async def interruptible(work: Coroutine[Any, Any, T]) -> T:
     def interrupt() -> None:
         first = not task.cancelling()
         task.cancel()
-        if first:
+        if first and remote.server.get():
+            say("", "No longer watching. The server goes on with the run.")
+        elif first:
             say("", "Stopping. Writes under way will finish first; press Ctrl-C again not to wait for them.")
 
     # Under nohup, SIGHUP is ignored and must stay so.

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from planray.cli import options
+from planray.cli import options, remote
 from planray.cli.accounts import wait_lines
 from planray.cli.assignments import assigned, from_json
 from planray.cli.exits import FAILED
@@ -169,11 +169,11 @@ async def _open_wait(run: "Run", name: str) -> Wait | None:
 
 async def _recorded(run: "Run", message: str) -> None:
     status = (await run.status()).status
-    if status in ENDED or status in ("planning", "running"):
+    if status in ENDED or status in ("planning", "running") or (status == "waiting" and remote.server.get()):
         say(f"{message} Run {run.id}: {status}.")
     else:
         say(f"{message} Run {run.id}: {status}. Unless a process is still on it, go on with:")
         say(f"  $ {command('resume', run.id)}")
 
 
-COMMANDS = [approve, deny, answer, resolve, cancel, pause, amend, fork, prune]
+COMMANDS: list[options.Command] = [approve, deny, answer, resolve, cancel, pause, amend, fork, prune]

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import planray
+from planray.cli import remote
 from planray.contracts.errors import PlanrayError
 
 if TYPE_CHECKING:
-    from planray import Home, Run, Runtime
+    from planray import Client, Home, Run, Runtime
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def configured_tenant(config: Path | None) -> str:
     return load_settings(config).principal.tenant
 
 
-def open_home() -> "Home":
-    return planray.Home()
+def open_home() -> "Home | Client":
+    return planray.Client(url) if (url := remote.server.get()) else planray.Home()
 
 
 @asynccontextmanager
@@ -62,8 +63,18 @@ async def open_run(run_id: str) -> AsyncIterator["Run"]:
 
 
 @asynccontextmanager
-async def open_runtime(setup: Setup) -> AsyncIterator["Runtime"]:
+async def open_runtime(setup: Setup) -> AsyncIterator["Runtime | Client"]:
     """While it is open, what tools print goes to standard error. Print results after leaving it."""
+    if url := remote.server.get():
+        if setup != Setup():
+            raise PlanrayError(
+                "invalid_argument",
+                f"the server at {url} has its own tools, model, configuration and cluster; "
+                "leave those flags out, or give --server '' to work without it",
+            )
+        async with planray.Client(url) as client:
+            yield client
+        return
     with redirect_stdout(sys.stderr):
         async with planray.Runtime(
             tools=setup.tools or (),

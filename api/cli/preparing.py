@@ -5,10 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import planray
 from planray.cli import options
 from planray.cli.exits import BAD_INPUT, FAILED, NOT_SET_UP
 from planray.cli.forecast import forecast_lines
-from planray.cli.opening import Setup, configured_tenant, open_home, open_runtime
+from planray.cli.opening import Setup, configured_tenant, open_runtime
 from planray.cli.submission import submission
 from planray.cli.terminal import counted, moment, out, out_json, say, table
 from planray.contracts.errors import InvalidPlan, PlanrayError
@@ -84,7 +85,8 @@ async def plan(
 async def tools(tools: options.Tools = None, config: options.Config = None, as_json: options.Json = False) -> None:
     """List the tools that a plan may call. An optional parameter ends in a question mark."""
     async with open_runtime(Setup(tools, None, config)) as runtime:
-        specs = runtime.tools()
+        listed = runtime.tools()
+        specs = listed if isinstance(listed, list) else await listed
     if as_json:
         out_json(specs)
         return
@@ -106,7 +108,7 @@ async def schema(as_json: Annotated[bool, Option("--json", help="It is JSON eith
 
 async def list_memories(tenant: Tenant = None, config: options.Config = None, as_json: options.Json = False) -> None:
     """List remembered plans, lessons from failures and standing preferences."""
-    async with open_home() as home:
+    async with planray.Home() as home:
         memories = await home.memory.list(tenant or configured_tenant(config))
     if as_json:
         out_json([dict(memory) | {"plan": memory.plan and memory.plan.data()} for memory in memories])
@@ -121,7 +123,7 @@ async def prefer(
     text: Annotated[str, Argument(metavar="TEXT")], tenant: Tenant = None, config: options.Config = None
 ) -> None:
     """Add a standing preference, which the planner is told with every goal."""
-    async with open_home() as home:
+    async with planray.Home() as home:
         await home.memory.prefer(text, tenant or configured_tenant(config))
     say("Remembered.")
 
@@ -132,12 +134,12 @@ async def clear(
     config: options.Config = None,
 ) -> None:
     """Forget all that is remembered, or one entry."""
-    async with open_home() as home:
+    async with planray.Home() as home:
         gone = await home.memory.clear(tenant or configured_tenant(config), id=entry)
     if entry is not None and not gone:
         raise PlanrayError("invalid_argument", f"there is no entry {entry}; `planray memory list` shows them")
     say(f"Forgot {counted(gone, 'item')}.")
 
 
-COMMANDS = [check, plan, tools, schema]
-MEMORY_COMMANDS = {"list": list_memories, "prefer": prefer, "clear": clear}
+COMMANDS: list[options.Command] = [check, plan, tools, schema]
+MEMORY_COMMANDS: dict[str, options.Command] = {"list": list_memories, "prefer": prefer, "clear": clear}

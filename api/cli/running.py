@@ -16,11 +16,11 @@ from planray.cli.submission import submission
 from planray.cli.terminal import command, out, out_json, say
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
-from planray.contracts.reports import Result
+from planray.contracts.reports import ENDED, Result
 from planray.contracts.values import fingerprint, to_json
 
 if TYPE_CHECKING:
-    from planray import Run, Runtime
+    from planray import Client, Run, Runtime
 
 
 async def run(
@@ -128,7 +128,7 @@ async def _refuse_other_start(run_id: str, inputs: list[str] | None, review: boo
             raise PlanrayError("invalid_argument", f"--input {name} is not what the run {run_id} was started with")
 
 
-async def _see_through(setup: Setup, start: Callable[["Runtime"], Awaitable["Run"]], as_json: bool) -> int:
+async def _see_through(setup: Setup, start: Callable[["Runtime | Client"], Awaitable["Run"]], as_json: bool) -> int:
     started: list[str] = []
 
     async def work() -> Result:
@@ -143,11 +143,12 @@ async def _see_through(setup: Setup, start: Callable[["Runtime"], Awaitable["Run
         result = await interruptible(work())
     except Interrupted:
         if not started:
-            say("Interrupted while starting.")
+            say("Interrupted while starting. If the run was stored, `planray runs` lists it.")
             return INTERRUPTED
         async with open_run(started[0]) as run:
-            _report(await run.status(), setup, as_json)
-        return INTERRUPTED
+            result = await run.status()
+        _report(result, setup, as_json)
+        return exit_code(result) if result.status in ENDED else INTERRUPTED
     except PlanrayError as error:
         if not started:
             raise
@@ -165,4 +166,4 @@ def _report(result: Result, setup: Setup, as_json: bool) -> None:
         out(result.output if isinstance(result.output, str) else to_json(result.output, indent=2))
 
 
-COMMANDS = [run, resume, rollback]
+COMMANDS: list[options.Command] = [run, resume, rollback]

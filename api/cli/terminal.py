@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
+from planray.cli.remote import server_flags
 from planray.contracts.values import to_json
 
 # Control codes other than tab and newline, the marks that reorder text, and halves of surrogate pairs.
@@ -56,7 +57,7 @@ def indented(text: str, indent: int) -> list[str]:
 
 def command(*words: str) -> str:
     """A command that can be pasted into a shell."""
-    return shlex.join(["planray", *words])
+    return shlex.join(["planray", *words, *server_flags()])
 
 
 def moment(seconds: float) -> str:

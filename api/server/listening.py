@@ -28,7 +28,7 @@ class _Server(uvicorn.Server):
 class Listening:
     url: str
     attending: asyncio.Task[None]
-    """It ends only if the service cannot start, and then raises why."""
+    """It ends only if the actors cannot be started, and then raises why."""
 
 
 @asynccontextmanager

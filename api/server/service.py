@@ -55,16 +55,18 @@ class Service(Runtime):
     async def attend(self) -> None:
         """Start the actors, and take up each served run that has no live owner, now and until cancelled.
 
-        It looks again and again because a server that is still draining keeps its runs until it has gone.
+        It looks again and again because a server that is still draining keeps its runs until it has gone. It
+        raises if the actors cannot be started, so that whatever restarts the server gets to do so.
         """
-        await self.backend.start()
-        while True:
+        host = await self.backend.start()
+        while not host.failure:
             try:
                 await asyncio.gather(*(self._take_up(*row) for row in await self.journal.served(self.backend.owner)))
             except PlanrayError as error:
                 log.error("Cannot look for unfinished runs: %s", error)
             self.started.set()
             await asyncio.sleep(SWEEP_INTERVAL)
+        raise host.failure
 
     async def _take_up(self, run: str, tenant: str, status: str) -> None:
         self._backlog.add(tenant, run)
