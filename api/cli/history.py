@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from planray.cli.plan_text import as_yaml
 from planray.cli.terminal import indented, moment, one_line, table
 from planray.contracts.plan import Change, PlanVersion
 
@@ -35,6 +34,8 @@ def changes_in_brief(changes: Sequence[Change]) -> str:
 
 
 def change_lines(changes: Sequence[Change]) -> list[str]:
+    from planray.cli.plan_text import as_yaml
+
     lines = []
     for change in changes:
         subject = f"step {change.step}" if change.step else "the plan"

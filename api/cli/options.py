@@ -1,9 +1,13 @@
 """The arguments and flags that several commands share, so that each is spelled and explained once."""
 
+from collections.abc import Callable, Coroutine
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+Command = Callable[..., Coroutine[Any, Any, int | None]]
+"""A command returns its exit code, or nothing for 0."""
 
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id, as `planray runs` lists it.")]
 WaitId = Annotated[str, Argument(metavar="WAIT", help="A wait's id, or the name of a step that has had only one.")]

@@ -135,4 +135,4 @@ async def checkpoints(run_id: options.RunId, as_json: options.Json = False) -> N
         say("It has reached no checkpoint. A plan marks one with `checkpoint: true` on a top-level step.")
 
 
-COMMANDS = [runs, status, events, show, diff, checkpoints]
+COMMANDS: list[options.Command] = [runs, status, events, show, diff, checkpoints]
