@@ -101,6 +101,10 @@ class Workshop:
         else:
             self._spawn(invocation)
 
+    def follow_threads(self) -> None:
+        """Serve `asyncio.to_thread` on a borrowed loop too, so that a cancelled write is not over before its thread."""
+        self._loop.set_default_executor(_Offloader())
+
     def cancel(self, invocation: Invocation) -> None:
         if invocation.task:
             self._to_loop(invocation.task.cancel)
