@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.loopback import confine
-from benchmarks.speed import commands, pools, report, scale, throughput, traces
+from benchmarks.speed import commands, pools, report, scale, streaming, throughput, traces
 from benchmarks.speed.bench import Bench, Row, Skipped
 
 SUITES = {
@@ -23,6 +23,7 @@ SUITES = {
         scale.journal,
         pools.executors,
         pools.fairness,
+        streaming.streaming,
         commands.commands,
     )
 }
