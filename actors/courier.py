@@ -1,7 +1,7 @@
-"""Carries envelopes to Ray actors: by a Ray call, or by a Unix socket where both ends share a machine.
+"""Carries envelopes to Ray actors: by a Ray call, or by a Unix socket where both ends share a node.
 
 A Ray call costs each side about a millisecond, which is most of the time of a step in a chain. So an actor answers
-each call with the path of its socket, and a caller that can open it uses that from then on. The socket's folder is
+a call from its own node with the path of its socket, which the caller uses from then on. The socket's folder is
 open to its owner alone. A socket loses nothing while both ends live, so a write to one needs no acknowledgement.
 """
 
@@ -10,6 +10,7 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,12 @@ class Courier:
         self._sockets: dict[str, asyncio.WriteTransport] = {}
         self._tried: dict[str, asyncio.Task[None]] = {}
 
+    @cached_property
+    def node(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
     def carry(self, envelope: Envelope) -> None:
         if socket := self._sockets.get(envelope.to):
             if not socket.is_closing():
@@ -39,7 +46,7 @@ class Courier:
                 with contextlib.suppress(RuntimeError):  # The loop has closed.
                     loop.call_soon_threadsafe(self._answered, envelope, call)
 
-            handle.deliver.remote(pack(envelope)).future().add_done_callback(answered)
+            handle.deliver.remote(pack(envelope), self.node).future().add_done_callback(answered)
         else:
             self._mailbox.resend(envelope)
 
@@ -60,7 +67,7 @@ class Courier:
             self._tried[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
 
     async def _connect(self, address: str, path: str) -> None:
-        with contextlib.suppress(OSError):  # It is on another machine.
+        with contextlib.suppress(OSError):  # It has died, or is another user's.
             self._sockets[address], _ = await asyncio.get_running_loop().create_unix_connection(asyncio.Protocol, path)
 
 

@@ -171,8 +171,8 @@ def _future(reference: Any) -> asyncio.Future[Any]:
 async def put_down(address: str) -> None:
     """Kill another runtime's actor if this cluster still has it, and return when it is dead."""
     if handle := find(address):
-        with contextlib.suppress(RayError):
-            process = await handle.locate.remote()
+        with contextlib.suppress(RayError, TimeoutError):
+            process = await asyncio.wait_for(_future(handle.locate.remote()), STOP_TIME)
             ray.kill(handle)
             await _end_remotely(process)
         while find(address):
@@ -183,6 +183,13 @@ async def put_down(address: str) -> None:
 async def _end_remotely(process: Process) -> None:
     """`ray.kill` only asks. Go to the node and see the process gone, unless Ray declares the whole node dead."""
     there = NodeAffinitySchedulingStrategy(process.node, soft=False)
-    end = ray.remote(num_cpus=0, scheduling_strategy=there, max_retries=-1)(lambda: process.end(EXIT_TIME))
-    with contextlib.suppress(TaskUnschedulableError):
-        await end.remote()
+    end = ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: process.end(EXIT_TIME))
+    while True:
+        try:
+            await end.remote()
+            return
+        except TaskUnschedulableError:
+            return
+        except RayError as error:
+            log.warning("cannot yet confirm the end of process %d on node %s: %s", process.pid, process.node, error)
+            await asyncio.sleep(STOP_TIME)

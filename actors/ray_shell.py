@@ -63,12 +63,15 @@ class Surroundings:
     """What an actor on the runtime's own node takes over from the runtime's process. It goes to no other node."""
 
     environment: dict[str, str]
-    directory: str
+    directory: str | None
     path: list[str]
 
     @classmethod
     def here(cls) -> "Surroundings":
-        return cls(dict(os.environ), os.getcwd(), list(sys.path))
+        directory = None
+        with contextlib.suppress(FileNotFoundError):  # A server outlives the folder that it was started in.
+            directory = os.getcwd()
+        return cls(dict(os.environ), directory, list(sys.path))
 
     def enter(self) -> None:
         for name in {*os.environ, *self.environment}:
@@ -78,7 +81,8 @@ class Surroundings:
                 os.environ[name] = self.environment[name]
             else:
                 del os.environ[name]
-        os.chdir(self.directory)
+        if self.directory:
+            os.chdir(self.directory)
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
 
 
@@ -95,10 +99,10 @@ class Shell:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run, name="planray", daemon=True).start()
 
-    def deliver(self, data: bytes) -> str | None:
-        """Returns the path of the socket that is quicker than this call."""
+    def deliver(self, data: bytes, node: str) -> str | None:
+        """To a caller on the same node, returns the path of the socket that is quicker than this call."""
         self._loop.call_soon_threadsafe(self._mailbox.accept, Envelope(*unpack(data)))
-        return self._listener.path
+        return self._listener.path if node == self._courier.node else None
 
     @ray.method(concurrency_group="control")
     def locate(self) -> Process:

@@ -13,6 +13,7 @@ import planray
 from planray import NOT_APPLIED, tool
 from planray.actors import host as host_module
 from planray.actors.presence import Presence
+from planray.actors.ray_host import RayHost
 from planray.actors.scheduler import Scheduler
 from planray.contracts.errors import PlanrayError
 from support.probes import TOOLS, Desk, echoing, eventually, step
@@ -89,6 +90,21 @@ async def test_an_executor_that_hogs_the_interpreter_is_replaced(ray_address, tm
     first, second = (int(line.split()[1]) for line in desk.lines())
     assert result.output == {"a": second}
     assert not psutil.pid_exists(first)
+
+
+@pytest.mark.ray
+async def test_an_earlier_owners_executor_that_is_still_in_the_cluster_is_put_down(ray_address, home, monkeypatch):
+    monkeypatch.setattr(host_module, "CONFIRM_TIME", 90)
+    async with planray.Runtime(TOOLS, address=ray_address) as earlier:
+        await (await earlier.submit([echoing("a", 1)])).result()
+        [survivor] = [member for member in earlier.host.members() if member.role == "executor"]
+        process = psutil.Process(survivor.pid)
+        Presence(home, "elsewhere").note_cluster("another")
+        later = RayHost(earlier.host.deployment, ray_address)
+        unconfirmed = await later.confirm_dead({survivor.address, "elsewhere"})
+        await later.close()
+        assert unconfirmed == {"elsewhere"}
+        assert not process.is_running() or process.status() == "zombie"
 
 
 async def test_closing_sees_a_write_to_its_end(tmp_path):
