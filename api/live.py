@@ -106,12 +106,16 @@ class LiveRuns(StoredRuns):
     async def resume(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
         async with self._turns.setdefault(run, asyncio.Lock()):
             head = await self.head(run)
+            if head.status in ENDED:
+                return
             if head.owner != self.owner:
-                if head.status not in ENDED:
-                    await self._take_over(run, by, budget, accept_changes, unpause)
-            elif head.status not in ENDED and (budget or (unpause and head.status == "paused")):
-                if budget and budget.cost is not None:
-                    self._admission.models_to_resume(await self.state(run), budget)
+                await self._take_over(run, by, budget, accept_changes, unpause)
+                return
+            # The status says `paused` only once the attempts under way are over, so the state is asked.
+            state = await self.state(run)
+            if budget:
+                self._admission.models_to_resume(state, budget)
+            if budget or (unpause and state.pause):
                 await self.decide(run, Resume(by=by, budget=budget))
 
     async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
@@ -125,7 +129,7 @@ class LiveRuns(StoredRuns):
             host = await self.start()
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
-            if state.status not in ENDED and (changed or budget or (unpause and state.status == "paused")):
+            if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
                 first = state.revision
                 events = decide(state, Resume(by=by, budget=budget, tools=changed), time.time())
                 await self.journal.commit([Append(run, taken.epoch, first, events, state.status, state.in_doubt)])
