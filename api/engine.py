@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 BudgetLike = Budget | Mapping[str, Any]
 ConfigLike = str | Path | Mapping[str, Any] | Settings
-ToolSource = Tool | str | Path
+ToolSource = Tool[..., Any] | str | Path
 
 
 class Runtime(Home):
@@ -151,9 +151,9 @@ class Runtime(Home):
         else:
             self._admission.models(GOAL, created.budget)
             admitted = await self._recall(created, values)
-            events = begin(created, admitted and admitted.plan, "memory", by_planner=True)
+            events = begin(created, admitted.plan if admitted else None, "memory", by_planner=True)
 
-        objective = goal.objective if goal else admitted and admitted.plan.objective
+        objective = goal.objective if goal else admitted.plan.objective if admitted else None
         new = NewRun(run, events, _status(events), self.backend.owner, objective, blobs, served=served)
         if not await self.backend.create(new):
             await self._require_same(run, created)
