@@ -32,7 +32,7 @@ class Orchestrator:
         self._mailbox = mailbox
         self._home = home
         self._owner = owner
-        self._world = World(settings, catalog, custom_planner)
+        self._world = World(settings, catalog, custom_planner, stopwatch=time.perf_counter)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
         self._inbox_at = 0.0
 

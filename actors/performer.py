@@ -4,6 +4,7 @@ A function that needs a grant begins only on that grant, and only once. `over` i
 """
 
 import asyncio
+import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
@@ -21,10 +22,12 @@ from planray.contracts.planning import Note, Observation
 from planray.contracts.settings import Settings
 from planray.contracts.usage import Usage
 from planray.contracts.wire import Record
+from planray.observability.switches import trace_exporter
 from planray.specialists.secrets import Redactor
 from planray.specialists.threads import in_thread
 
 if TYPE_CHECKING:
+    from planray.observability.nesting import Nesting
     from planray.specialists.models.calls import ModelCall
 
 WORTH_SHOWING = 0.05
@@ -35,6 +38,8 @@ TIME_TO_STOP = 2.0
 """How long a function may go on after its timeout or abort before its executor asks to be replaced."""
 WATCH_INTERVAL = 0.25
 MOST_NOTES = 50
+TIME_TO_FLUSH = 1.5
+"""How long the tools' last spans may take to leave."""
 
 
 @dataclass(slots=True)
@@ -96,6 +101,7 @@ class Performer(ABC):
         self._addresses: dict[msg.Role, str] = {}
         self._writes: set[Invocation] = set()
         self._on_still: list[Callable[[], None]] = []
+        self._nesting = _nesting()
 
     @abstractmethod
     def _prepare(self, attempt: msg.Attempt, args: dict[str, Any]) -> Work | Coroutine[Any, Any, Work]:
@@ -115,6 +121,9 @@ class Performer(ABC):
         finally:
             self._fall_silent()
             await self._workshop.close()
+            if self._nesting:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(in_thread(self._nesting.flush), TIME_TO_FLUSH)
 
     def when_still(self, callback: Callable[[], None]) -> None:
         """Once it has stopped serving: call back, on any thread, when the last of its writes has returned."""
@@ -209,7 +218,10 @@ class Performer(ABC):
             self._start(job, work, None)
 
     def _start(self, job: _Job, work: Work, allowance: Usage | None) -> None:
-        invocation = Invocation(partial(work.function, allowance), work.is_async, partial(self._returned, job))
+        function = partial(work.function, allowance)
+        if self._nesting:
+            function = partial(self._nesting.within, job.attempt, function)
+        invocation = Invocation(function, work.is_async, partial(self._returned, job))
         job.work, job.invocation, self._running[job] = work, invocation, invocation
         if work.writes:
             self._writes.add(invocation)
@@ -333,6 +345,14 @@ class Performer(ABC):
             # One that is only queued on a blocked loop is handed back, so it will not be in doubt.
             self._revoke(job, self._running[job])
         self._watcher = self._loop.call_later(WATCH_INTERVAL, self._watch) if self._running else None
+
+
+def _nesting() -> "Nesting | None":
+    if exporter := trace_exporter():
+        from planray.observability.nesting import Nesting
+
+        return Nesting(exporter)
+    return None
 
 
 def _observation(attempt: msg.Attempt, finished: msg.Finished, shown: str | None) -> Observation:

@@ -1,7 +1,8 @@
 """What must be true before a run is stored or resumed. It starts no actor, so bad input is refused at once."""
 
+import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ class Admitted:
     fingerprint: str
     """The same for plans that differ only in layout."""
     needs: Needs
+    seconds: float
+    """How long validating it took."""
 
 
 GOAL = Needs(planner="A goal")
@@ -72,12 +75,13 @@ class Admission:
         if len(key[0]) <= _KEPT_PLAN_BYTES:
             if len(self._admitted) == _PLANS_KEPT:
                 del self._admitted[next(iter(self._admitted))]
-            self._admitted[key] = admitted
+            self._admitted[key] = replace(admitted, seconds=0)
         return admitted
 
     def validated(
         self, source: Any, inputs: Collection[str], catalog: Catalog | None = None, max_steps: int = MAX_STEPS
     ) -> Admitted:
+        began = time.perf_counter()
         specialists = {*self._settings.specialists, DEFAULT_POOL}
         if not (self._custom_planner or self._settings.models.planner or any(map(self._executor, specialists))):
             specialists = set()
@@ -88,7 +92,8 @@ class Admission:
         for name in set(inputs) - plan.inputs.keys():
             if (meant := nearest(name, plan.inputs.keys() - set(inputs), 0.75)) and f"inputs.{name}" not in str(data):
                 raise PlanrayError("invalid_argument", f"the plan has no input {name} (did you mean {meant}?)")
-        return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan))
+        seconds = time.perf_counter() - began
+        return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan), seconds)
 
     def inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         if inputs is None:

@@ -31,6 +31,7 @@ from planray.specialists.presets import completed
 from planray.specialists.tool import Tool
 from planray.specialists.toolbox import Toolbox
 from planray.stored import run_id
+from planray.watching import watch
 
 if TYPE_CHECKING:
     from planray.runtime.language.preflight import Preflight
@@ -44,12 +45,14 @@ class Runtime(Home):
     """Runs plans and goals. Use it with `async with`; on leaving, unfinished runs stay in the home, to be resumed.
 
     `tools` are `@tool` functions, or the files and modules that hold them. The actors run on an embedded Ray cluster,
-    on the cluster at `address`, or `in_process`.
+    on the cluster at `address`, or `in_process`. With `metrics_port` it serves Prometheus metrics, at `metrics_url`.
     """
 
     backend: LiveRuns
     settings: Settings
     catalog: Catalog
+    metrics_url: str | None = None
+    _always_measured = False
 
     def __init__(
         self,
@@ -60,12 +63,17 @@ class Runtime(Home):
         address: str | None = None,
         in_process: bool = False,
         config: ConfigLike | None = None,
+        *,
+        metrics_port: int | None = None,
     ) -> None:
         super().__init__(home)
         if address and in_process:
             raise PlanrayError("invalid_argument", "give either a Ray address or in_process, not both")
         if planner is not None and not all(callable(getattr(planner, name, None)) for name in ("plan", "replan")):
             raise PlanrayError("invalid_argument", "a planner needs `async plan(request)` and `async replan(request)`")
+        if metrics_port is not None and not (isinstance(metrics_port, int) and 0 <= metrics_port <= 65535):
+            raise PlanrayError("invalid_argument", f"metrics_port is a number from 0 to 65535, not {metrics_port!r}")
+        self._metrics_port = metrics_port
         self._tools = [tools] if isinstance(tools, str | Path) or callable(tools) else list(tools)
         self._planner = planner
         self._address = address or default_address()
@@ -84,8 +92,14 @@ class Runtime(Home):
         self.catalog = self._toolbox.catalog
         self._admission = Admission(self.settings, self.catalog, self._planner is not None)
         await super()._open(exits)
+        watchers = await exits.enter_async_context(AsyncExitStack())
         self.backend = self._live(self.journal, self._in_process)
         exits.push_async_callback(self.backend.close)
+        measured = self._always_measured or self._metrics_port is not None
+        self._metrics = await watch(watchers, self.backend, self.settings, self.catalog, measured)
+        if self._metrics and self._metrics_port is not None:
+            listening = self._metrics.listening(self.settings.server.host, self._metrics_port)
+            self.metrics_url = await watchers.enter_async_context(listening)
 
     @property
     def host(self) -> Host | None:
@@ -147,7 +161,8 @@ class Runtime(Home):
             return False
         if admitted:
             self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
-            events = begin(created, admitted.plan, created.principal.name if principal else os_user())
+            author = created.principal.name if principal else os_user()
+            events = begin(created, admitted.plan, author, validation=admitted.seconds)
         else:
             self._admission.models(GOAL, created.budget)
             admitted = await self._recall(created, values)

@@ -129,16 +129,20 @@ class StepDrafted(Event):
 class PlanRejected(Event):
     scope: str = ""
     rejection: Rejection
+    validation: float = 0
+    """Seconds that validating the plan took."""
 
 
 class PlanProposed(Event):
     """A valid version that waits for review."""
 
     version: PlanVersion
+    validation: float = 0
 
 
 class PlanCommitted(Event):
     version: PlanVersion
+    validation: float = 0
 
 
 class PlanningEnded(Event):

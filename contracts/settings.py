@@ -82,6 +82,8 @@ class Specialist(Model):
     tools: Texts | None = None
     """Names or patterns of the tools that its tasks and sub-plans may use, besides those that name it."""
     max_turns: PositiveInt = 12
+    max_result: PositiveInt = 16_000
+    """Characters of one tool result that its agents see."""
 
 
 class Rule(Model):
@@ -120,6 +122,8 @@ class Settings(Model):
     principal: Principal = Field(default_factory=Principal)
     secrets: Texts = Field(default_factory=list)
     """Environment variables whose values are kept out of all that Planray stores, logs or shows to a model."""
+    log: Annotated[Literal["debug", "info", "warning"], AnyCase] | None = None
+    """The least level of the events that go to standard error as lines of JSON."""
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     mcp_file: str | None = None
     """A JSON file with `mcpServers`."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import planray
 from planray.cli import remote
+from planray.cli.terminal import say
 from planray.contracts.errors import PlanrayError
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Setup:
     config: Path | None = None
     in_process: bool = False
     address: str | None = None
+    metrics_port: int | None = None
 
     def __post_init__(self) -> None:
         if self.in_process and self.address:
@@ -69,7 +71,7 @@ async def open_runtime(setup: Setup) -> AsyncIterator["Runtime | Client"]:
         if setup != Setup():
             raise PlanrayError(
                 "invalid_argument",
-                f"the server at {url} has its own tools, model, configuration and cluster; "
+                f"the server at {url} has its own tools, model, configuration, cluster and metrics; "
                 "leave those flags out, or give --server '' to work without it",
             )
         async with planray.Client(url) as client:
@@ -82,5 +84,8 @@ async def open_runtime(setup: Setup) -> AsyncIterator["Runtime | Client"]:
             config=setup.config,
             in_process=setup.in_process,
             address=setup.address,
+            metrics_port=setup.metrics_port,
         ) as runtime:
+            if runtime.metrics_url:
+                say(f"Metrics on {runtime.metrics_url}")
             yield runtime

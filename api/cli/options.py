@@ -23,6 +23,10 @@ InProcess = Annotated[bool, Option("--in-process", help="Run in this process, wi
 Address = Annotated[
     str | None, Option("--address", metavar="RAY_ADDRESS", help="Join this Ray cluster, and start none.")
 ]
+MetricsPort = Annotated[
+    int | None,
+    Option("--metrics-port", metavar="N", min=0, max=65535, help="Serve Prometheus metrics; 0 takes a free port."),
+]
 
 Inputs = Annotated[
     list[str] | None,

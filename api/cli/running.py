@@ -38,13 +38,14 @@ async def run(
     config: options.Config = None,
     in_process: options.InProcess = False,
     address: options.Address = None,
+    metrics_port: options.MetricsPort = None,
     as_json: options.Json = False,
 ) -> int:
     """Run a plan, or have a model plan a goal and run that.
 
     With an --id that exists, go on with that run or print its result.
     """
-    setup = Setup(tools, model, config, in_process, address)
+    setup = Setup(tools, model, config, in_process, address, metrics_port)
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
     return await _see_through(
         setup,
@@ -74,13 +75,14 @@ async def resume(
     config: options.Config = None,
     in_process: options.InProcess = False,
     address: options.Address = None,
+    metrics_port: options.MetricsPort = None,
     as_json: options.Json = False,
 ) -> int:
     """Go on with a run that was interrupted, is paused or was waiting.
 
     Tools, model and configuration are those that it was started with, unless they are given.
     """
-    setup = await Setup(tools, model, config, in_process, address).completed_from(run_id)
+    setup = await Setup(tools, model, config, in_process, address, metrics_port).completed_from(run_id)
     limits = budget_from(budget)
     if inputs or review:
         await _refuse_other_start(run_id, inputs, review)

@@ -40,6 +40,7 @@ log = logging.getLogger("planray.server")
 class Service(Runtime):
     tokens: Tokens
     names: Names
+    _always_measured = True
 
     async def _open(self, exits: AsyncExitStack) -> None:
         await super()._open(exits)
@@ -103,6 +104,10 @@ class Service(Runtime):
             stop.cancel()
 
     # What callers ask for
+
+    async def metrics(self) -> bytes:
+        assert self._metrics
+        return await self._metrics.text()
 
     def tools_for(self, caller: Caller) -> list[ToolSpec]:
         return list(Policy(self.settings).usable(self.catalog, caller.principal).values())

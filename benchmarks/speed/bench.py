@@ -57,7 +57,8 @@ class Bench:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def runtime(self, home: Path | None = None, **options: Any) -> Runtime:
-        return Runtime(tools=[TOOLS], home=home or self.folder(), **options)
+        """With metrics on, as a server has them."""
+        return Runtime(tools=[TOOLS], home=home or self.folder(), **{"metrics_port": 0} | options)
 
     async def timed(self, action: Callable[[], Awaitable[object]], repeats: int | None = None) -> list[float]:
         seconds = []

@@ -20,14 +20,18 @@ from planray.runtime.core.run import Run, World
 from planray.runtime.core.state import RunState
 
 
-def begin(created: RunCreated, plan: Plan | None, author: str, by_planner: bool = False) -> list[Event]:
+def begin(
+    created: RunCreated, plan: Plan | None, author: str, by_planner: bool = False, validation: float = 0
+) -> list[Event]:
     if plan is None:
         return [created]
     at = created.at
     version = PlanVersion(plan=plan, author=author, by_planner=by_planner, at=at)
     if created.review:
-        return [created, PlanningStarted(at=at, trigger="initial"), PlanProposed(at=at, version=version)]
-    return [created, PlanCommitted(at=at, version=version), StatusChanged(at=at, status="running")]
+        proposed = PlanProposed(at=at, version=version, validation=validation)
+        return [created, PlanningStarted(at=at, trigger="initial"), proposed]
+    committed = PlanCommitted(at=at, version=version, validation=validation)
+    return [created, committed, StatusChanged(at=at, status="running")]
 
 
 def _without_actors(state: RunState, now: float) -> Run:

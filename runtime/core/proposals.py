@@ -114,8 +114,8 @@ def check_against_state(run: Run, owner: Node, changes: list[Change]) -> None:
         raise InvalidPlan(problems)
 
 
-def put_forward(run: Run, version: PlanVersion) -> None:
-    run.emit(PlanProposed if run.state.created.review else PlanCommitted, version=version)
+def put_forward(run: Run, version: PlanVersion, validation: float) -> None:
+    run.emit(PlanProposed if run.state.created.review else PlanCommitted, version=version, validation=validation)
 
 
 def on_drafted(flight: Flight, message: Drafted) -> None:

@@ -100,13 +100,14 @@ def _consider(run: Run, owner: Node, scope: Scope, thinking: Thinking, proposal:
     elif proposal.kind == "carry_on" and scope.version:
         run.emit(PlanningEnded, scope=owner.key)
     else:
+        began = run.world.stopwatch()
         try:
-            _revise(run, owner, scope, thinking, proposal)
+            _revise(run, owner, scope, thinking, proposal, began)
         except InvalidPlan as error:
-            _reject(run, owner, thinking, proposal.body, error)
+            _reject(run, owner, thinking, proposal.body, error, run.world.stopwatch() - began)
 
 
-def _revise(run: Run, owner: Node, scope: Scope, thinking: Thinking, proposal: Proposal) -> None:
+def _revise(run: Run, owner: Node, scope: Scope, thinking: Thinking, proposal: Proposal, began: float) -> None:
     assert thinking.call and thinking.call.call
     plan = proposals.validated(run, owner, scope, proposal)
     author, trigger = thinking.call.call.tool or "planner", thinking.trigger
@@ -125,13 +126,14 @@ def _revise(run: Run, owner: Node, scope: Scope, thinking: Thinking, proposal: P
         actions = {change.action for change in version.diff if change.step}
         if actions == {"dropped"} and trigger in ("every_step", "periodic", "horizon"):
             version.trigger = "steps_unneeded"
-        proposals.put_forward(run, version)
+        proposals.put_forward(run, version, run.world.stopwatch() - began)
 
 
-def _reject(run: Run, owner: Node, thinking: Thinking, body: object, error: InvalidPlan) -> None:
+def _reject(run: Run, owner: Node, thinking: Thinking, body: object, error: InvalidPlan, validation: float = 0) -> None:
     problems = [str(problem) for problem in error.problems[:MAX_PROBLEMS]]
     text = body[:8000] if isinstance(body, str) else preview(body, 8000)
-    run.emit(PlanRejected, scope=owner.key, rejection=Rejection(proposal=text, problems=problems))
+    rejection = Rejection(proposal=text, problems=problems)
+    run.emit(PlanRejected, scope=owner.key, rejection=rejection, validation=validation)
     if thinking.repairs > run.world.settings.planning.repairs:
         _give_up(run, owner, "invalid_plan", f"no valid plan in {thinking.repairs} tries: {'; '.join(problems[:5])}")
 

@@ -3,7 +3,7 @@
 All that is not in `state` can be lost at any moment. It is rebuilt by looking at every unfinished node again.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -51,6 +51,8 @@ class World:
     tickets: Iterator[int] = field(default_factory=count)
     flights: dict[int, Flight] = field(default_factory=dict)
     now: float = 0
+    stopwatch: Callable[[], float] = float
+    """Times work for the record. No decision depends on it."""
 
     @cached_property
     def policy(self) -> Policy:

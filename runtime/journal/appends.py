@@ -45,9 +45,10 @@ class Batch:
     position: int
     """Grows with each batch in the journal, and is never used again."""
     run: str
-    tenant: str
     first: int
-    events: list[Event]
+    writer: str | None
+    """The owner that committed it. A fork's copy of its parent's events has none."""
+    packed: bytes
 
 
 class Fenced(PlanrayError):

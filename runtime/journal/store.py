@@ -8,6 +8,7 @@ import asyncio
 import json
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ OWNER_PATIENCE = 2.0
 """Seconds to wait for a live owner to let go. One that only applies a decision does so at once."""
 
 _EACH = "(SELECT value FROM json_each(?))"
+_BATCHES = "SELECT position, run, first, writer, events FROM batches"
 
 
 @dataclass(slots=True)
@@ -255,14 +257,40 @@ class Journal:
         """Where to `tail` from, to see only what is committed from now on."""
         return int((await self._database.rows("SELECT coalesce(max(position), 0) FROM batches"))[0][0])
 
-    async def tail(self, after: int, limit: int = 1000) -> list[Batch]:
-        """The batches of all runs past the position `after`, in the order of their commits."""
+    async def tail(self, writer: str, after: int, until: int, limit: int = 1000) -> list[Batch]:
+        """The batches that `writer` committed past the position `after` and up to `until`, in that order."""
         rows = await self._database.rows(
-            "SELECT position, run, tenant, first, batches.events FROM batches CROSS JOIN runs ON id = run "
-            "WHERE position > ? ORDER BY position LIMIT ?",
-            [after, limit],
+            f"{_BATCHES} WHERE position > ? AND position <= ? AND writer = ? ORDER BY position LIMIT ?",
+            [after, until, writer, limit],
         )
-        return [Batch(position, run, tenant, first, decode(events)) for position, run, tenant, first, events in rows]
+        return [Batch(*row) for row in rows]
+
+    async def history(self, run: str, first: int, before: int) -> list[Batch]:
+        """The run's batches, from the one that starts at its event `first` until the position `before`."""
+        read = f"{_BATCHES} WHERE run = ? AND first >= ? AND position < ? ORDER BY first"
+        return [Batch(*row) for row in await self._database.rows(read, [run, first, before])]
+
+    async def census(self) -> tuple[dict[str, int], dict[str, int]]:
+        """How many runs have each status, and how many events each run has that is unfinished or in doubt."""
+        alive = owners.all_alive(self.home)
+        statuses: Counter[str] = Counter()
+        open_runs = {}
+        for status, owner, count, runs in await self._database.rows(
+            "SELECT status, owner, count(*), "
+            f"json_group_object(id, events) FILTER (WHERE in_doubt OR status NOT IN {_EACH}) FROM runs GROUP BY 1, 2",
+            [json.dumps(list(ENDED))],
+        ):
+            statuses["interrupted" if status in ACTIVE and owner not in alive else status] += count
+            open_runs.update(json.loads(runs))
+        return statuses, open_runs
+
+    async def traced(self, run: str) -> int:
+        """How many of the run's events have been exported as spans."""
+        return int((await self._database.rows("SELECT total(traced) FROM runs WHERE id = ?", [run]))[0][0])
+
+    async def set_traced(self, events: Mapping[str, int]) -> None:
+        update = "UPDATE runs SET traced = max(traced, value) FROM json_each(?) WHERE runs.id = key"
+        await self._database.rows(update, [json.dumps(events)])
 
     async def runs(
         self,

@@ -88,7 +88,7 @@ async def test_one_stale_epoch_stores_nothing_of_the_commit(journal, owner, coun
         await journal.commit([Append(run, 0, 1, finished("x"), "succeeded") for run in runs])
 
     assert fenced.value.runs == runs[-1:]
-    assert await journal.tail(position) == []
+    assert await journal.position() == position
     assert await journal.runs(["succeeded"]) == []
 
 
@@ -200,12 +200,12 @@ async def test_runs_are_listed_by_status_and_tenant_a_page_at_a_time(journal, ow
     assert await listed(limit=2, after="d") == ["c", "b"]
 
 
-async def test_a_tail_misses_nothing_after_a_prune(journal):
+async def test_a_tail_misses_nothing_after_a_prune(journal, owner):
     await journal.create([new("old", status="succeeded")])
     position = await journal.position()
     await journal.prune(time.time())
-    await journal.create([new("a", tenant="acme"), new("b")])
-    assert [(batch.run, batch.tenant) for batch in await journal.tail(position)] == [("a", "acme"), ("b", "default")]
+    await journal.create([new("a", owner), new("unowned"), new("b", owner)])
+    assert [batch.run for batch in await journal.tail(owner.name, position, await journal.position())] == ["a", "b"]
 
 
 async def test_a_large_value_is_stored_once_and_lives_as_long_as_a_run_needs_it(journal):

@@ -1,0 +1,52 @@
+"""The metrics that say how things stand. Those about runs come from the journal, so a restart does not change them."""
+
+from collections.abc import Mapping, Sequence
+from typing import get_args
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from planray.contracts.messages import Role
+from planray.contracts.reports import RunStatus, WaitKind
+from planray.observability.instruments import Counter, gauge
+from planray.observability.trail import Trail
+
+_POOLS = {
+    "executors": ("executors", "Executors that can be given work."),
+    "unplaced": ("executors_starting", "Executors that are starting, or wait for a node with room."),
+    "draining": ("executors_draining", "Executors that finish their attempts before they stop."),
+    "slots": ("executor_slots", "Attempts that the pool can run at once."),
+    "running": ("attempts_running", "Attempts that hold a slot."),
+    "queued": ("attempts_queued", "Attempts that wait for a slot, a limit or a backoff."),
+}
+
+
+def of_runs(statuses: Mapping[str, int], trails: Sequence[Trail], now: float) -> list[Metric]:
+    unfinished = [trail for trail in trails if not trail.ended]
+    progress = {
+        "pending": sum(len(trail.pending) for trail in unfinished),
+        "started": sum(len(trail.steps) for trail in unfinished),
+        "finished": sum(trail.finished for trail in unfinished),
+    }
+    ages: dict[str, list[float]] = {kind: [] for kind in get_args(WaitKind)}
+    for trail in trails:
+        for opened in trail.waits.values():
+            ages[opened["wait"]["kind"]].append(now - opened["at"])
+    oldest = {kind: max(seconds, default=0) for kind, seconds in ages.items()}
+    unknown = sum(len(trail.unknown) for trail in trails)
+    return [
+        gauge("runs", "Runs in the home.", "status", {**dict.fromkeys(get_args(RunStatus), 0), **statuses}),
+        gauge("run_steps", "The steps of unfinished runs.", "state", progress),
+        gauge("waits", "Open waits for a person.", "kind", {kind: len(seconds) for kind, seconds in ages.items()}),
+        gauge("oldest_wait_age_seconds", "The age of the oldest open wait.", "kind", oldest),
+        GaugeMetricFamily("planray_unknown_outcomes", "Writes that may or may not have taken effect.", unknown),
+    ]
+
+
+def of_actors(pools: Mapping[str, Mapping[str, int]], restarts: Mapping[str, int]) -> list[Metric]:
+    replaced = Counter("actor_restarts", "Actors that died or were replaced.", "role")
+    replaced.counts.update({(role,): restarts.get(role, 0) for role in get_args(Role)})
+    sizes = [
+        gauge(name, meaning, "specialist", {pool: figures[field] for pool, figures in pools.items()})
+        for field, (name, meaning) in _POOLS.items()
+    ]
+    return [*sizes, replaced.family()]

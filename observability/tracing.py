@@ -1,0 +1,65 @@
+"""Exports the spans of a runtime's runs, at least once.
+
+The journal notes how far each run has been exported. Whoever takes a run over goes on from there, so the trace has
+what a killed process had not yet sent, and the decisions that were taken while nobody owned the run.
+"""
+
+import asyncio
+import logging
+
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from planray.observability.follower import Follower
+from planray.observability.spans import Spans
+from planray.observability.switches import content_wanted
+from planray.observability.trail import Trail
+from planray.runtime.journal.appends import Batch
+from planray.runtime.journal.store import Journal
+
+_SPANS_IN_A_REQUEST = 512
+
+log = logging.getLogger("planray.observability")
+
+
+class Tracing(Follower):
+    def __init__(self, journal: Journal, writer: str, exporter: SpanExporter) -> None:
+        self._spans = Spans(content_wanted())
+        super().__init__(journal, writer, self._spans)
+        self._exporter = exporter
+        self._unsent: dict[str, int] = {}
+        """For each run with spans that wait to be sent, the events that they account for."""
+        self._traced = 0
+        self._failing = False
+
+    async def _read_on(self) -> None:
+        # A refusal takes as long as the exporter's timeout, so each round, and the last above all, meets at most one.
+        self._failing = False
+        await super()._read_on()
+        await self._send()
+
+    async def _tell(self, trail: Trail, batch: Batch) -> None:
+        await super()._tell(trail, batch)
+        self._unsent[trail.run] = trail.seen
+        if len(self._spans.ended) >= _SPANS_IN_A_REQUEST:
+            await self._send()
+
+    async def _recall(self, trail: Trail, before: int | None = None) -> None:
+        self._traced = self._unsent.get(trail.run) or await self._journal.traced(trail.run)
+        await super()._recall(trail, before)
+
+    async def _remember(self, trail: Trail, batch: Batch) -> None:
+        if batch.writer and batch.first >= self._traced:
+            await self._tell(trail, batch)
+        else:
+            await super()._remember(trail, batch)
+
+    async def _send(self) -> None:
+        spans, self._spans.ended = self._spans.ended, []
+        runs, self._unsent = self._unsent, {}
+        while spans and not self._failing:
+            request, spans = spans[:_SPANS_IN_A_REQUEST], spans[_SPANS_IN_A_REQUEST:]
+            if await asyncio.to_thread(self._exporter.export, request) is not SpanExportResult.SUCCESS:
+                self._failing = True
+                log.warning("The collector did not take the spans, so traces will have gaps")
+        if runs and not self._failing:
+            await self._journal.set_traced(runs)
