@@ -166,3 +166,4 @@ class TurnRequest(Model):
     returns: dict[str, Any] | None = None
     history: list[Exchange] = Field(default_factory=list)
     turns_left: int
+    max_result: int = 16_000

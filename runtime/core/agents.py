@@ -100,6 +100,7 @@ def dispatch_turn(run: Run, turn: Node) -> None:
         returns=task.step.returns,
         history=history,
         turns_left=_turns_left(run, task, turn.index),
+        max_result=run.world.settings.specialist(_specialist(task)).max_result,
     )
     dispatch_model(run, turn, request, _specialist(task), task.step.timeout, observed=task.on_failure() == "replan")
 

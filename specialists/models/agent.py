@@ -22,8 +22,6 @@ from planray.specialists.models.prompts import (
     redacted,
 )
 
-LONGEST_RESULT = 16_000
-"""Characters of one tool result that the model sees."""
 LONGEST_CONTEXT = 120_000
 """Characters of all the dependencies' outputs together."""
 
@@ -37,7 +35,8 @@ _LAST_TURN = "This is your last turn. Call no tool, and answer with what you hav
 
 def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelCall[TurnReply]:
     shown = redacted(request, settings)
-    messages = [Utterance("user", _task(shown)), *(said for past in shown.history for said in _exchange(past))]
+    history = [said for past in shown.history for said in _exchange(past, shown.max_result)]
+    messages = [Utterance("user", _task(shown)), *history]
     if shown.turns_left <= 1 and shown.tools:
         messages.append(Utterance("user", _LAST_TURN))
     system = "\n".join(filter(None, [_RULES, _PARALLEL if shown.tools else "", shown.instructions]))
@@ -68,17 +67,17 @@ def _task(request: TurnRequest) -> str:
     return "\n".join(parts)
 
 
-def _exchange(exchange: Exchange) -> Iterator[Utterance]:
+def _exchange(exchange: Exchange, longest: int) -> Iterator[Utterance]:
     reply = exchange.reply
     if reply.kind != "calls":
-        yield Utterance("assistant", reply.text[:LONGEST_RESULT] or "(nothing)")
+        yield Utterance("assistant", reply.text[:longest] or "(nothing)")
         yield Utterance("user", f"That reply cannot be used: {reply.problem}")
         return
     calls = [FunctionCall(call.id, _function_name(call.tool), compact(call.args)) for call in reply.calls]
     yield Utterance("assistant", reply.text, calls)
     for call, outcome in zip(calls, exchange.outcomes, strict=True):
         result = outcome.output if outcome.error is None else {"error": outcome.error}
-        yield Utterance("tool", _bounded(result, LONGEST_RESULT), [call])
+        yield Utterance("tool", _bounded(result, longest), [call])
 
 
 def _bounded(value: Any, length: int) -> str:

@@ -5,7 +5,7 @@ import pytest
 from planray.contracts.planning import CallOutcome, Exchange, TurnRequest
 from planray.contracts.settings import Settings
 from planray.contracts.tools import ToolSpec
-from planray.specialists.models.agent import LONGEST_CONTEXT, LONGEST_RESULT, prepare_turn
+from planray.specialists.models.agent import LONGEST_CONTEXT, prepare_turn
 from support.model_requests import WEATHER
 from support.model_server import MODEL, Cut, ModelServer, calls
 
@@ -43,7 +43,7 @@ async def test_results_and_errors_go_back_under_their_calls_and_are_bounded():
     assert [message.get("tool_call_id") for message in request.messages[3:]] == [call.id for call in asked.calls]
     assert request.results[:2] == ['{"rain":true}', '{"error":"no such city"}']
     assert "Only the start of 1,000,002" in request.results[2]
-    assert len(request.text) < LONGEST_RESULT + LONGEST_CONTEXT + 1000
+    assert len(request.text) < 16_000 + LONGEST_CONTEXT + 1000
 
 
 async def test_parallel_results_reach_anthropic_in_one_message(monkeypatch):
