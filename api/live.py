@@ -69,7 +69,7 @@ class LiveRuns(StoredRuns):
             return self.host
         async with self._starting, AsyncExitStack() as exits:
             if self.host is None:
-                settings = await exits.enter_async_context(_local_models(self._deployment.settings))
+                settings = await exits.enter_async_context(local_models(self._deployment.settings))
                 host = self._new_host(replace(self._deployment, settings=settings))
                 await host.start()
                 exits.push_async_callback(host.close, drain=True)
@@ -188,7 +188,7 @@ class LiveRuns(StoredRuns):
 
 
 @asynccontextmanager
-async def _local_models(settings: Settings) -> AsyncIterator[Settings]:
+async def local_models(settings: Settings) -> AsyncIterator[Settings]:
     named = [*dict(settings.models).values(), *(specialist.model for specialist in settings.specialists.values())]
     if not any(model and "local:" in model for model in named):
         yield settings

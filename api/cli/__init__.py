@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli import deciding, preparing, reading, running, serving
+from planray.cli import deciding, evaluating, preparing, reading, running, serving
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
 from planray.cli.remote import with_server
@@ -35,7 +35,7 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for topic in (running, serving, preparing, reading, deciding):
+    for topic in (running, serving, preparing, reading, deciding, evaluating):
         for command in topic.COMMANDS:
             _register(app, command.__name__, command if command.__name__ in _LOCAL_ONLY else with_server(command))
     memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)

@@ -1,0 +1,115 @@
+"""One task, attempted one way, in an environment and a home of its own.
+
+A trial that the provider or a hook broke has no verdict: it says nothing about the approach, and is run again.
+"""
+
+import time
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import Field
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.reports import Failure, Result
+from planray.contracts.settings import Settings
+from planray.contracts.usage import Usage
+from planray.contracts.values import jsonable, plain
+from planray.contracts.wire import Model
+from planray.engine import Runtime
+from planray.evaluation import measures
+from planray.evaluation.approaches import REACT, begin
+from planray.evaluation.checks import Verdict, against_condition, against_expected, together
+from planray.evaluation.measures import Planning, ToolCall
+from planray.evaluation.suite import Suite, Task, awaited, described
+from planray.handle import Run
+from planray.runtime.language.preflight import preflight
+from planray.specialists.secrets import Redactor
+
+
+class Trial(Model):
+    task: str
+    approach: str
+    model: str | None
+    stamp: str
+    goal: str
+    verdict: Verdict | None = None
+    broken: str | None = None
+    """Why there is no verdict."""
+    status: str | None = None
+    error: Failure | None = None
+    waiting: list[str] = Field(default_factory=list)
+    output: Any = None
+    seconds: float = 0
+    rounds: int = 0
+    usage: Usage = Field(default_factory=Usage)
+    duplicates: int = 0
+    denials: int = 0
+    planning: Planning | None = None
+    calls: list[ToolCall] = Field(default_factory=list)
+
+
+async def attempt(suite: Suite, task: Task, approach: str, settings: Settings) -> Trial:
+    """Raises `PlanrayError` for what would stop every trial, such as a missing key or tools that do not load."""
+    model = settings.models.planner
+    trial = Trial(task=task.id, approach=approach, model=model, stamp=suite.stamp(task), goal=task.goal)
+    try:
+        async with suite.environment(task) as environment:
+            tools = [*suite.tools, *getattr(environment, "tools", ())]
+            with TemporaryDirectory(prefix="planray-eval-") as home:
+                async with Runtime(tools, home=home, in_process=True, config=settings) as runtime:
+                    output = await _run(trial, runtime, task, approve=suite.file.approvals == "approve")
+            if not trial.broken:
+                trial.verdict = await _judge(suite, task, output, environment)
+    except PlanrayError:
+        raise
+    except Exception as error:
+        trial.verdict, trial.broken = None, Redactor(settings).text(described(error))
+    return trial
+
+
+async def _run(trial: Trial, runtime: Runtime, task: Task, approve: bool) -> Any:
+    run = await begin(trial.approach, runtime, task)
+    began = time.monotonic()
+    result = await _unattended(run, approve)
+    trial.seconds = time.monotonic() - began
+
+    events = [event async for event in run.events(follow=False)]
+    trial.status, trial.error, trial.usage = result.status, result.error, result.usage
+    trial.output = jsonable(result.output)
+    trial.waiting = [f"{wait.kind}: {wait.message}" for wait in result.waiting]
+    trial.rounds = measures.model_rounds(events)
+    trial.duplicates = measures.duplicate_writes(events)
+    trial.denials = measures.denials(events)
+    trial.calls = measures.tool_calls(events)
+    if trial.approach != REACT:
+        settings, last = runtime.settings, measures.root_plans(events)[-1:]
+        unused = sum(len(preflight(plan, runtime.catalog, settings, settings.principal).unused_reads) for plan in last)
+        trial.planning = measures.planning(events, unused)
+    if failure := measures.provider_failure(events):
+        trial.broken = f"{failure.message} [{failure.code}]"
+    return result.output
+
+
+async def _unattended(run: Run, approve: bool) -> Result:
+    """Approvals are decided as the suite says. Any other wait ends the trial, because nobody is there to ask."""
+    while True:
+        result = await run.result()
+        wait = next((wait for wait in result.waiting if wait.kind == "approval"), None)
+        if wait is None or result.status != "waiting":
+            return result
+        await (run.approve(wait, by="eval") if approve else run.deny(wait, "nobody can approve it", by="eval"))
+
+
+async def _judge(suite: Suite, task: Task, output: Any, environment: Any) -> Verdict:
+    verdicts = []
+    if task.expect is not None:
+        verdicts.append(against_expected(task.expect, output))
+    if task.check is not None:
+        state = await awaited(environment.state()) if hasattr(environment, "state") else None
+        verdicts.append(against_condition(task.check, output, plain(state, "state")))
+    if check := suite.hook("check"):
+        said = await awaited(check(task, output, environment))
+        if not isinstance(said, bool | dict):
+            raise TypeError(f"the check hook must return true, false or a dict with `passed`, not {said!r}")
+        verdicts.append(Verdict.model_validate({"passed": said} if isinstance(said, bool) else said))
+    return together(verdicts)

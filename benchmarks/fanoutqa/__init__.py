@@ -1,0 +1,1 @@
+"""FanOutQA: questions that fan out over many entities. Lookups come from the gold sub-answers."""

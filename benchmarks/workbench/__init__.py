@@ -1,0 +1,1 @@
+"""WorkBench: office tasks that are judged by the state they leave."""
