@@ -309,7 +309,7 @@ def _undo_skipped(state: RunState, event: ev.UndoSkipped) -> None:
 
 def _wait_opened(state: RunState, event: ev.WaitOpened) -> None:
     node = state.waits[event.wait.id] = state.nodes[event.step]
-    node.wait = event
+    node.wait, node.reply = event, None
     state.waited[event.wait.id] = node.name
     state.touch(node)
 
