@@ -1,9 +1,13 @@
 """Undoes a run's writes, newest first, which is the reverse of any order that their dependencies allowed."""
 
+from typing import Any
+
 from planray.contracts.events import ChildAdded, EffectChanged, UndoSkipped
 from planray.runtime.core.node import Node
 from planray.runtime.core.run import Run
 from planray.runtime.core.state import RunState
+from planray.runtime.language.syntax import Expression
+from planray.runtime.language.templates import pieces, templated
 
 
 def kept_at(state: RunState, step: str | None) -> list[str]:
@@ -42,10 +46,10 @@ def _undo(run: Run, write: Node) -> bool:
     if undo is None:
         if run.frozen:
             return False
-        if _has_undo(run, write):
+        if (obstacle := _obstacle(run, write)) is None:
             run.emit(ChildAdded, step=write.key, role="undo")
             return False
-        run.emit(UndoSkipped, step=write.key, reason="it has no undo, and its tool has no compensation")
+        run.emit(UndoSkipped, step=write.key, reason=obstacle)
     elif not undo.finished:
         return False
     elif undo.status == "succeeded" or (undo.call and undo.call.effect == "applied"):
@@ -59,7 +63,18 @@ def _undo(run: Run, write: Node) -> bool:
     return True
 
 
-def _has_undo(run: Run, write: Node) -> bool:
+def _obstacle(run: Run, write: Node) -> str | None:
+    """Why the write cannot be undone, if it cannot."""
     assert write.call
     spec = run.world.catalog.get(write.call.tool)
-    return bool(write.step.undo and write.role not in ("fallback", "inner")) or bool(spec and spec.compensator)
+    own = write.step.undo if write.role not in ("fallback", "inner") else None
+    if not own and not (spec and spec.compensator):
+        return "it has no undo, and its tool has no compensation"
+    if not write.call.answered and (not own or _names_output(own.args)):
+        return "its undo needs its result, which could not be stored"
+    return None
+
+
+def _names_output(args: dict[str, Any]) -> bool:
+    parts = (piece for _, text in templated(args) for piece in pieces(text))
+    return any(isinstance(piece, Expression) and "output" in piece.context for piece in parts)
