@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install mcp-servers demo test test-model lint tree
+.PHONY: simulate install mcp-servers demo test test-model lint tree
 
 install: .venv/installed
 
@@ -35,6 +35,9 @@ test: install mcp-servers
 
 test-model: install
 	$(BIN)/pytest -q -m model
+
+simulate: install
+	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
 lint: install tree
 	$(BIN)/ruff check .

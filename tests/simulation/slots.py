@@ -1,0 +1,91 @@
+"""A plain count of what a Scheduler has queued and placed, kept from its messages alone, to judge its choices by."""
+
+from math import inf
+
+from planray.contracts import messages as msg
+from planray.contracts.units import rate_interval
+from simulation.broken import LIMITS_HOLD, NO_BARRIERS, require
+from simulation.tools import CATALOG
+
+
+class Slots:
+    def __init__(self, settings, last_dispatch):
+        self._settings = settings
+        self._last_dispatch = last_dispatch
+        """By tool. It outlives a Scheduler, as a rate limit must."""
+        self._born = None
+        self._paused = {}
+        self._generation = None
+        self._executors = {}
+        self._stuck = set()
+        self.queued, self.placed = {}, {}
+
+    def heard(self, sender, message, now):
+        match message:
+            case msg.Roster():
+                self._born = self._born or now
+                if message.generation != self._generation:
+                    self._generation, self.queued, self.placed = message.generation, {}, {}
+                self._executors = message.executors()
+                self.placed = {ticket: at for ticket, at in self.placed.items() if at.executor in self._executors}
+            case msg.Reset():
+                self.placed = {at.attempt.ticket: at for at in message.running if at.executor in self._executors}
+            case msg.Attempt():
+                self.queued[message.ticket] = message
+            case msg.Withdraw():
+                self.queued.pop(message.ticket, None)
+            case msg.Release():
+                self.placed.pop(message.ticket, None)
+            case msg.Throttle():
+                self._paused[message.tool] = max(message.until, self._paused.get(message.tool, 0))
+            case msg.Stuck():
+                self._stuck.add(sender)
+
+    def said(self, to, message, now):
+        if isinstance(message, msg.Attempt):
+            limit = self._limit_on(message, now + 1e-6) or (not self._has_room(to) and "its executor's slots")
+            require(not limit, LIMITS_HOLD, message.run, f"{message.step} was dispatched in spite of {limit}")
+            self.placed[message.ticket] = msg.Placement(attempt=self.queued.pop(message.ticket), executor=to)
+            self._last_dispatch[message.tool] = now
+
+    def check_none_is_idle(self, now):
+        # An attempt that must be alone has room cleared for it, and a new Scheduler first waits out each rate.
+        clearing = {attempt.pool for attempt in self.queued.values() if attempt.alone}
+        for attempt in self.queued.values():
+            if attempt.pool in clearing or now <= self._born + self._interval(attempt.tool):
+                continue
+            pool = [at for at, member in self._executors.items() if member.pool == attempt.pool and not member.draining]
+            free = any(at not in self._stuck and self._has_room(at) for at in pool)
+            held = not free or self._limit_on(attempt, now - 1e-6)
+            require(held, NO_BARRIERS, attempt.run, f"{attempt.step} is queued while a slot is free")
+
+    def _has_room(self, executor):
+        there = [at.attempt for at in self.placed.values() if at.executor == executor]
+        return len(there) < self._executors[executor].slots and not any(attempt.alone for attempt in there)
+
+    def _limits(self, tool):
+        return CATALOG.get(tool) or self._settings.model[tool]
+
+    def _interval(self, tool):
+        rate = self._limits(tool).rate
+        return rate_interval(rate) if rate else 0
+
+    def _limit_on(self, attempt, now):
+        """The limit that keeps the attempt from starting now, if one does."""
+        running, tool = [at.attempt for at in self.placed.values()], attempt.tool
+        counts = {
+            "the runtime's limit": (len(running), self._settings.concurrency),
+            "its tool's limit": (sum(one.tool == tool for one in running), self._limits(tool).concurrency),
+            "its run's limit": (sum(one.run == attempt.run for one in running), attempt.run_limit),
+            "its pool's limit": (
+                sum(one.pool == attempt.pool for one in running),
+                self._settings.specialist(attempt.pool).limit,
+            ),
+        }
+        moments = {
+            "its backoff": attempt.not_before,
+            "a retry_after": self._paused.get(tool, 0),
+            "its rate": self._last_dispatch.get(tool, -inf) + self._interval(tool) if self._interval(tool) else 0,
+        }
+        full = [name for name, (used, limit) in counts.items() if limit and used >= limit]
+        return next(iter(full + [name for name, moment in moments.items() if now < moment]), None)
