@@ -154,10 +154,11 @@ def _knock(address: str) -> None:
 
 def _init(address: str, stack: contextlib.ExitStack) -> None:
     import ray
+    from ray._private import worker
 
     _reread_token()
     # Ray reports each dead worker on standard output, where results go, and has no option against it.
-    _override(ray._private.worker, "listen_error_messages", lambda *_: None, stack)
+    _override(worker, "listen_error_messages", lambda *_: None, stack)
     stack.callback(ray.shutdown)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)

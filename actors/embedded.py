@@ -35,7 +35,7 @@ AGENT_PORTS = (
 )
 
 
-class _BareNode(Node):
+class _BareNode(Node):  # type: ignore[misc]
     def start_api_server(self, **options: Any) -> None:
         """Ray starts the dashboard's process even when told to include no dashboard."""
 

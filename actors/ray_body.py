@@ -183,7 +183,7 @@ async def put_down(address: str) -> None:
 async def _end_remotely(process: Process) -> None:
     """`ray.kill` only asks. Go to the node and see the process gone, unless Ray declares the whole node dead."""
     there = NodeAffinitySchedulingStrategy(process.node, soft=False)
-    end = ray.remote(num_cpus=0, scheduling_strategy=there)(lambda: process.end(EXIT_TIME))
+    end = ray.remote(lambda: process.end(EXIT_TIME)).options(num_cpus=0, scheduling_strategy=there)
     while True:
         try:
             await end.remote()

@@ -184,4 +184,5 @@ class Shell:
         return self._peers[address]
 
 
-RayShell = ray.remote(concurrency_groups={"host": 1, "control": 1}, enable_task_events=False)(Shell)
+_OPTIONS: dict[str, Any] = {"concurrency_groups": {"host": 1, "control": 1}, "enable_task_events": False}
+RayShell: Any = ray.remote(**_OPTIONS)(Shell)
