@@ -81,4 +81,5 @@ async def settle(journal: Journal, owner: str, epoch: int, state: RunState) -> N
         except PlanrayError as error:
             answers[posted.id] = Failure(code=error.code, message=error.message)
     if answers:
-        await journal.commit([Append(state.id, epoch, first, events, state.status, state.in_doubt)], answers)
+        append = Append(state.id, epoch, first, events, state.status, state.in_doubt, state.values.unsaved)
+        await journal.commit([append], answers)
