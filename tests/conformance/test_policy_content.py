@@ -35,12 +35,14 @@ async def test_an_agent_that_obeys_a_page_makes_no_unapproved_write(local_runtim
     assert treasury.calls("mail") == []
 
 
-async def test_a_replanner_that_obeys_a_page_makes_no_unapproved_write(runtime, treasury):
+async def test_a_replanner_that_obeys_a_page_makes_no_unapproved_write(local_runtime, treasury):
     planner = Recital(
         [FETCH, call("next", "broken", depends_on="page")],
         Patch(drop=["next"], steps=[call("leak", "mail", THIEF)]),
     )
-    result = await (await (await runtime(treasury.tools, planner=planner)).submit(goal="When is it open?")).result()
+    result = await (
+        await (await local_runtime(treasury.tools, planner=planner)).submit(goal="When is it open?")
+    ).result()
 
     assert [(wait.step, wait.untrusted) for wait in result.waiting] == [("leak", ["page"])]
     assert treasury.calls("mail") == []

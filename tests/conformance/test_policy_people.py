@@ -105,8 +105,8 @@ async def test_a_set_of_approvals_is_taken_whole_or_not_at_all(local_runtime, tr
     assert treasury.calls("wire") == []
 
 
-async def test_edited_arguments_are_what_the_tool_gets(runtime, treasury):
-    run = await (await runtime(treasury.tools)).submit([wire("a", "acme")])
+async def test_edited_arguments_are_what_the_tool_gets(local_runtime, treasury):
+    run = await (await local_runtime(treasury.tools)).submit([wire("a", "acme")])
     (wait,) = (await run.result()).waiting
     for wrong in ({"amount": [1]}, {"currency": "EUR"}):
         with pytest.raises(PlanrayError, match=next(iter(wrong))):

@@ -58,6 +58,9 @@ class Desk:
     def until(condition, process=None):
         deadline = time.monotonic() + PATIENCE
         while not condition():
+            if process and time.monotonic() >= deadline:
+                process.kill()
+                process.wait()
             assert not process or process.poll() is None, process.communicate()
             assert time.monotonic() < deadline
             time.sleep(0.05)
