@@ -326,7 +326,8 @@ class Orchestration:
                     self._abandon(msg.Placement(attempt=flight.attempt, executor=started.executor if started else ""))
             self._answers = {row: answer for row, answer in self._answers.items() if answer[0] is not run}
             self._cancels = {row: cancel for row, cancel in self._cancels.items() if cancel[0] is not run}
-            self._watches.pop(id, None)
+            # If the dismissal crosses an `Adopt`, the host ignores it, and a watcher still needs its reply.
+            self._fresh_watches.append(id)
             self._dismiss(id, error)
 
     def _dismiss(self, id: str, error: Failure | None) -> None:
