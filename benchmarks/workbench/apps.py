@@ -307,17 +307,17 @@ class Analytics(App):
         return self._daily(time_min, time_max, len)
 
     def engaged_users_count(self, time_min: date, time_max: date) -> dict[str, int]:
-        """Engaged users for each day, likewise."""
+        """Engaged users for each day (YYYY-MM-DD), in order, inclusive."""
         return self._daily(time_min, time_max, lambda rows: sum(row["user_engaged"] == "True" for row in rows))
 
     def traffic_source_count(self, time_min: date, time_max: date, traffic_source: TrafficSource) -> dict[str, int]:
-        """Visits from one source for each day, likewise."""
+        """Visits from one source for each day (YYYY-MM-DD), in order, inclusive."""
         return self._daily(
             time_min, time_max, lambda rows: sum(row["traffic_source"] == traffic_source for row in rows)
         )
 
     def get_average_session_duration(self, time_min: date, time_max: date) -> dict[str, float]:
-        """The mean length of a session, in seconds, for each day, likewise."""
+        """The mean length of a session, in seconds, for each day (YYYY-MM-DD), in order, inclusive."""
         return self._daily(
             time_min,
             time_max,
