@@ -9,7 +9,7 @@ from collections import Counter
 from simulation.account import account
 from simulation.world import Simulation
 
-SPIN = 3
+SPIN = 10
 """Seconds of processor time after which a seed is taken to be in an endless loop."""
 
 

@@ -1,4 +1,4 @@
-"""One runtime: its host keeps the roster, replaces the dead, and says its runs and requests again in each generation."""
+"""One runtime: its host keeps the roster, replaces the dead, and repeats its runs and requests in each generation."""
 
 from itertools import count
 

@@ -35,7 +35,7 @@ class People:
         plan = Author(random, sim.fresh("p")).whole_plan()
         if random.random() < 0.1:
             plan["budget"] = random.choice(BUDGETS)
-        runs = [self._create(validate(plan, tools.CATALOG), None) for _ in range(1 + (random.random() < 0.2))]
+        runs = [self._create(validate(plan, tools.CATALOG), None) for _ in range(1 + (random.random() < 0.35))]
         if len(runs) == 2:
             self.twins.append(runs)
 

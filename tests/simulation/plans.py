@@ -79,7 +79,8 @@ class Author:
             step |= {"ask": tag, "choices": ["yes", "no"]}
         elif kind == "task":
             tools = [random.choice(READS), random.choice(WRITES)]
-            step |= {"task": f"{tag} {place.at}|{' '.join(tools)}|{' '.join(needs)}", "tools": tools}
+            named = [one["id"] for one in earlier if one["id"] in json.dumps(step)]
+            step |= {"task": f"{tag} {place.at}|{' '.join(tools)}|{' '.join(named)}", "tools": tools}
         elif kind == "goal":
             step["goal"] = f"{tag} {place.at}"
         else:

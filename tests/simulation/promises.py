@@ -147,7 +147,9 @@ class Promises:
 
         ruling = tools.ruling(deed.tool, deed.args)
         tool, shown = story.approvals.get(step, (None, {}))
-        approved = tool == deed.tool and shown["amount"] != tools.UNCONVERTIBLE and tools.converted(shown) == deed.args
+        approved = (
+            tool == deed.tool and shown.get("amount") != tools.UNCONVERTIBLE and tools.converted(shown) == deed.args
+        )
         require(ruling != "deny", NOT_PERMISSION, run, f"{step} makes a call that policy denies")
         require(ruling == "allow" or approved, NOT_PERMISSION, run, f"nobody approved {step} with these arguments")
         require(approved or deed.token not in (denials or ()), NOT_PERMISSION, run, f"{step} was denied before")
@@ -218,16 +220,18 @@ class Promises:
         for run, result in results.items():
             self._check_report(run, result)
         for first, second in self.sim.people.twins:
-            if all(self._ran_as_written(run, results[run]) for run in (first, second)):
+            fates = [self._fate(run, results[run]) for run in (first, second)]
+            if fates[0] and fates[0] == fates[1]:
                 self.sim.seen["outputs compared"] += 1
                 require(results[first].output == results[second].output, SAME_OUTPUT, first, f"{second} differs")
 
-    def _ran_as_written(self, run, result):
+    def _fate(self, run, result):
+        """How each step ended, if nothing but the order of its steps can have decided the run's output."""
         story = self.stories[run]
-        smooth = not any(step.error or step.note for step in result.steps.values())
-        stopped = story.versions and story.versions[""].plan.stop_when
-        untouched = len(story.history) == 1 and not story.edited and not story.rewinds
-        return result.status == "succeeded" and smooth and untouched and not stopped
+        as_written = len(story.history) == 1 and not (story.edited or story.rewinds or story.history[0].plan.stop_when)
+        if as_written and result.output is not None and not any(step.note for step in result.steps.values()):
+            return {name: step.status for name, step in result.steps.items() if "/" not in name}
+        return None
 
     def _check_report(self, run, result):
         story, ledger = self.stories[run], self.sim.ledger

@@ -1,0 +1,59 @@
+"""Faults that the simulator found, each as its smallest case, since a seed changes whenever the simulator does."""
+
+import pytest
+
+import planray
+from planray.contracts.decisions import Deny
+from planray.contracts.events import RunCreated
+from planray.contracts.messages import HOST, Adopt, Reply, Roster, Watch
+from planray.contracts.plan import Plan
+from planray.contracts.reports import Failure
+from planray.runtime.core.offline import begin
+from planray.runtime.core.orchestration import Orchestration
+from planray.runtime.core.report import report
+from planray.runtime.core.run import World
+from planray.runtime.journal.appends import Adopted, Posted
+
+
+def holding(*steps):
+    def fault(run, error):
+        raise error
+
+    core = Orchestration(World(), {}.__getitem__, fault)
+    core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
+    core.handle(HOST, Adopt(runs=["r"]), 0)
+    core.load({"r": Adopted(1, begin(RunCreated(uid="u"), Plan(steps=steps), "ada"))}, 0)
+    core.advance(0, lambda: True)
+    return core
+
+
+@pytest.mark.timeout(30)
+def test_a_refused_question_asks_once_what_to_do():
+    core = holding({"id": "q", "ask": "Well?", "on_failure": "ask"})
+    core.decide([Posted(1, "r", Deny(by="ada", wait="w1"))], 0)
+    core.advance(0, lambda: True)
+    assert [(wait.id, wait.choices) for wait in report(core.runs["r"].state).waiting] == [("w2", ["skip", "fail"])]
+
+
+def test_the_watcher_of_a_run_that_is_given_up_gets_a_reply():
+    core = holding({"id": "again", "output": 1, "until": "false", "interval": 60})
+    core.handle(HOST, Watch(id=5, run="r"), 0)
+    assert not [message for _, message in core.committed().messages if isinstance(message, Reply)]
+    core.give_up(["r"], Failure(code="journal_failed", message="the disk is full"))
+    assert (HOST, Reply(id=5, result=None)) in core.committed().messages
+
+
+def test_a_write_whose_result_was_not_stored_is_reported_as_not_undone():
+    undone = []
+
+    @planray.tool
+    def pay():
+        return object()
+
+    @pay.compensate
+    def take_back(result):
+        undone.append(result)
+
+    result = planray.run([{"id": "pay", "tool": "pay", "on_failure": "compensate"}], tools=[pay], in_process=True)
+    assert (undone, result.steps["pay"].effect) == ([], "applied")
+    assert result.not_undone == {"pay": "its undo needs its result, which could not be stored"}
