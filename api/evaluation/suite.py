@@ -78,7 +78,7 @@ class Suite:
     async def environment(self, task: Task) -> AsyncIterator[Any]:
         """A fresh environment, or None if the suite has none."""
         make = self.hook("environment")
-        made = await awaited(make(task, self.options)) if make else None
+        made: Any = await awaited(make(task, self.options)) if make else None
         async with AsyncExitStack() as exits:
             if hasattr(made, "__aenter__"):
                 made = await exits.enter_async_context(made)
