@@ -15,6 +15,7 @@ from planray.runtime.core import offline
 from planray.runtime.journal.appends import Append
 from planray.runtime.language.validator import validate
 from simulation import tools
+from simulation.executor import Executor
 from simulation.plans import Author
 
 BY = "ada"
@@ -85,7 +86,7 @@ class People:
         wait, random, ledger = opened.wait, self.random, self.sim.ledger
         contrary = not self.sim.faults.stopped and random.random() < 0.3
         if wait.kind == "outcome_unknown":
-            if not ledger.is_open(wait.key):
+            if not (ledger.is_open(wait.key) or self._may_yet_begin(wait.key)):
                 deed = ledger.landed(wait.key)
                 output = deed and tools.result(deed.tool, deed.args)
                 self._decide(run, dec.Resolve(by=BY, wait=wait.id, applied=bool(deed), output=output))
@@ -98,6 +99,11 @@ class People:
             edits = contrary and wait.kind == "approval"
             args = {"amount": random.choice([30, "90", 99, tools.UNCONVERTIBLE])} if edits else {}
             self._decide(run, dec.Approve(by=BY, waits=[wait.id], args=args))
+
+    def _may_yet_begin(self, key):
+        """Whether a grant may be on its way to a living executor. The wait warns of this."""
+        jobs = [job for host in self.sim.hosts for one in host.living(Executor) for job in one.jobs.values()]
+        return any(job.attempt.key == key and job.phase == "claiming" for job in jobs)
 
     def meddle(self):
         sim, random = self.sim, self.random

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from simulation.tools import BROKEN, GATED, MOST_ATTEMPTS, POISON, READS, UNCONVERTIBLE, WRITES
 
+MARKS = {"copies", "repeat"}
+"""The arguments that say how often a write may be made. A fallback has its step's."""
+
 
 class Place(NamedTuple):
     depth: int = 0
@@ -87,6 +90,7 @@ class Author:
             step["steps"] = self._steps(random.randint(1, 3), earlier, place._replace(depth=place.depth + 1))
         if kind in ("tool", "task") and chance(0.15):
             step["fallback"] = self._call(random.choice(READS + WRITES), f"{tag}f", place, data)
+            step["fallback"]["args"] |= {name: step["args"][name] for name in step.get("args", {}).keys() & MARKS}
         return step | self._conditions(needs, place)
 
     def _repetition(self, step, earlier, place):

@@ -226,11 +226,11 @@ class Promises:
                 require(results[first].output == results[second].output, SAME_OUTPUT, first, f"{second} differs")
 
     def _fate(self, run, result):
-        """How each step ended, if nothing but the order of its steps can have decided the run's output."""
+        """The plan and how each step ended, if nothing but the order of its steps can have decided the run's output."""
         story = self.stories[run]
         as_written = len(story.history) == 1 and not (story.edited or story.rewinds or story.history[0].plan.stop_when)
         if as_written and result.output is not None and not any(step.note for step in result.steps.values()):
-            return {name: step.status for name, step in result.steps.items() if "/" not in name}
+            return story.history[0].plan, {name: step.status for name, step in result.steps.items() if "/" not in name}
         return None
 
     def _check_report(self, run, result):
