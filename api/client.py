@@ -151,6 +151,9 @@ class _ServedRuns:
     async def checkpoints(self, run: str) -> list[Checkpoint]:
         return [Checkpoint.model_validate(each) for each in await self._connection.get(_path(run, "checkpoints"))]
 
+    async def view(self, run: str) -> dict[str, Any]:
+        return dict(await self._connection.get(_path(run, "view")))
+
     async def launch(self, run: str) -> dict[str, Any]:
         return {}  # Its tools and settings are the server's, whose files a client is not told about.
 

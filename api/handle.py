@@ -34,6 +34,7 @@ class Backend(Protocol):
     def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]: ...
     async def versions(self, run: str) -> list[PlanVersion]: ...
     async def checkpoints(self, run: str) -> list[Checkpoint]: ...
+    async def view(self, run: str) -> dict[str, Any]: ...
     async def launch(self, run: str) -> dict[str, Any]: ...
     async def decide(self, run: str, decision: Decision) -> None: ...
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None: ...
@@ -90,6 +91,18 @@ class Run:
 
     async def checkpoints(self) -> list[Checkpoint]:
         return await self._backend.checkpoints(self.id)
+
+    async def html(self) -> str:
+        """Its web page as it stands now, in one file that needs no server."""
+        from planray.page.document import document
+
+        return document(await self._backend.view(self.id))
+
+    async def mermaid(self) -> str:
+        """Its plan as a Mermaid flowchart, with each step's status."""
+        from planray.page.mermaid import mermaid
+
+        return mermaid(await self._backend.view(self.id))
 
     async def launch(self) -> dict[str, Any]:
         """The `tools`, `model` and `config` that it was started with, as far as they can be named."""

@@ -98,6 +98,15 @@ class StoredRuns:
     async def checkpoints(self, run: str) -> list[Checkpoint]:
         return list((await self.state(run)).checkpoints.values())
 
+    async def view(self, run: str, step: str | None = None) -> dict[str, Any]:
+        from planray.page.view import view
+
+        head, events = await self.head(run), await self.journal.events(run)
+        if not events:
+            raise self.journal.unknown(run)
+        shown = await asyncio.to_thread(view, run, events, self.journal.value, time.time(), step)
+        return shown | {"status": head.status} if head.events == len(events) else shown
+
     async def launch(self, run: str) -> dict[str, Any]:
         return (await self.journal.created(run)).launch
 
@@ -120,7 +129,7 @@ class StoredRuns:
         parent = replay(run, events, self.journal.value)
         events += offline.fork(parent, at=at, uid=secrets.token_hex(16), by=by, now=time.time())
         fork = replay(id, events, self.journal.value)
-        objective = fork.goal.objective if fork.goal else fork.plan and fork.plan.objective
+        objective = fork.goal.objective if fork.goal else fork.plan.objective if fork.plan else None
         new = NewRun(id, events, fork.status, None, objective, in_doubt=fork.in_doubt, parent=run)
         if await self.journal.create([new]):
             raise PlanrayError("id_taken", f"there is already a run {id}; choose another id")

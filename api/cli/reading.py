@@ -11,6 +11,7 @@ from planray.cli.accounts import account, spend
 from planray.cli.history import change_lines, version_lines
 from planray.cli.opening import open_home, open_run
 from planray.cli.terminal import counted, moment, one_line, out, out_json, say, table
+from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.values import jsonable, preview, to_json
 
@@ -83,10 +84,18 @@ async def show(
     run_id: options.RunId,
     version: Annotated[int | None, Option("--version", metavar="N", help="By default, the latest.")] = None,
     as_json: options.Json = False,
+    html: Annotated[bool, Option("--html", help="Print the run's web page, as one self-contained file.")] = False,
+    mermaid: Annotated[bool, Option("--mermaid", help="Print its steps as a Mermaid flowchart.")] = False,
 ) -> None:
     """Print a version of a run's plan as YAML, with the history that led to it in comments."""
     from planray.cli.plan_text import plan_text
 
+    if html or mermaid:
+        if html + mermaid + as_json + (version is not None) > 1:
+            raise PlanrayError("invalid_argument", "--html and --mermaid show the run as it stands; give one, alone")
+        async with open_run(run_id) as run:
+            out(await (run.html() if html else run.mermaid()))
+        return
     async with open_run(run_id) as run:
         shown, versions = await run.show(version), await run.versions()
     if as_json:

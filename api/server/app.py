@@ -4,7 +4,8 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
 from planray.contracts.errors import PlanrayError
-from planray.server import acting, bodies, reading, refusals
+from planray.metrics import MEDIA_TYPE
+from planray.server import acting, bodies, pages, reading, refusals
 from planray.server.access import Anyone, Served, authenticated, open_for_business
 from planray.server.service import Service, stopping
 from planray.server.wire import reply
@@ -20,7 +21,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     refusals.install(app)
     app.include_router(probes)
-    for router in (identity, reading.router, acting.router):
+    app.include_router(pages.site)
+    for router in (identity, reading.router, pages.router, acting.router):
         app.include_router(
             router,
             prefix="/v1",
@@ -45,6 +47,12 @@ async def readiness(service: Served) -> dict[str, str]:
         raise PlanrayError("server_starting", "the server is starting")
     await service.journal.position()
     return {"status": "ready"}
+
+
+@probes.get("/metrics", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
+async def metrics(service: Served) -> Response:
+    """Prometheus metrics. They name tools, specialists and models, and no run or tenant."""
+    return Response(await service.metrics(), media_type=MEDIA_TYPE)
 
 
 @identity.get("/me", response_model=bodies.Identity)

@@ -1,0 +1,114 @@
+"""When each call ran, in a bounded number of rows, and the chain of calls that the run's length came from."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from itertools import accumulate
+from typing import Any
+
+from planray.page.history import History, activity, label, phase
+from planray.runtime.core.node import Node
+
+MAX_ROWS = 40
+_SINGLED_OUT = 10
+_MAX_BARS = 30
+_SLICES = 120
+
+Span = tuple[float, float]
+
+
+def critical_path(history: History, parent: Node) -> Iterator[Node]:
+    """As it happened, not as estimated: back from what ended last, each time to what it last waited for."""
+    spans = {node: span for node in history.children.get(parent, ()) if (span := history.span(node))}
+
+    def end(node: Node) -> float:
+        return spans[node][1]
+
+    ordered = sorted(spans, key=end)
+    plans = [node for node in ordered if node.role == "plan"]
+    path: dict[Node, None] = {}
+    node = ordered[-1] if ordered else None
+    while node:
+        path[node] = None
+        # A step waits for its dependencies and its plan, and an item for nothing. All else follows what came before.
+        before = plans if node.role == "step" else [] if node.role == "item" else ordered
+        latest = bisect_right(before, spans[node][0], key=end)
+        causes = [*node.needs(), *before[max(latest - 2, 0) : latest]]
+        node = max((cause for cause in causes if cause in spans and cause not in path), key=end, default=None)
+    for node in reversed(path):
+        yield node
+        yield from critical_path(history, node)
+
+
+def timeline(history: History, critical: Collection[Node]) -> dict[str, Any]:
+    state = history.state
+    start = state.created.at
+    busy = (node for node in state.nodes.values() if node.call or (node.key and node.key in history.pauses))
+    spans = {node: span for node in busy if (span := history.span(node))}
+    length = max(history.now - start, 0.001)
+    rows = [
+        _row(history, nodes[0], spans[nodes[0]]) if len(nodes) == 1 else _crowd(history, name, nodes, spans, length)
+        for name, nodes in _gathered(history, spans, critical)
+    ]
+    keys = {node.key for node in critical}
+    for row in rows:
+        row["critical"] = row["key"] in keys
+    return {"start": start, "length": length, "rows": sorted(rows, key=lambda row: row["span"][0])}
+
+
+def _gathered(history: History, spans: dict[Node, Span], critical: Collection[Node]) -> list[tuple[str, list[Node]]]:
+    """The calls of each row. When there are too many, failures and the longest critical ones keep their own."""
+    if len(spans) <= MAX_ROWS:
+        return [("", [node]) for node in spans]
+    troubled = [node for node in spans if history.status(node) in ("failed", "waiting")]
+    slow = sorted((node for node in spans if node in critical), key=lambda node: spans[node][0] - spans[node][1])
+    alone = dict.fromkeys([*troubled[:_SINGLED_OUT], *slow[:_SINGLED_OUT]])
+    namings: list[Callable[[Node], str]] = [lambda node: re.sub(r"\d+", "*", label(node)), activity, lambda _: "others"]
+    for naming in namings:
+        crowds: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in spans:
+            if node not in alone:
+                crowds[naming(node)].append(node)
+        if len(alone) + len(crowds) <= MAX_ROWS:
+            break
+    return [*(("", [node]) for node in alone), *crowds.items()]
+
+
+def _row(history: History, node: Node, span: Span) -> dict[str, Any]:
+    bars = []
+    for attempt in history.attempts.get(node.key, [])[-_MAX_BARS:]:
+        start, end = attempt.start, attempt.end
+        fine = end and not end.error and node.key not in history.faults
+        kind = "running" if end is None else "succeeded" if fine else "failed"
+        bars += [("queued", start.queued, start.started), (kind, start.started, end.ended if end else history.now)]
+    for pause in history.pauses.get(node.key, [])[-_MAX_BARS:]:
+        bars.append(("waiting", pause.opened.at, pause.closed.at if pause.closed else history.now))
+    status = history.status(node)
+    return {
+        "key": node.key,
+        "label": label(node)[:200],
+        "status": status,
+        "phase": phase(node),
+        "span": span,
+        "bars": bars or [(status, *span)],
+    }
+
+
+def _crowd(history: History, name: str, nodes: list[Node], spans: dict[Node, Span], length: float) -> dict[str, Any]:
+    """One row for many calls: how many of their attempts were under way in each slice of the run."""
+
+    def slice_at(moment: float) -> int:
+        return min(max(int((moment - history.state.created.at) / length * _SLICES), 0), _SLICES - 1)
+
+    changes = [0] * (_SLICES + 1)
+    for attempt in (attempt for node in nodes for attempt in history.attempts.get(node.key, ())):
+        changes[slice_at(attempt.start.started)] += 1
+        changes[slice_at(attempt.end.ended if attempt.end else history.now) + 1] -= 1
+    return {
+        "key": None,
+        "label": name[:200],
+        "inside": history.tally(nodes),
+        "span": (min(spans[node][0] for node in nodes), max(spans[node][1] for node in nodes)),
+        "load": list(accumulate(changes))[:_SLICES],
+    }

@@ -1,0 +1,136 @@
+"""The one view of a run, as plain data, behind the live page, the file and Mermaid. It does not grow with the run."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+from planray.contracts.events import Event
+from planray.page import dag, details
+from planray.page.details import BRIEF, WHOLE, Details, clipped
+from planray.page.history import History, phase
+from planray.page.timeline import critical_path, timeline
+from planray.runtime.core.node import PLANNED_ROLES, Node
+from planray.runtime.core.state import RunState
+
+MAX_STEPS = 250
+MAX_DRAWINGS = 20
+MAX_WAITS = 20
+MAX_VERSIONS = 20
+MAX_FAILURES = 5
+
+
+def view(
+    run: str, events: Sequence[Event], load: Callable[[str], bytes], now: float, step: str | None = None
+) -> dict[str, Any]:
+    """`step` is the key of a step to include whatever else is left out, with more of its values."""
+    history = History(run, events, load, now)
+    state, close = history.state, Details(history)
+    critical = dict.fromkeys(critical_path(history, state.root))
+    open_waits = islice(state.waits.values(), MAX_WAITS)
+    waits = [close.wait(node.wait.wait, node.key) for node in open_waits if node.wait]
+    failures, times = _failures(history, close), timeline(history, critical)
+
+    tour = _Tour(history, close, critical)
+    tour.draw(state.root)
+    failed = [failure["key"] for kind in failures.values() for failure in kind["first"]]
+    boxes = [box["key"] for box in tour.drawings[""]["boxes"]]
+    tour.visit(step, [*failed, *boxes, *(each["key"] for each in (*waits, *times["rows"]))])
+
+    error = state.standing.error
+    objective = state.goal.objective if state.goal else state.plan and state.plan.objective
+    return {
+        "run": run,
+        "status": state.status,
+        "events": state.revision,
+        "objective": objective and clipped(objective),
+        "principal": state.created.principal.name,
+        "usage": dict(state.ledger.usage()),
+        "tally": history.tally(node for node in state.nodes.values() if _counts(node)),
+        "error": error and dict(error, message=clipped(error.message, 4 * BRIEF)),
+        "output": _output(state, close),
+        "failures": failures,
+        "waits": waits,
+        "more_waits": len(state.waits) - len(waits),
+        "drawings": tour.drawings,
+        "steps": tour.steps,
+        "timeline": times,
+        "versions": [details.version(version) for version in state.versions[-MAX_VERSIONS:]],
+        "more_versions": max(len(state.versions) - MAX_VERSIONS, 0),
+    }
+
+
+def _counts(node: Node) -> bool:
+    return node.role in PLANNED_ROLES and not node.retired
+
+
+def _output(state: RunState, close: Details) -> str | None:
+    """A plan with no `output` gives its last steps' outputs, which those steps show."""
+    output = state.standing.output
+    return None if output is None else close.text(output, 4 * BRIEF)
+
+
+def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
+    """Where failures began, by phase: a block that failed because its child did says nothing new."""
+    found: dict[str, list[Node]] = {"planning": [], "execution": []}
+    for node in history.state.nodes.values():
+        if history.status(node) == "failed" and not any(member.status == "failed" for member in node.members()):
+            found[phase(node)].append(node)
+
+    def described(node: Node) -> dict[str, Any]:
+        message = history.faults.get(node.key) or (node.error.message if node.error else "")
+        replaced = node.retired and node.role != "plan"
+        return close.link(node) | {"message": clipped(message), "replaced": replaced}
+
+    return {
+        name: {
+            "count": len(nodes),
+            "first": [described(node) for node in sorted(nodes, key=lambda node: node.retired)[:MAX_FAILURES]],
+        }
+        for name, nodes in found.items()
+    }
+
+
+class _Tour:
+    """Collects the steps that a reader is likeliest to open, and the drawings that they are in."""
+
+    def __init__(self, history: History, close: Details, critical: dict[Node, None]) -> None:
+        self._history, self._close, self._critical = history, close, critical
+        self._folds: dag.Boxes = {}
+        self._boxes: dict[Node, str] = {}
+        self.drawings: dict[str, dict[str, Any]] = {}
+        self.steps: dict[str, dict[str, Any]] = {}
+
+    def draw(self, scope: Node) -> None:
+        boxes = dag.fold(scope)
+        self._folds |= {key: steps for key, steps in boxes.items() if len(steps) > 1}
+        self._boxes |= {node: key for key, steps in boxes.items() for node in steps}
+        path = [node for node in self._critical if node.parent is scope and node in self._boxes]
+        self.drawings[scope.key] = dag.drawing(self._history, boxes, self._critical, path)
+
+    def visit(self, asked: str | None, keys: Sequence[str | None]) -> None:
+        """Those named, then what is inside them, breadth first."""
+        todo = deque([asked, *keys])
+        while todo and len(self.steps) < MAX_STEPS:
+            key = todo.popleft()
+            node = self._history.state.nodes.get(key.removesuffix(dag.FOLDED)) if key else None
+            if not key or not node or node.role == "root" or key in self.steps:
+                continue
+            place = self._place(node, within=key == node.key)
+            if key == node.key:
+                self.steps[key] = self._close.step(node, WHOLE if key == asked else BRIEF) | place
+            elif key in self._folds:
+                self.steps[key] = self._close.fold(self._folds[key]) | place
+            todo += (member["key"] for member in self.steps.get(key, {}).get("members", ()))
+
+    def _place(self, node: Node, within: bool) -> dict[str, Any]:
+        """The drawing to show beside the node, the box in it that holds the node, and the way down to it."""
+        line = list(node.ancestry())
+        scope = next(each for each in (*line[0 if within else 1 :], self._history.state.root) if each.steps is not None)
+        if scope.key not in self.drawings and len(self.drawings) < MAX_DRAWINGS:
+            self.draw(scope)
+        return {
+            "drawing": scope.key if scope.key in self.drawings else "",
+            "box": next((self._boxes[each] for each in line if each in self._boxes), None),
+            "above": [self._close.link(each) for each in reversed(line[1:])],
+        }
