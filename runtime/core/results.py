@@ -47,7 +47,7 @@ def on_finished(flight: Flight, executor: str, result: Finished) -> None:
             record_start(flight, executor, result.started)
         end(run, node, result, alone=flight.attempt.alone, unclaimed=flight.attempt.claim and not _claimed(call))
         flight.ended = True
-    if call.lingering and call.lingering.ticket == result.ticket and call.effect_class != "read":
+    if not result.over and call.lingering and call.lingering.ticket == result.ticket and call.effect_class != "read":
         run.overdue[node] = run.world.flights[result.ticket] = flight
 
 

@@ -3,11 +3,12 @@
 import pytest
 
 import planray
-from planray.contracts.decisions import Deny
+from planray.contracts.decisions import Deny, Resolve
 from planray.contracts.events import RunCreated
-from planray.contracts.messages import HOST, Adopt, Reply, Roster, Watch
+from planray.contracts.messages import HOST, Adopt, Claim, Finished, Reply, Roster, Watch
 from planray.contracts.plan import Plan
 from planray.contracts.reports import Failure
+from planray.contracts.tools import ToolSpec
 from planray.runtime.core.offline import begin
 from planray.runtime.core.orchestration import Orchestration
 from planray.runtime.core.report import report
@@ -19,7 +20,7 @@ def holding(*steps):
     def fault(run, error):
         raise error
 
-    core = Orchestration(World(), {}.__getitem__, fault)
+    core = Orchestration(World(catalog={"pay": ToolSpec(name="pay")}), {}.__getitem__, fault)
     core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
     core.handle(HOST, Adopt(runs=["r"]), 0)
     core.load({"r": Adopted(1, begin(RunCreated(uid="u"), Plan(steps=steps), "ada"))}, 0)
@@ -41,6 +42,20 @@ def test_the_watcher_of_a_run_that_is_given_up_gets_a_reply():
     assert not [message for _, message in core.committed().messages if isinstance(message, Reply)]
     core.give_up(["r"], Failure(code="journal_failed", message="the disk is full"))
     assert (HOST, Reply(id=5, result=None)) in core.committed().messages
+
+
+def test_a_run_is_let_go_when_a_timed_out_write_stops_after_a_person_resolved_it():
+    core = holding({"id": "pay", "tool": "pay"})
+    (ticket,) = core.world.flights
+    core.handle("executor", Claim(ticket=ticket), 0)
+    core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
+    core.advance(1, lambda: True)
+    core.decide([Posted(1, "r", Resolve(by="ada", wait="w1", applied=True))], 2)
+    core.advance(2, lambda: True)
+    assert core.committed().released == []
+    core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=3), 3)
+    core.advance(3, lambda: True)
+    assert core.committed().released == ["r"]
 
 
 def test_a_write_whose_result_was_not_stored_is_reported_as_not_undone():
