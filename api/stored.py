@@ -104,7 +104,8 @@ class StoredRuns:
         head, events = await self.head(run), await self.journal.events(run)
         if not events:
             raise self.journal.unknown(run)
-        shown = await asyncio.to_thread(view, run, events, self.journal.value, time.time(), step)
+        now = time.time() if head.status in ACTIVE else events[-1].at
+        shown = await asyncio.to_thread(view, run, events, self.journal.value, now, step)
         return shown | {"status": head.status} if head.events == len(events) else shown
 
     async def launch(self, run: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 const TOKEN = "planray token";
 const STATUSES = ["planning", "running", "waiting", "paused", "interrupted", "succeeded", "partial", "failed", "cancelled"];
 const INBOX_RUNS = 20;
+const SHORT_RUN = 1000; // Events.
 
 const [bar, notice, main] = ["bar", "notice", "main"].map((id) => document.getElementById(id));
 const place = () => new URLSearchParams(location.hash.slice(1));
@@ -114,7 +115,9 @@ function runScreen(run) {
   };
   const look = async () => {
     const step = place().get("step");
-    view = await viewOf(run, step === fetchedFor ? view : null, step);
+    // A short run under way is fetched even when nothing has happened, so that its bars grow.
+    const growing = ["planning", "running"].includes(view?.status) && view.events < SHORT_RUN;
+    view = await viewOf(run, step === fetchedFor && !growing ? view : null, step);
     fetchedFor = step;
     moved();
   };

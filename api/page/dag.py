@@ -41,7 +41,7 @@ def fold(scope: Node) -> Boxes:
         for group in groups.values():
             yield from [group] if len(group) > above else ([node] for node in group)
 
-    boxes = list(grouped(lambda node: (depth(node), node.step.tool), _WIDE))
+    boxes = list(grouped(lambda node: (depth(node), activity(node)), _WIDE))
     if len(boxes) > MAX_BOXES:
         boxes = list(grouped(depth, 1))
     if len(boxes) > MAX_BOXES:
@@ -73,13 +73,16 @@ def drawing(history: History, boxes: Boxes, critical: Collection[Node], path: li
 
 def _box(history: History, steps: list[Node]) -> dict[str, Any]:
     first, tally = steps[0], history.tally(steps)
+    inside = tally if len(steps) > 1 else history.tally(first.members())
+    status = next(iter(tally))
+    lossy = any(member.status == "failed" for node in steps if node.kind == "each" for member in node.members())
     activities = list(dict.fromkeys(map(activity, steps)))
     return {
         "label": title(steps)[:200],
         "does": activities[0] if len(activities) == 1 else f"{len(activities):,} kinds of step",
-        "status": next(iter(tally)),
+        "status": "partial" if status == "succeeded" and lossy else status,
         "phase": phase(first),
-        "inside": tally if len(steps) > 1 else history.tally(first.members()),
+        "inside": inside,
     }
 
 

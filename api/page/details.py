@@ -40,7 +40,9 @@ class Details:
         if isinstance(value, str):
             return clipped(value, length)
         short = preview(value, length)
-        return to_json(value, indent=2) if 60 < len(short) <= length and "…" not in short else short
+        if not isinstance(value, dict) or not 45 < len(short) <= length or "…" in short:
+            return short
+        return "{\n" + ",\n".join(f"  {to_json({key: member})[1:-1]}" for key, member in value.items()) + "\n}"
 
     def _arguments(self, args: dict[str, Any] | None, length: int) -> str | None:
         return self.text({name: self._loaded(value) for name, value in args.items()}, length) if args else None

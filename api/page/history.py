@@ -22,6 +22,9 @@ URGENCY: tuple[StepStatus, ...] = (
 )
 """The order in which a reader wants to hear of steps."""
 
+_NOTICEABLE = 0.5
+"""Seconds."""
+
 
 @dataclass(slots=True)
 class Attempt:
@@ -50,7 +53,13 @@ class History:
         self._began: dict[str, float] = {}
         self._planner_calls: dict[str, str] = {}
         self._statuses: dict[Node, StepStatus] = {}
+        self.idle: list[tuple[float, float]] = []
+        """The stretches in which the run could only wait, was paused, or had no owner."""
+        active, last = True, events[0].at
         for event in events:
+            if event.at > last + _NOTICEABLE and (not active or type(event) is ev.RunAdopted):
+                self.idle.append((last, event.at))
+            active, last = event.status in ACTIVE if type(event) is ev.StatusChanged else active, max(last, event.at)
             self._note(event)
         self.children: defaultdict[Node, list[Node]] = defaultdict(list)
         """Unlike a node's members, these include replaced steps, calls to the planner and compensations."""

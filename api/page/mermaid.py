@@ -7,6 +7,7 @@ _STYLES = {
     "failed": "fill:#fde8e8,stroke:#c4232d",
     "running": "fill:#e2eefc,stroke:#0b62d0",
     "waiting": "fill:#fdf1d3,stroke:#946200",
+    "partial": "fill:#fdf1d3,stroke:#c4232d",
     "planning": "fill:#f0e8fd,stroke:#7540d1,stroke-dasharray:6 3",
     "idle": "fill:#f3f4f6,stroke:#7a828e",
 }

@@ -51,7 +51,7 @@ function noStep(view, key, server) {
 function headOf({ run, status, error, objective, principal, tally, usage, timeline }) {
   const facts = [
     `${moment(timeline.start)} by ${principal}`,
-    duration(timeline.length),
+    duration(timeline.length + timeline.idle),
     total(tally) && `steps: ${tallied(tally)}`,
     counted(usage.tool_calls, "tool call"),
     usage.model_calls && counted(usage.model_calls, "model call"),

@@ -18,6 +18,28 @@ _SLICES = 120
 Span = tuple[float, float]
 
 
+class _Clock:
+    """The run's working time. It stands still while the run is idle, or an hour's wait would flatten every call."""
+
+    def __init__(self, history: History) -> None:
+        self._start, self._idle = history.state.created.at, history.idle
+        self._skipped = [0, *accumulate(end - start for start, end in self._idle)]
+        self.length = max(self._worked(history.now), 0.001)
+        self.idle = self._skipped[-1]
+
+    def _worked(self, moment: float) -> float:
+        begun = bisect_right(self._idle, moment, key=lambda stretch: stretch[0])
+        resumed = max(moment, self._idle[begun - 1][1]) if begun else moment
+        return resumed - self._start - self._skipped[begun]
+
+    def share(self, moment: float) -> float:
+        """How far along the run this is, from 0 to 1."""
+        return round(min(max(self._worked(moment) / self.length, 0), 1), 5)
+
+    def bar(self, kind: str, start: float, end: float) -> dict[str, Any]:
+        return {"kind": kind, "from": self.share(start), "to": self.share(end), "took": max(end - start, 0)}
+
+
 def critical_path(history: History, parent: Node) -> Iterator[Node]:
     """As it happened, not as estimated: back from what ended last, each time to what it last waited for."""
     spans = {node: span for node in history.children.get(parent, ()) if (span := history.span(node))}
@@ -43,18 +65,20 @@ def critical_path(history: History, parent: Node) -> Iterator[Node]:
 
 def timeline(history: History, critical: Collection[Node]) -> dict[str, Any]:
     state = history.state
-    start = state.created.at
     busy = (node for node in state.nodes.values() if node.call or (node.key and node.key in history.pauses))
     spans = {node: span for node in busy if (span := history.span(node))}
-    length = max(history.now - start, 0.001)
+    clock = _Clock(history)
     rows = [
-        _row(history, nodes[0], spans[nodes[0]]) if len(nodes) == 1 else _crowd(history, name, nodes, spans, length)
+        _row(history, clock, nodes[0], spans[nodes[0]])
+        if len(nodes) == 1
+        else _crowd(history, clock, name, nodes, spans)
         for name, nodes in _gathered(history, spans, critical)
     ]
     keys = {node.key for node in critical}
     for row in rows:
         row["critical"] = row["key"] in keys
-    return {"start": start, "length": length, "rows": sorted(rows, key=lambda row: row["span"][0])}
+    rows.sort(key=lambda row: row["span"][0])
+    return {"start": state.created.at, "length": clock.length, "idle": clock.idle, "rows": rows}
 
 
 def _gathered(history: History, spans: dict[Node, Span], critical: Collection[Node]) -> list[tuple[str, list[Node]]]:
@@ -75,7 +99,7 @@ def _gathered(history: History, spans: dict[Node, Span], critical: Collection[No
     return [*(("", [node]) for node in alone), *crowds.items()]
 
 
-def _row(history: History, node: Node, span: Span) -> dict[str, Any]:
+def _row(history: History, clock: _Clock, node: Node, span: Span) -> dict[str, Any]:
     bars = []
     for attempt in history.attempts.get(node.key, [])[-_MAX_BARS:]:
         start, end = attempt.start, attempt.end
@@ -91,24 +115,26 @@ def _row(history: History, node: Node, span: Span) -> dict[str, Any]:
         "status": status,
         "phase": phase(node),
         "span": span,
-        "bars": bars or [(status, *span)],
+        "bars": [clock.bar(*bar) for bar in bars or [(status, *span)]],
     }
 
 
-def _crowd(history: History, name: str, nodes: list[Node], spans: dict[Node, Span], length: float) -> dict[str, Any]:
+def _crowd(history: History, clock: _Clock, name: str, nodes: list[Node], spans: dict[Node, Span]) -> dict[str, Any]:
     """One row for many calls: how many of their attempts were under way in each slice of the run."""
 
     def slice_at(moment: float) -> int:
-        return min(max(int((moment - history.state.created.at) / length * _SLICES), 0), _SLICES - 1)
+        return min(int(clock.share(moment) * _SLICES), _SLICES - 1)
 
     changes = [0] * (_SLICES + 1)
     for attempt in (attempt for node in nodes for attempt in history.attempts.get(node.key, ())):
         changes[slice_at(attempt.start.started)] += 1
         changes[slice_at(attempt.end.ended if attempt.end else history.now) + 1] -= 1
+    span = min(spans[node][0] for node in nodes), max(spans[node][1] for node in nodes)
     return {
         "key": None,
         "label": name[:200],
         "inside": history.tally(nodes),
-        "span": (min(spans[node][0] for node in nodes), max(spans[node][1] for node in nodes)),
+        "span": span,
+        "bars": [clock.bar("queued", *span)],
         "load": list(accumulate(changes))[:_SLICES],
     }

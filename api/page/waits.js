@@ -38,13 +38,13 @@ function cardOf(id, run, wait, server) {
     }, label);
 
   const edits = () => fields.filter(([, field]) => editable && field.value !== field.defaultValue).map(([name, field]) => [name, field.value]);
-  if (allowed) make(controls, {}, [controlsOf(wait, button, edits)]);
+  if (allowed) make(controls, {}, [controlsOf(wait, button, edits, server.me.may)]);
   else make(controls, { class: "quiet" }, [server ? `This token may not ${permission}.` : `Decide with planray ${permission}, or on the live page.`]);
 
   return h("article", { class: "card waiting", "data-wait": id },
     h("h2", {}, `${wait.step || "The plan"} ${asks} `, server && h("a", { href: runAddress(run, wait.key) }, run)),
-    wait.tool && h("p", {}, h("code", {}, wait.tool)),
     wait.message && h("p", { class: "said" }, wait.message),
+    wait.tool && h("p", {}, "Tool: ", h("b", {}, wait.tool)),
     fields.map(([name, field]) => h("label", { class: "argument" }, h("code", {}, name), field)),
     wait.untrusted.length && h("p", { class: "refusal" }, `Shaped by what strangers wrote, read in: ${wait.untrusted.join(", ")}`),
     wait.operation && h("p", {}, "Operation key ", h("code", {}, wait.operation)),
@@ -55,7 +55,7 @@ function cardOf(id, run, wait, server) {
     controls, refusal);
 }
 
-function controlsOf(wait, button, edits) {
+function controlsOf(wait, button, edits, may) {
   const input = (label) => h("input", { placeholder: label, "aria-label": label });
   const about = (...members) => [["wait", JSON.stringify(wait.id)], ...members];
   if (wait.kind === "outcome_unknown") {
@@ -67,7 +67,7 @@ function controlsOf(wait, button, edits) {
     ];
   }
   const reason = input("Reason to deny");
-  const deny = [button("Deny", "deny", () => about(["reason", JSON.stringify(reason.value)])), reason];
+  const deny = may.includes("approve") && [button("Deny", "deny", () => about(["reason", JSON.stringify(reason.value)])), reason];
   if (wait.kind !== "question") {
     const approval = () => [["waits", JSON.stringify([wait.id])], ["args", jsonObject(edits())]];
     return [wait.whole && button("Approve", "approve", approval, "primary"), deny];
