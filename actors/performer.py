@@ -225,6 +225,8 @@ class Performer(ABC):
         job.work, job.invocation, self._running[job] = work, invocation, invocation
         if work.writes:
             self._writes.add(invocation)
+            if work.is_async and job.attempt.timeout is not None and not self._own_process:
+                self._workshop.follow_threads()
         self._workshop.start(invocation)
         if job.attempt.timeout is not None:
             job.timer = self._loop.call_later(job.attempt.timeout, self._time_out, job, invocation)

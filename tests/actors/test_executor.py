@@ -271,6 +271,7 @@ async def test_a_coroutine_is_cancelled_at_its_timeout(start, calls):
     assert (finished.outcome, calls) == ("timeout", ["unwound"])
 
 
+@both
 @pytest.mark.parametrize("how", ["ignores cancellation", "waits for a thread"])
 async def test_a_coroutine_whose_work_goes_on_is_not_over(start, gate, how):
     @tool
