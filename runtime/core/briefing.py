@@ -11,6 +11,7 @@ from planray.contracts.values import pack, preview
 from planray.runtime.core.agents import dispatch_model, tools_for
 from planray.runtime.core.names import inputs_of, output_of
 from planray.runtime.core.node import Node, Scope
+from planray.runtime.core.policy import matches
 from planray.runtime.core.report import effect_of, status_of
 from planray.runtime.core.run import Run
 
@@ -30,10 +31,16 @@ def dispatch_planner(run: Run, node: Node) -> None:
 
 
 def specialists(run: Run) -> dict[str, str]:
+    """Those who can take a task. Only the ones that have tools here, or that need none, are described."""
     settings = run.world.settings
-    names = dict.fromkeys([DEFAULT_POOL, *settings.specialists, *(spec.specialist for spec in run.usable.values())])
-    able = [name for name in names if settings.executor_model(name) or run.world.custom_planner]
-    return {name: settings.specialist(name).description for name in able}
+    pools = {spec.specialist for spec in run.usable.values()}
+    able = {}
+    for name in dict.fromkeys([DEFAULT_POOL, *settings.specialists, *sorted(pools)]):
+        if settings.executor_model(name) or run.world.custom_planner:
+            wanted = settings.specialist(name).tools
+            equipped = not wanted or name in pools or any(matches(tool, wanted) for tool in run.usable)
+            able[name] = settings.specialist(name).description if equipped else ""
+    return able
 
 
 def may_nest(run: Run, owner: Node) -> bool:
