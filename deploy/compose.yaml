@@ -20,14 +20,14 @@ services:
       dockerfile: deploy/Dockerfile
     command: [ray, start, --head, --port=6379, --num-cpus=0, --object-store-memory=500000000, --block]
     healthcheck:
-      test: [CMD, ray, health-check, --address=127.0.0.1:6379]
+      test: [CMD, ray, health-check, "--address=127.0.0.1:6379"]
       interval: 10s
       timeout: 10s
       start_period: 60s
 
   ray-worker:
     <<: *node
-    command: [ray, start, --address=ray-head:6379, '--resources={"worker": 4}', --object-store-memory=500000000, --block]
+    command: [ray, start, "--address=ray-head:6379", '--resources={"worker": 4}', --object-store-memory=500000000, --block]
     depends_on:
       ray-head: {condition: service_healthy}
     deploy:
@@ -52,9 +52,32 @@ services:
     volumes:
       - journal:/data
     healthcheck:
-      test: [CMD, wget, -q, -O, /dev/null, http://127.0.0.1:8000/readyz]
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8000/readyz"]
       interval: 10s
       start_period: 60s
 
+  prometheus:
+    image: prom/prometheus:v2.53.4
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+
+  grafana:
+    image: grafana/grafana:11.6.0
+    restart: unless-stopped
+    # There are no accounts: whoever reaches the port can look, and nobody can edit.
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/dashboards:/etc/grafana/dashboards:ro
+
 volumes:
   journal:
+  prometheus:
