@@ -8,6 +8,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter
+from opentelemetry.sdk.trace.sampling import Decision
 
 log = logging.getLogger("planray.observability")
 
@@ -29,6 +30,6 @@ def resource() -> Resource:
 def inside(provider: TracerProvider, uid: str, span: int) -> Context:
     """A context for the children of a span. The sampler is asked about the run, so a trace is kept or dropped whole."""
     trace_id = int(uid, 16)
-    sampled = provider.sampler.should_sample(Context(), trace_id, "run").decision.is_sampled()
+    sampled = provider.sampler.should_sample(Context(), trace_id, "run").decision is Decision.RECORD_AND_SAMPLE
     flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if sampled else trace.TraceFlags.DEFAULT)
     return trace.set_span_in_context(trace.NonRecordingSpan(trace.SpanContext(trace_id, span, False, flags)), Context())

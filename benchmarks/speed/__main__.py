@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.loopback import confine
-from benchmarks.speed import commands, pools, report, scale, streaming, throughput, traces
+from benchmarks.speed import commands, metrics, pools, report, scale, streaming, throughput, traces
 from benchmarks.speed.bench import Bench, Row, Skipped
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
         throughput.fanout,
         throughput.many,
         throughput.chains,
+        metrics.metrics,
         traces.traces,
         scale.large,
         scale.waiting,

@@ -1,0 +1,205 @@
+"""The dashboards and alerts against a real Prometheus, which scrapes a workload on Ray. The model is scripted."""
+
+import asyncio
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from ruamel.yaml import YAML
+
+import planray
+from support.model_server import ModelServer
+from support.scraping import DEPLOY, TOOLS, scrape, step
+from support.shop import patch, until
+
+needs_prometheus = pytest.mark.skipif(
+    not (shutil.which("prometheus") and shutil.which("promtool")), reason="Prometheus is not installed"
+)
+
+DASHBOARDS = DEPLOY / "grafana" / "dashboards"
+BROKEN = step("broken", args={"why": "design"})
+
+
+def promtool(*words, text=None):
+    done = subprocess.run(["promtool", *words], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+class Prometheus:
+    def __init__(self, http):
+        self._http = http
+
+    async def values(self, query, **window):
+        """Every value that the query gives, now or over a window, less NaN."""
+        answer = await self._http.get("query_range" if window else "query", params={"query": query, **window})
+        series = answer.raise_for_status().json()["data"]["result"]
+        points = [point for one in series for point in one.get("values") or [one["value"]]]
+        return [float(value) for _, value in points if value != "NaN"]
+
+    async def scraped(self):
+        """Wait for a scrape that began after this call."""
+        since = time.time()
+        async with asyncio.timeout(60):
+            while True:
+                with suppress(httpx.HTTPError):
+                    if await self.values(f"timestamp(planray_runs_created_total) > {since}"):
+                        return
+                await asyncio.sleep(0.1)
+
+
+@asynccontextmanager
+async def prometheus(folder, target):
+    config = YAML(typ="safe").load(DEPLOY / "prometheus" / "prometheus.yml")
+    config["global"]["scrape_interval"] = "500ms"
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
+    config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
+    (folder / "prometheus.yml").write_text(json.dumps(config))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=samples", f"--web.listen-address={address}"]
+    with subprocess.Popen(["prometheus", *flags, "--log.level=warn"], cwd=folder) as process:
+        try:
+            async with httpx.AsyncClient(base_url=f"http://{address}/api/v1/", trust_env=False, timeout=60) as http:
+                yield Prometheus(http)
+        finally:
+            process.kill()
+
+
+def planner(request):
+    if "Do the impossible" in request.text:
+        return {"kind": "impossible", "text": "It cannot be done"}
+    if request.replanning:
+        return patch(step("flaky"), drop=["broken"])
+    return [BROKEN] if "no_such_tool" in request.text else [step("no_such_tool")]
+
+
+async def workload(runtime, server, folder):
+    """Some of everything, with a scrape while runs are queued and waiting, and a write is in doubt."""
+    folder.mkdir()
+    gate, never = folder / "gate", folder / "never"
+    undone = [step("book"), BROKEN | {"depends_on": ["book"], "on_failure": "compensate"}]
+    runs = [
+        await runtime.submit([step("wire", args={"gate": str(never)})]),
+        await runtime.submit([step("pay", args={"amount": 5})]),
+        await runtime.submit([step("hold", args={"gate": str(gate)}, for_each="${range(6)}")]),
+        await runtime.submit(undone),
+        await runtime.submit(goal="Mend it"),
+        await runtime.submit(goal="Do the impossible"),
+    ]
+    wiring, paying, _, *others = runs
+    await until(Path(f"{never}.reached").exists)
+    (executor,) = (member for member in runtime.host.members() if member.pool == "bank")
+    await runtime.host.kill(executor.address)
+    for run in (wiring, paying, *others):
+        await run.result()
+    await server.scraped()
+    gate.touch()
+    await wiring.resolve("wire", applied=True)
+    await paying.approve("pay")
+    statuses = [(await run.result()).status for run in runs]
+    assert statuses == ["succeeded", "succeeded", "succeeded", "failed", "succeeded", "failed"]
+    await server.scraped()
+    return runs
+
+
+@needs_prometheus
+@pytest.mark.ray
+async def test_every_panel_has_data_and_the_totals_are_the_journals(ray_address, tmp_path):
+    with ModelServer(planner) as model:
+        prices = {"input_price": 3, "output_price": 15}
+        config = model.config(prices, retry={"backoff": 0}, planning={"memory": False})
+        async with (
+            planray.Runtime(TOOLS, address=ray_address, config=config, metrics_port=0) as runtime,
+            prometheus(tmp_path, httpx.URL(runtime.metrics_url).netloc.decode()) as server,
+        ):
+            began = time.time()
+            await runtime.scale("bank", 1)
+            await server.scraped()
+            # Twice, because a series that first appears with a count has no rate until it grows.
+            runs = [run for round in "ab" for run in await workload(runtime, server, tmp_path / round)]
+
+            window = {"start": began, "end": time.time() + 1, "step": 0.1}
+            panels = [panel for path in DASHBOARDS.glob("*.json") for panel in json.loads(path.read_text())["panels"]]
+            assert len(panels) > 30
+            for panel in panels:
+                queries = [re.sub(r"\$__\w+", "5m", target["expr"]) for target in panel["targets"]]
+                values = [await server.values(query, **window) for query in queries]
+                assert all(values) and max(values[0]) > 0 and "vector(" not in str(queries), panel["title"]
+
+            events = [event for run in runs async for event in run.events(follow=False)]
+            kinds = Counter(event.type for event in events)
+            usages = [(await run.status()).usage for run in runs]
+            finished = [event for event in events if event.type == "step_finished" and "/plan" not in event.step]
+            expected = {
+                "runs": len(runs),
+                'runs_ended_total{phase="planning"}': 2,
+                'runs_ended_total{phase="execution"}': 2,
+                "steps_total": len(finished),
+                'steps_total{status="failed"}': sum(event.status == "failed" for event in finished),
+                "attempts_total": sum(usage.tool_calls for usage in usages),
+                'attempts_total{outcome="lost"}': 2,
+                "queue_wait_seconds_count": kinds["attempt_started"],
+                "model_calls_total": sum(usage.model_calls for usage in usages),
+                "model_tokens_total": sum(usage.tokens for usage in usages),
+                "model_cost_dollars_total": sum(usage.cost for usage in usages),
+                "plans_rejected_total": kinds["plan_rejected"],
+                "replans_total": 2,
+                "wait_duration_seconds_count": kinds["wait_closed"],
+                "effects_total": kinds["effect_changed"],
+                'actor_restarts_total{role="executor"}': 2,
+            }
+            assert all(expected.values())
+            totals = {name: (await server.values(f"sum(planray_{name})"))[0] for name in expected}
+            assert totals == pytest.approx(expected)
+
+            text = (await scrape(runtime.metrics_url)).text
+    promtool("check", "metrics", text=text)
+    for name in re.findall(r"planray_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()):
+        assert re.search(rf"^{name}\b", text, re.MULTILINE), name
+
+
+@needs_prometheus
+def test_each_alert_fires_when_it_should_and_only_then():
+    promtool("check", "config", DEPLOY / "prometheus" / "prometheus.yml")
+    promtool("test", "rules", Path(__file__).with_name("alerts.yml"))
+
+
+def test_the_dashboards_are_what_their_script_writes(tmp_path):
+    subprocess.run([sys.executable, DEPLOY / "grafana" / "generate.py", tmp_path], check=True)
+    written, kept = ({path.name: path.read_text() for path in place.glob("*.json")} for place in (tmp_path, DASHBOARDS))
+    assert written == kept and len(kept) == 3
+
+
+def test_compose_and_kubernetes_mount_every_file_in_the_same_place():
+    yaml = YAML(typ="safe", pure=True)
+    services = yaml.load(DEPLOY / "compose.yaml")["services"]
+    maps = {entry["name"]: entry["files"] for entry in yaml.load(DEPLOY / "kustomization.yaml")["configMapGenerator"]}
+    deployments = [one for one in yaml.load_all(DEPLOY / "kuberay" / "monitoring.yaml") if one["kind"] == "Deployment"]
+    assert len(deployments) == 2
+    for deployment in deployments:
+        pod = deployment["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        service = services[container["name"]]
+        mounts = {mount["name"]: Path(mount["mountPath"]) for mount in container["volumeMounts"]}
+        in_pod = {
+            mounts[volume["name"]] / Path(file).name: DEPLOY / file
+            for volume in pod["volumes"]
+            if "configMap" in volume
+            for file in maps[volume["configMap"]["name"]]
+        }
+        folders = [volume.split(":")[:2] for volume in service["volumes"] if volume.startswith("./")]
+        in_compose = {
+            inside / file.relative_to(DEPLOY / outside): file
+            for outside, inside in folders
+            for file in (DEPLOY / outside).rglob("*.*")
+        }
+        assert in_pod == in_compose != {} and container["image"] == service["image"]
