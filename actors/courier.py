@@ -79,7 +79,8 @@ class _Reader(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._stream.feed(data)
         for fields in self._stream:
-            self._mailbox.accept(Envelope(*fields))
+            # The last envelope to come by Ray may still be in the loop's queue, and uvloop reads sockets first.
+            asyncio.get_running_loop().call_soon(self._mailbox.accept, Envelope(*fields))
 
 
 class Listener:
@@ -89,7 +90,11 @@ class Listener:
         self.path: str | None = None
 
     async def open(self, mailbox: Mailbox, parent: str) -> None:
-        path = str(Path(tempfile.mkdtemp(prefix="planray-", dir=parent), "post"))
+        self._folder = tempfile.TemporaryDirectory(prefix="planray-", dir=parent, ignore_cleanup_errors=True)
+        path = str(Path(self._folder.name, "post"))
         with contextlib.suppress(OSError):  # The path is too long for a socket, so Ray carries everything.
             self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Reader(mailbox), path)
             self.path = path
+
+    def close(self) -> None:
+        self._folder.cleanup()

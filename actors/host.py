@@ -110,6 +110,7 @@ class Host(ABC):
     async def start(self) -> None:
         """Return when runs can be taken. Executors join as they become ready."""
         self._listener = asyncio.create_task(self._listen())
+        self._listener.add_done_callback(self._deafened)
         self._supervisor.start()
         try:
             await self._supervisor.ready.wait()
@@ -283,6 +284,12 @@ class Host(ABC):
                         self._supervisor.replace(message.executor)
                     case Emptied():
                         self._supervisor.dismiss(message.executor)
+
+    def _deafened(self, listener: asyncio.Task[None]) -> None:
+        if not listener.cancelled():
+            message = f"The runtime can no longer hear its actors: {listener.exception()!r}"
+            self._supervisor.failure = PlanrayError("actor_failed", message)
+            self._fail_requests(self._supervisor.failure)
 
     def _dismissed(self, message: Dismissed) -> None:
         if self._runs.pop(message.run, False):

@@ -168,6 +168,7 @@ class Shell:
         if self._serving:
             self._serving.cancel()
             await asyncio.wait([self._serving])
+            self._listener.close()
 
     def _transmit(self, envelope: Envelope) -> None:
         if envelope.to == HOST:
