@@ -47,7 +47,7 @@ const total = (tally) => Object.values(tally).reduce((sum, n) => sum + n, 0);
 const tallied = (tally) => Object.entries(tally).map(([status, n]) => `${number(n)} ${status}`).join(", ");
 
 function duration(seconds) {
-  if (seconds < 1) return `${(seconds * 1000).toFixed(seconds && seconds < 0.01 ? 1 : 0)} ms`;
+  if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds && seconds < 0.01 ? 1 : 0)} ms`;
   const [unit, size] = seconds < 120 ? ["s", 1] : seconds < 7200 ? ["min", 60] : ["h", 3600];
   return `${(seconds / size).toFixed(1)} ${unit}`;
 }

@@ -82,11 +82,13 @@ def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
         replaced = node.retired and node.role != "plan"
         return close.link(node) | {"message": clipped(message), "replaced": replaced}
 
+    # What ended the run comes first: the planner's last call, or the step that the run's error names.
+    error = history.state.standing.error
+    verdict = error.message if error else ""
+    found["planning"].reverse()
+    found["execution"].sort(key=lambda node: (node.retired, not verdict.startswith(f"{node.name}: ")))
     return {
-        name: {
-            "count": len(nodes),
-            "first": [described(node) for node in sorted(nodes, key=lambda node: node.retired)[:MAX_FAILURES]],
-        }
+        name: {"count": len(nodes), "first": [described(node) for node in nodes[:MAX_FAILURES]]}
         for name, nodes in found.items()
     }
 

@@ -8,11 +8,13 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from simulation.world import Simulation
 
 import planray
 from planray.cli import main
 from planray.page.dag import MAX_BOXES
 from planray.page.layout import layout
+from planray.page.mermaid import mermaid
 from planray.page.timeline import MAX_ROWS
 from planray.page.view import MAX_WAITS
 from planray.page.view import view as view_of
@@ -105,6 +107,12 @@ async def test_an_hour_of_waiting_for_a_person_is_left_off_the_axis():
     assert times["idle"] >= 3600 and times["length"] < 600 and wait["took"] >= 3600 and wait["to"] <= 1
 
 
+async def test_the_failure_that_ended_the_run_comes_before_those_it_survived(viewed):
+    survived = step("survived", "broken", for_each=list(range(8)), on_failure="continue")
+    failures = (await viewed([survived, step("fatal", "broken", depends_on="survived", after="any")]))["failures"]
+    assert (failures["execution"]["first"][0]["key"], failures["execution"]["count"]) == ("fatal", 9)
+
+
 SHAPES = {
     "wide": lambda n: [],
     "chain": lambda n: [n - 1] * (n > 0),
@@ -181,3 +189,18 @@ def test_show_prints_the_page_or_mermaid_with_labels_that_stay_text(capsys):
     embedded = re.search(r'application/json">([^<]*)</script>', show("--html")[1])[1]
     assert id in json.loads(embedded)["steps"]
     assert show("--html", "--mermaid") == show("--html", "--version", "1") == (2, "")
+
+
+def test_any_moment_of_a_run_under_faults_has_a_view():
+    for seed in range(15):
+        simulation = Simulation(seed)
+        simulation.run()
+        journal = simulation.journal
+        for run in journal.rows:
+            events = journal.events(run)
+            for length in {*range(1, len(events), 23), len(events)}:
+                view = view_of(run, events[:length], journal.value, 0)
+                bars = [bar for row in view["timeline"]["rows"] for bar in row["bars"]]
+                assert all(0 <= bar["from"] <= bar["to"] <= 1 for bar in bars), (seed, run, length)
+                assert all(box["key"] in view["steps"] for box in view["drawings"][""]["boxes"]), (seed, run, length)
+                assert mermaid(json.loads(json.dumps(view))).startswith("flowchart LR\n")
