@@ -22,10 +22,12 @@ A step has an `id` (snake_case; not output or index) and is exactly one of:
 It may add:
 - `for_each`: "${{a_list}}" runs it for each `item`; its result is the list of results
 - `when`: a condition. If false, the step (or item) is skipped, and so are steps that name it, unless they have \
-`after`: "any" (they see None)
+`after`: "any" (they see None, as the plan's `output` does)
 - `depends_on`: ids to wait for without naming them
-- `ensures`: a condition on its `output`; if false, you are asked to repair the plan
-- `until`: repeat it until this holds of `output` (`previous` lists earlier outputs; `max_iterations`, `interval`)
+- `ensures`: a condition on its `output` (each item's, with `for_each`); if false, you see the result and repair \
+the plan
+- `until`: repeat it until this holds of `output` (`max_iterations`, `interval`). Its result is the last round's. \
+`previous` lists the earlier rounds' results, in `args` too
 - `fallback`: {{tool, args}}; `on_failure`: "continue"
 
 Conditions are Python expressions. Elsewhere write ${{expression}}: alone in a string it keeps its type, in longer \
@@ -35,7 +37,8 @@ round abs int float str list dict set range zip enumerate, and now (the real clo
 Quote with '.
 
 Use the fewest steps: one call is one step. Filter, count and compute with expressions. Never guess a value that a \
-tool can look up, and allow for empty results. Write inputs.NAME, not its value. Make only the writes that the goal \
+tool can look up, and allow for empty results. Where later steps assume something of a result (how many, that \
+it is complete), say so in `ensures`. Write inputs.NAME, not its value. Make only the writes that the goal \
 asks for. The plan's `output` is the answer (default: the last steps' results).
 """
 
@@ -64,8 +67,8 @@ Only if you must: kind "question" to ask the user `text` first, or "impossible" 
 _REPLAN = """\
 The plan is under way. Reply with the least change that reaches the goal, and say why in `text`:
 - kind "carry_on" if it needs none
-- kind "patch": each of `steps` replaces the top-level step with its id, or is added; `drop` lists ids to remove; give \
-`output` only to change it. To mend a step, keep its id
+- kind "patch": each of `steps` replaces the top-level step with its id, or is added; \
+`drop` (a field of the patch) lists ids to remove; give `output` only to change it. To mend a step, keep its id
 - kind "plan" only to replace it all
 Unchanged steps keep their results, and you can name them. Do not repeat a write that was made, or a call that failed \
 or was denied."""
