@@ -38,7 +38,8 @@ Quote with '.
 
 Use the fewest steps: one call is one step. Filter, count and compute with expressions. Never guess a value that a \
 tool can look up, and allow for empty results. Where later steps assume something of a result (how many, that \
-it is complete), say so in `ensures`. Write inputs.NAME, not its value. Make only the writes that the goal \
+it is complete), say so in `ensures`. Write inputs.NAME, not its value. \
+Make only the writes that the goal \
 asks for. The plan's `output` is the answer (default: the last steps' results).
 """
 
