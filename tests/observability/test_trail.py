@@ -1,6 +1,7 @@
 """The trail reads events without the core, so it is held to the core's own fold over the simulator's journals."""
 
 import pytest
+from simulation.world import Simulation
 
 from planray.contracts.settings import Settings
 from planray.contracts.values import unpack
@@ -10,7 +11,6 @@ from planray.observability.logs import Logs
 from planray.observability.spans import Spans
 from planray.observability.trail import Trail
 from planray.runtime.core.fold import replay
-from simulation.world import Simulation
 
 SEEDS = range(40)
 
