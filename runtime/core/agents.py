@@ -38,7 +38,7 @@ def tools_for(run: Run, node: Node) -> dict[str, ToolSpec]:
 
 
 def advance(run: Run, task: Node) -> None:
-    if task.open:
+    if task.open or run.frozen:
         return
     last = task.children[-1] if task.children else None
     if last and last.role == "turn":

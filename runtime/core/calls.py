@@ -37,6 +37,8 @@ def occupied(run: Run, node: Node, call: Call) -> bool:
         if node.wait and node.wait.wait.kind == "outcome_unknown":
             run.close_wait(node)
         return False
+    if run.frozen and not run.stops(node):
+        return True
     if _may_repeat(run, node, call):
         return False
     _inquire(run, node, call)

@@ -62,7 +62,7 @@ def _give_up(run: Run, owner: Node, code: str, message: str, *, again: bool = Fa
 
 def _think(run: Run, owner: Node, scope: Scope, thinking: Thinking) -> None:
     call = thinking.call
-    if owner.wait:
+    if owner.wait or (run.frozen and not thinking.proposed and not thinking.review):
         return
     if thinking.proposed:
         _review(run, owner, thinking)

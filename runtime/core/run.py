@@ -69,7 +69,8 @@ class Run:
         self.alarms: list[tuple[float, Node]] = []
 
         self.frozen = False
-        """Nothing may start: a cancel is on its way, the runtime is draining, or there are no actors."""
+        """Nothing may start: a cancel is on its way, the runtime is draining, or there are no actors. With no actors
+        the tools and settings are unknown too, so whatever rests on them is left for the next owner."""
         self.flights: dict[Node, Flight] = {}
         self.overdue: dict[Node, Flight] = {}
         """Writes that timed out and have not stopped."""

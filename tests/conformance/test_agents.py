@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from planray import tool
+from planray import Home, Runtime, tool
 from support.model_server import MODEL, Error, ModelServer, calls
 from support.shop import events, price, until
 
@@ -100,6 +100,18 @@ async def test_an_agent_that_obeys_a_page_cannot_write_without_approval(shop):
     await run.deny(wait.id, "not ours")
     assert (await run.result()).status == "succeeded"
     assert not shop.made("pay") and "not ours" in shop.model.requests[2].results[1]
+
+
+async def test_an_agent_goes_on_after_a_denial_made_while_no_runtime_was_alive(shop):
+    with ModelServer([calls(("pay", {"amount": 5})), "Not paid"]) as model:
+        config = model.config(policy=[{"tool": "pay", "action": "approve"}])
+        async with Runtime(shop.tools, in_process=True, config=config) as runtime:
+            (wait,) = (await (await runtime.submit([task("pay")], id="r")).result()).waiting
+        async with Home() as home:
+            await (await home.get("r")).deny(wait.id, "not today")
+        async with Runtime(shop.tools, in_process=True, config=config) as runtime:
+            result = await (await runtime.resume("r")).result()
+    assert (result.status, result.output, shop.calls) == ("succeeded", {"agent": "Not paid"}, [])
 
 
 async def test_an_agents_calls_are_budgeted_and_it_goes_on_with_a_larger_budget(shop):
