@@ -36,6 +36,13 @@ test: install mcp-servers
 test-model: install
 	$(BIN)/pytest -q -m model
 
+# FROM=git installs the last commit with plain pip instead, and PYTHON chooses the interpreter.
+.PHONY: test-wheel
+test-wheel: install
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
+		tests/release/install.sh $(or $(FROM),wheel) $(PYTHON) "$$folder" && \
+		INSTALLED="$$folder/venv" $(BIN)/pytest -q -m wheel tests/release/test_installation.py
+
 simulate: install
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
 
@@ -54,6 +61,14 @@ tree:
 .PHONY: bench
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python $(ARGS)
+
+.PHONY: test-bench
+test-bench: install .venv-peers/installed
+	$(BIN)/pytest -q -m bench tests/benchmarks
+
+.PHONY: bench-crash
+bench-crash: install .venv-peers/installed
+	$(BIN)/python -m benchmarks.crash --peers .venv-peers/bin/python $(ARGS)
 
 .venv-peers/installed: benchmarks/peers/requirements.txt | install
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv --without-pip .venv-peers

@@ -23,7 +23,7 @@ class Token(Model):
     variable: str | None = None
     """The environment variable that holds the token, in place of its digest."""
     tenant: Annotated[str, Field(min_length=1)] = "default"
-    may: Annotated[list[Annotated[Action, AnyCase]], OneOrMany] = ["read", "submit"]
+    may: Annotated[list[Annotated[Action, AnyCase]], OneOrMany] = Field(default=["read", "submit"])
     permissions: Texts = Field(default_factory=list)
     """What the tools in its runs may require."""
     max_priority: int = 0

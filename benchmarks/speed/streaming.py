@@ -15,7 +15,7 @@ async def streaming(bench: Bench) -> list[Row]:
         for stream in (True, False):
             async with bench.runtime(config=model.config(planning={"stream": stream, "memory": False})) as runtime:
                 await run(runtime, None, goal="Warm up")
-                times = await bench.timed(lambda: run(runtime, None, goal="Read"), min(bench.repeats, 3))  # noqa: B023
+                times = await bench.timed(lambda: run(runtime, None, goal="Read"), min(bench.repeats, 3))
                 seconds[f"streaming {'on' if stream else 'off'}"] = times
     on, off = map(median, seconds.values())
     return [Row("Eight reads, two at a time, from a goal", "s", seconds, off / on, "times sooner", at_least=1.4)]

@@ -33,8 +33,8 @@ the plan
 Conditions are Python expressions. Elsewhere write ${{expression}}: alone in a string it keeps its type, in longer \
 text it is inserted. A step's id is its result; `a.b` reads key b; `inputs.NAME` is an input. You have operators, \
 slices, comprehensions, `x if c else y`, str and dict methods, len sum min max sorted(key=lambda) any all next \
-round abs int float str list dict set range zip enumerate, and now (the real clock), date(text), datetime(text), timedelta(days=). \
-Quote with '.
+round abs int float str list dict set range zip enumerate, and now (the real clock), date(text), datetime(text), \
+timedelta(days=). Quote with '.
 
 Use the fewest steps: one call is one step. Filter, count and compute with expressions. Never guess a value that a \
 tool can look up, and allow for empty results. Where later steps assume something of a result (how many, that \
