@@ -17,6 +17,7 @@ import sqlalchemy as sa
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.integrations import Sql
+from planray.specialists.extras import missing
 from planray.specialists.variables import expanded
 
 Row = dict[str, Any]
@@ -48,7 +49,7 @@ class Database:
         if url.get_backend_name() not in ("postgresql", "postgres"):
             raise _invalid(f"only SQLite and PostgreSQL are supported, not {url.get_backend_name()}")
         if not find_spec("psycopg"):
-            raise PlanrayError("missing_extra", "PostgreSQL needs a driver: pip install 'psycopg[binary]'")
+            raise missing("PostgreSQL needs a driver", ["psycopg[binary]"])
         return "PostgreSQL"
 
     def schema(self) -> dict[str, Any]:

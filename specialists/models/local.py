@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import os
 import sys
 from collections.abc import AsyncIterator
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings import Settings
+from planray.specialists.extras import require_extra
 from planray.specialists.models.names import ModelName
 
 DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF"
@@ -18,8 +18,7 @@ DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF"
 def check_local(model: ModelName) -> None:
     if model.options.base_url:
         return
-    if not all(map(importlib.util.find_spec, ("xllamacpp", "gguf", "huggingface_hub"))):
-        raise PlanrayError("missing_extra", f"{model} needs an extra: pip install 'planray[local]'")
+    require_extra("local", str(model))
     path = Path(model.name).expanduser()
     # OWNER/REPOSITORY/FILE.gguf is a name on Hugging Face.
     on_hub = len(path.parts) > 2 and not model.name.startswith(("/", ".", "~")) and not Path(path.parts[0]).exists()
