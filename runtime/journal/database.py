@@ -104,9 +104,12 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     migrations = _migrations(path.stem)
     version = _version(connection, path)
     connection.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {_WAL_BYTES_KEPT};")
+    if version == 0:
+        connection.executescript("PRAGMA auto_vacuum = INCREMENTAL;")
+    # A copy made by VACUUM INTO, as a backup is, has lost this mode.
+    connection.executescript("PRAGMA journal_mode = WAL;")
     if version == len(migrations):
         return
-    connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")
 
     def migrate(connection: sqlite3.Connection) -> None:
         # Another process may have got there first. `executescript` is of no use here, because it commits.
