@@ -33,8 +33,10 @@ class Endings:
             output = self._redactor.value(plain(value, "output"))
             ending = {"outcome": "returned", "output": stow(output, blobs, "output")}
         except Exception as error:
-            code = error.code if isinstance(error, PlanrayError) else "unstorable_value"
-            return self.failed(attempt, "unstorable", code, f"{step_name(attempt.step)} returned, but its {error}")
+            code, cause = "unstorable_value", f"output cannot be stored: {error!r}"
+            if isinstance(error, PlanrayError):
+                code, cause = error.code, error.message
+            return self.failed(attempt, "unstorable", code, f"{step_name(attempt.step)} returned, but its {cause}")
         if blobs:
             ending["blobs"] = blobs
         if attempt.observed:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from planray.config import nearest
 from planray.contracts.errors import PlanrayError
@@ -181,7 +182,7 @@ class Admission:
 
     def _misspelt(self, name: str) -> str | None:
         visible = {tool.lower(): tool for tool, spec in self._catalog.items() if not spec.hidden}
-        return visible.get(nearest(name.lower(), visible, 0.8) or "")
+        return visible.get(nearest(normalize("NFKC", name).lower(), visible, 0.8) or "")
 
 
 _REPLAN = "`on_failure: replan`"

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
@@ -20,6 +21,9 @@ _LOCAL_ONLY = ("serve", "schema", "eval")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    # Results are UTF-8, as the files that they came from are, whatever the locale says.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     application()(args=arguments, prog_name="planray")
 
 

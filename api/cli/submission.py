@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from planray.cli.assignments import assigned
 from planray.contracts.errors import PlanrayError
-from planray.contracts.limits import MAX_PLAN_BYTES
 from planray.contracts.planning import Goal
 
 if TYPE_CHECKING:
@@ -44,9 +43,7 @@ def submission(
 def _read(plan: str) -> "Source":
     from planray.runtime.language import source
 
-    if plan != "-":
-        return source.read_file(plan)
-    return source.read(sys.stdin.buffer.read(MAX_PLAN_BYTES + 1).decode(errors="surrogateescape"))
+    return source.read_stream(sys.stdin.buffer) if plan == "-" else source.read_file(plan)
 
 
 def _defaults(plan: Any) -> dict[str, Any]:

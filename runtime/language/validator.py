@@ -113,8 +113,9 @@ def _survey(data: Fields, max_steps: int, problems: Problems) -> dict[str, str]:
         owner, path = pending.pop()
         count += len(owner["steps"]) if isinstance(owner.get("steps"), list) else 0
         if count > max_steps:
-            problems.add("too_many_steps", f"the plan has more than {max_steps:,} steps", ("steps",), "use for_each")
-            problems.raise_any()
+            # Not through `problems`, which would read a huge file again to find a line.
+            message = f"the plan has more than {max_steps:,} steps"
+            raise InvalidPlan([Problem("too_many_steps", message, "steps", suggestion="use for_each")])
         if len(path) > 2 * MAX_NESTING:
             problems.add("too_deep", f"blocks are nested more than {MAX_NESTING} levels deep", path, "flatten them")
             problems.raise_any()
