@@ -1,0 +1,47 @@
+"""The tutorial, typed into a shell. The model is scripted."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.manual import FENCE, page
+from support.model_server import MODEL, ModelServer
+
+PLANNED = {
+    "steps": [
+        {"id": "late", "tool": "late_orders", "args": {"days": 5}},
+        {
+            "id": "small",
+            "for_each": "${late}",
+            "when": "item.total < 100",
+            "tool": "refund",
+            "args": {"order": "${item.id}", "amount": "${item.total}"},
+        },
+    ]
+}
+
+
+@pytest.mark.ray
+def test_every_command_prints_what_the_tutorial_shows(tmp_path, ray_address):
+    folder = tmp_path / "my shop"
+    folder.mkdir()
+    codes = []
+    with ModelServer([PLANNED]) as model:
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        variables = {"PATH": path, "PLANRAY_ADDRESS": ray_address, "PLANRAY_MODEL": MODEL, **model.environment()}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        for language, body in FENCE.findall(page("tutorial")):
+            if body.startswith("# "):
+                (folder / body.split()[1]).write_text(body)
+            for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body * (language == "console"), re.M):
+                done = subprocess.run(line, shell=True, cwd=folder, env=os.environ | variables, **streams)
+                pattern = ".*".join(re.escape(part.strip("\n")) for part in shown.split("…"))
+                assert re.fullmatch(pattern, done.stdout.rstrip("\n"), re.DOTALL), f"{line}\n{done.stdout}"
+                codes.append(done.returncode)
+    assert [code for code in codes if code] == [9, 3]
+    refunds = [line.split()[:2] for line in (folder / "refunds.txt").read_text().splitlines()]
+    assert refunds == [["A1", "30"], ["C3", "200"], ["A1", "30"]]
