@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings import Settings
+from planray.contracts.tools import names_a_module
 
 PREFIX = "PLANRAY_"
 _OWN_VARIABLES = ("home", "model", "config", "address", "server", "token")
@@ -110,8 +111,7 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         return str(folder / Path(path).expanduser()) if isinstance(path, str) and not path.startswith("$") else path
 
     def source(tools: Any) -> Any:
-        is_path = isinstance(tools, str) and (tools.endswith(".py") or "/" in tools)
-        return anchor(tools) if is_path else tools
+        return tools if names_a_module(tools) else anchor(tools)
 
     if tools := data.get("tools"):
         data["tools"] = [source(each) for each in tools] if isinstance(tools, list) else source(tools)

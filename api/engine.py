@@ -17,7 +17,7 @@ from planray.contracts.plan import Plan
 from planray.contracts.planning import Goal
 from planray.contracts.reports import RunStatus
 from planray.contracts.settings import Settings
-from planray.contracts.tools import Catalog, Principal, ToolSpec
+from planray.contracts.tools import Catalog, Principal, ToolSpec, names_a_module
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, stow
 from planray.handle import GoalLike, PlanLike, Run, checked, one_of, os_user
@@ -306,9 +306,7 @@ class Runtime(Home):
 
 def _named(source: str | Path) -> str:
     """A tools file by a path that works from any folder; a module by its name."""
-    path = Path(source).expanduser()
-    is_file = isinstance(source, Path) or source.endswith(".py") or path.name != source
-    return str(path.absolute()) if is_file else str(source)
+    return str(source if names_a_module(source) else Path(source).expanduser().absolute())
 
 
 def _status(events: Sequence[Event]) -> RunStatus:

@@ -6,8 +6,8 @@ first run needs them.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -27,6 +27,7 @@ from planray.runtime.core.offline import decide
 from planray.runtime.journal.appends import Append
 from planray.runtime.journal.owners import Owner
 from planray.runtime.journal.store import Head, Journal, NewRun
+from planray.specialists.models.local import serve_local_models
 from planray.specialists.planner import Planner
 from planray.specialists.toolbox import Toolbox
 from planray.stored import StoredRuns
@@ -69,7 +70,7 @@ class LiveRuns(StoredRuns):
             return self.host
         async with self._starting, AsyncExitStack() as exits:
             if self.host is None:
-                settings = await exits.enter_async_context(local_models(self._deployment.settings))
+                settings = await exits.enter_async_context(serve_local_models(self._deployment.settings))
                 host = self._new_host(replace(self._deployment, settings=settings))
                 await host.start()
                 exits.push_async_callback(host.close, drain=True)
@@ -185,15 +186,3 @@ class LiveRuns(StoredRuns):
             if error.code != "run_busy":  # Whoever was quicker carries the rollback out.
                 raise
         return await self.result(run)
-
-
-@asynccontextmanager
-async def local_models(settings: Settings) -> AsyncIterator[Settings]:
-    named = [*dict(settings.models).values(), *(specialist.model for specialist in settings.specialists.values())]
-    if not any(model and "local:" in model for model in named):
-        yield settings
-        return
-    from planray.specialists.models.local import serve_local_models
-
-    async with serve_local_models(settings) as served:
-        yield served

@@ -1,5 +1,6 @@
 """What the rest of Planray knows about a tool, and about who may call it. No tool's code gets this far."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,11 @@ from planray.contracts.values import fingerprint
 from planray.contracts.wire import Model
 
 DEFAULT_POOL = "default"
+
+
+def names_a_module(source: object) -> bool:
+    """Whether a source of tools is the name of a module. Any other text is a path."""
+    return isinstance(source, str) and bool(re.fullmatch(r"\w+(\.\w+)*", source)) and not source.endswith(".py")
 
 
 class ToolSpec(Model):

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from importlib.metadata import requires
 from importlib.util import find_spec
 
 from planray.contracts.errors import PlanrayError
@@ -13,6 +12,8 @@ _MODULES = {"sql": ["sqlalchemy"], "python": ["pydantic_monty"], "local": ["gguf
 def require_extra(extra: str, user: str) -> None:
     if all(map(find_spec, _MODULES.get(extra, []))):
         return
+    from importlib.metadata import requires
+
     # Planray is on no package index, so the command names the extra's own packages.
     marker = f'; extra == "{extra}"'
     packages = [line.removesuffix(marker) for line in requires("planray") or [] if line.endswith(marker)]

@@ -1,15 +1,15 @@
 """Which MCP servers are configured: those of an `mcpServers` file, under the `[mcp.NAME]` tables."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from planray.contracts.errors import PlanrayError
+from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.integrations import McpServer
 from planray.contracts.settings import Settings
+from planray.runtime.language.source import read
 
 # Editors allow comments and trailing commas in these files. Strings are matched so that they are passed over.
 _STRING = r'("(?:\\.|[^"\\\n])*")'
@@ -46,13 +46,13 @@ def _read(path: Path) -> dict[str, dict[str, Any]]:
         text = path.read_text("utf-8-sig")
         for noise in (_COMMENT, _TRAILING_COMMA):
             text = noise.sub(lambda match: match[1] or re.sub(r".", " ", match[0]), text)
-        document = json.loads(text)
+        document = read(text, only_json=True).data
     except OSError as error:
         raise _invalid(f"cannot read mcp_file {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise _invalid(f"{path} is not UTF-8; save it as UTF-8") from None
-    except json.JSONDecodeError as error:
-        raise _invalid(f"{path}, line {error.lineno}: {error.msg}") from None
+    except InvalidPlan as error:
+        raise _invalid(f"{path}: {error.problems[0]}") from None
 
     entries = document.get("mcpServers", document.get("servers")) if isinstance(document, dict) else None
     if not isinstance(entries, dict) or not all(isinstance(entry, dict) for entry in entries.values()):

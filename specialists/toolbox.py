@@ -1,6 +1,5 @@
 """All the tools of a runtime: their specifications for those who decide, and their code for those who execute."""
 
-import re
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings import Settings
-from planray.contracts.tools import Catalog, ToolSpec
+from planray.contracts.tools import Catalog, ToolSpec, names_a_module
 from planray.specialists import sources
 from planray.specialists.secrets import Redactor
 from planray.specialists.tool import Tool
@@ -74,9 +73,7 @@ def _redacted(spec: ToolSpec, redactor: Redactor) -> ToolSpec:
 
 
 def _as_file(given: object) -> Path | None:
-    if isinstance(given, str) and re.fullmatch(r"\w+(\.\w+)*", given) and not given.endswith(".py"):
-        return None
-    if not isinstance(given, str | Path):
+    if names_a_module(given) or not isinstance(given, str | Path):
         return None
     path = Path(given).expanduser().resolve()
     if path.is_dir():

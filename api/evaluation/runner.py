@@ -9,7 +9,7 @@ from planray.evaluation.approaches import settings_for
 from planray.evaluation.results import Results
 from planray.evaluation.suite import Suite, Task
 from planray.evaluation.trial import Trial, attempt
-from planray.live import local_models
+from planray.specialists.models.local import serve_local_models
 
 Job = tuple[Task, str]
 
@@ -37,7 +37,7 @@ async def run_trials(
         for task, approach in queue:
             keep(await attempt(suite, task, approach, settings_for(approach, served, max_turns)))
 
-    async with local_models(settings) as served:
+    async with serve_local_models(settings) as served:
         workers = [asyncio.create_task(work(served)) for _ in range(min(parallel, len(jobs)))]
         try:
             await asyncio.gather(*workers)

@@ -20,6 +20,7 @@ from pydantic import Field, ValidationError
 from planray.config import complaints, nearest
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.plan import StepId
+from planray.contracts.tools import names_a_module
 from planray.contracts.units import Texts
 from planray.contracts.values import fingerprint, plain
 from planray.contracts.wire import Model
@@ -120,7 +121,7 @@ async def load_suite(path: Path, given: Mapping[str, Any] | None = None) -> Suit
         tasks += [_validated(Task, task, f"{script}: task {number}") for number, task in enumerate(made, 1)]
     _require_checkable(path, tasks, hasattr(hooks, "check"))
     tasks = [task.model_copy(update={"constraints": [*file.constraints, *task.constraints]}) for task in tasks]
-    tools = [path.parent / name if name.endswith(".py") or "/" in name else name for name in file.tools]
+    tools = [name if names_a_module(name) else path.parent / name for name in file.tools]
     return Suite(file.name or path.stem, file, options, tools, hooks, tasks)
 
 

@@ -33,7 +33,7 @@ async def serve_local_models(settings: Settings) -> AsyncIterator[Settings]:
     options = dict(settings.model)
     addresses: dict[str, str] = {}
     async with contextlib.AsyncExitStack() as servers:
-        for text in dict.fromkeys(filter(None, named)):
+        for text in dict.fromkeys(text for text in named if text and "local:" in text):
             model = ModelName.read(text, settings)
             if not model.local or model.replay or model.options.base_url:
                 continue

@@ -57,7 +57,13 @@ def test_a_faulty_entry_is_refused_with_its_cause(read, entry, cause):
 
 @pytest.mark.parametrize(
     ("text", "encoding", "cause"),
-    [('/* a\nb */\n{"a" 1}', "utf-8", "line 3"), (CLEAN, "utf-16", "not UTF-8"), ("[]", "utf-8", "mcpServers")],
+    [
+        ('/* a\nb */\n{"a" 1}', "utf-8", "line 3"),
+        (CLEAN, "utf-16", "not UTF-8"),
+        ("[]", "utf-8", "mcpServers"),
+        ('{"mcpServers": {"a": {},\n"a": {}}}', "utf-8", "line 2.*already given"),
+        (f"```json\n{CLEAN}\n```", "utf-8", "code fence"),
+    ],
 )
 def test_a_faulty_file_is_refused_with_its_cause(read, text, encoding, cause):
     with pytest.raises(PlanrayError, match=cause):
