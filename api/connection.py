@@ -100,7 +100,7 @@ class Connection:
             status = f"{response.status_code} {response.reason_phrase}"
             raise PlanrayError(code, f"{self._url} answered {status}, and not as a Planray server does")
         self._answered = True
-        value = unpack(response.content) if response.content else None
+        value: Any = unpack(response.content) if response.content else None
         if not response.is_success:
             raise _refusal(**value["error"])
         return value
