@@ -1,7 +1,9 @@
 """The base of Planray's own models, and how a list of them crosses a process boundary or reaches the journal."""
 
+import gc
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
@@ -38,4 +40,16 @@ def restore(type: str, fields: dict[str, Any]) -> Any:
 
 
 def decode(data: bytes) -> list[Any]:
-    return [_RECORDS[name].model_validate(fields) for name, fields in unpack(data)]
+    return [_RECORDS[name].__pydantic_validator__.validate_python(fields) for name, fields in unpack(data)]
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Hold the garbage collector while very many lasting objects are made. It would double the time, and free none."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -9,6 +9,7 @@ from planray.contracts.planning import Goal, Rejection, TurnReply
 from planray.contracts.reports import ACTIVE, Checkpoint
 from planray.contracts.usage import METERS
 from planray.contracts.values import preview
+from planray.contracts.wire import in_bulk
 from planray.runtime.core import provenance, tree
 from planray.runtime.core.fold_calls import CALL_FOLDS, close_call_wait, reset_call
 from planray.runtime.core.node import Call, Node, Scope, Thinking, Trouble
@@ -31,6 +32,7 @@ _TRIGGERS: dict[str, Trigger] = {
 }
 
 
+@in_bulk()
 def replay(run: str, events: Iterable[ev.Event], load: Callable[[str], bytes]) -> RunState:
     rest = iter(events)
     created = next(rest)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from planray.contracts.reports import Effect, Result, StepReport, StepStatus
+from planray.contracts.wire import in_bulk
 from planray.runtime.core.names import output_of
 from planray.runtime.core.node import Node
 from planray.runtime.core.state import RunState
@@ -10,6 +11,7 @@ from planray.runtime.core.state import RunState
 _GRAVITY: tuple[Effect, ...] = ("none", "compensated", "applied", "unknown")
 
 
+@in_bulk()
 def report(state: RunState) -> Result:
     """Outputs and arguments in the result may be references."""
     steps: dict[str, StepReport] = {}

@@ -20,7 +20,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event, RunCreated
 from planray.contracts.reports import ACTIVE, ENDED, Failure, Pruned, RunStatus, RunSummary
 from planray.contracts.values import pack, unpack
-from planray.contracts.wire import decode, encode
+from planray.contracts.wire import decode, encode, in_bulk
 from planray.runtime.journal import owners
 from planray.runtime.journal.appends import Adopted, Append, Batch, Fenced, Posted
 from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, Database, insert, storable, transaction
@@ -154,8 +154,10 @@ class Journal:
         adopted = {run: Adopted(epoch, []) for run, epoch in epochs.items()}
         # The fence is up, so nothing can be appended to these runs between the two statements, except by a newer owner.
         read = f"SELECT run, events FROM batches WHERE run IN {_EACH} ORDER BY run, first"
-        for run, events in await self._database.rows(read, [json.dumps(list(epochs))]):
-            adopted[run].events += decode(events)
+        rows = await self._database.rows(read, [json.dumps(list(epochs))])
+        with in_bulk():
+            for run, events in rows:
+                adopted[run].events += decode(events)
         return adopted
 
     async def release(self, owner: str, runs: Collection[str] | None = None) -> None:
@@ -244,7 +246,8 @@ class Journal:
             "(SELECT max(first) FROM batches WHERE run = :run AND first <= :after) ORDER BY first",
             {"run": run, "after": after},
         )
-        return [event for first, events in rows for event in decode(events)[max(after - first, 0) :]]
+        with in_bulk():
+            return [event for first, events in rows for event in decode(events)[max(after - first, 0) :]]
 
     async def created(self, run: str) -> RunCreated:
         rows = await self._database.rows("SELECT events FROM batches WHERE run = ? AND first = 0", [run])
