@@ -48,9 +48,9 @@ class Runtime(Home):
     on the cluster at `address`, or `in_process`. With `metrics_port` it serves Prometheus metrics, at `metrics_url`.
     """
 
-    backend: LiveRuns
-    settings: Settings
-    catalog: Catalog
+    _backend: LiveRuns
+    _settings: Settings
+    _catalog: Catalog
     metrics_url: str | None = None
     _always_measured = False
 
@@ -78,7 +78,7 @@ class Runtime(Home):
         self._planner = planner
         self._address = address or default_address()
         self._in_process = in_process
-        self.settings = load_settings(config, model=model)
+        self._settings = load_settings(config, model=model)
         file = None if isinstance(config, Mapping | Settings) else config_file(config)
         self._launch = {
             "tools": [_named(source) for source in self._tools if isinstance(source, str | Path)],
@@ -87,29 +87,29 @@ class Runtime(Home):
         }
 
     async def _open(self, exits: AsyncExitStack) -> None:
-        self.settings = completed(self.settings)
-        self._toolbox = await Toolbox.load(self._tools, self.settings)
-        self.catalog = self._toolbox.catalog
-        self._admission = Admission(self.settings, self.catalog, self._planner is not None)
+        self._settings = completed(self._settings)
+        self._toolbox = await Toolbox.load(self._tools, self._settings)
+        self._catalog = self._toolbox.catalog
+        self._admission = Admission(self._settings, self._catalog, self._planner is not None)
         await super()._open(exits)
         watchers = await exits.enter_async_context(AsyncExitStack())
-        self.backend = self._live(self.journal, self._in_process)
-        exits.push_async_callback(self.backend.close)
+        self._backend = self._live(self._journal, self._in_process)
+        exits.push_async_callback(self._backend.close)
         measured = self._always_measured or self._metrics_port is not None
-        self._metrics = await watch(watchers, self.backend, self.settings, self.catalog, measured)
+        self._metrics = await watch(watchers, self._backend, self._settings, self._catalog, measured)
         if self._metrics and self._metrics_port is not None:
-            listening = self._metrics.listening(self.settings.server.host, self._metrics_port)
+            listening = self._metrics.listening(self._settings.server.host, self._metrics_port)
             self.metrics_url = await watchers.enter_async_context(listening)
 
     @property
-    def host(self) -> Host | None:
+    def _host(self) -> Host | None:
         """The actors' host, once they have started."""
-        return self.backend.host
+        return self._backend.host
 
     def tools(self) -> list[ToolSpec]:
         """The tools that a plan may call."""
         self._require_open()
-        return [spec for spec in self.catalog.values() if not spec.hidden]
+        return [spec for spec in self._catalog.values() if not spec.hidden]
 
     async def submit(
         self,
@@ -134,9 +134,9 @@ class Runtime(Home):
         admitted = None if plan is None else self._admission.plan(plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
         fresh = await self._store(run, admitted, goal, values, review, limits, priority, principal)
-        if not fresh and (await self.backend.head(run)).owner != self.backend.owner:
-            await self.backend.resume(run, os_user(), limits, accept_changes=False, unpause=True)
-        return Run(self.backend, run)
+        if not fresh and (await self._backend.head(run)).owner != self._backend.owner:
+            await self._backend.resume(run, os_user(), limits, accept_changes=False, unpause=True)
+        return Run(self._backend, run)
 
     async def _store(
         self,
@@ -156,7 +156,7 @@ class Runtime(Home):
         created.submission = fingerprint([admitted.fingerprint if admitted else goal and goal.model_dump(), values])
 
         # A run that has ended gives its result with no actors and no model.
-        if self.host is None and await self.journal.has(run):
+        if self._host is None and await self._journal.has(run):
             await self._require_same(run, created)
             return False
         if admitted:
@@ -169,12 +169,12 @@ class Runtime(Home):
             events = begin(created, admitted.plan if admitted else None, "memory", by_planner=True)
 
         objective = goal.objective if goal else admitted.plan.objective if admitted else None
-        new = NewRun(run, events, _status(events), self.backend.owner, objective, blobs, served=served)
-        if not await self.backend.create(new):
+        new = NewRun(run, events, _status(events), self._backend.owner, objective, blobs, served=served)
+        if not await self._backend.create(new):
             await self._require_same(run, created)
             return False
-        if goal and self.settings.planning.memory:
-            await self.memory.expect(run, [name for name, spec in self.catalog.items() if spec.untrusted])
+        if goal and self._settings.planning.memory:
+            await self.memory.expect(run, [name for name, spec in self._catalog.items() if spec.untrusted])
         return True
 
     async def resume(
@@ -183,8 +183,8 @@ class Runtime(Home):
         """Carry on with a run that was interrupted, paused or left waiting. `budget` replaces the limits it names."""
         self._require_open()
         limits = None if budget is None else checked(Budget, budget, "budget")
-        await self.backend.resume(id, by or os_user(), limits, accept_changes, unpause=True)
-        return Run(self.backend, id)
+        await self._backend.resume(id, by or os_user(), limits, accept_changes, unpause=True)
+        return Run(self._backend, id)
 
     async def check(
         self,
@@ -198,7 +198,7 @@ class Runtime(Home):
 
         self._require_open()
         admitted = self._admission.plan(plan, self._admission.inputs(inputs))
-        return preflight(admitted.plan, self.catalog, self.settings, self._principal(principal))
+        return preflight(admitted.plan, self._catalog, self._settings, self._principal(principal))
 
     async def plan(
         self,
@@ -237,7 +237,7 @@ class Runtime(Home):
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""
         self._require_open()
-        await (await self.backend.start()).scale(specialist, n)
+        await (await self._backend.start()).scale(specialist, n)
 
     def _live(self, journal: Journal, in_process: bool) -> LiveRuns:
         def new_host(deployment: Deployment) -> Host:
@@ -249,10 +249,10 @@ class Runtime(Home):
 
             return RayHost(deployment, self._address)
 
-        return LiveRuns(journal, self.settings, self._toolbox, self._planner, self._admission, new_host)
+        return LiveRuns(journal, self._settings, self._toolbox, self._planner, self._admission, new_host)
 
     def _principal(self, principal: Principal | Mapping[str, Any] | None) -> Principal:
-        return self.settings.principal if principal is None else checked(Principal, principal, "principal")
+        return self._settings.principal if principal is None else checked(Principal, principal, "principal")
 
     def _created(
         self,
@@ -274,8 +274,8 @@ class Runtime(Home):
             "principal": self._principal(principal),
             "priority": priority or (goal.priority if goal else 0),
             "review": review,
-            "budget": self.settings.budget.tightened(budget) if budget else self.settings.budget,
-            "replan": self.settings.replan,
+            "budget": self._settings.budget.tightened(budget) if budget else self._settings.budget,
+            "replan": self._settings.replan,
             "tools": self._admission.signatures,
             "launch": self._launch,
         }
@@ -283,19 +283,19 @@ class Runtime(Home):
 
     async def _recall(self, created: RunCreated, inputs: dict[str, Any]) -> Admitted | None:
         """Put what memory knows into `created`, and return the remembered plan if there is one and it is valid."""
-        if not self.settings.planning.memory:
+        if not self._settings.planning.memory:
             return None
         remembered, created.advice = await self.memory.recall(created)
         if remembered is None:
             return None
-        usable = Policy(self.settings).usable(self.catalog, created.principal)
+        usable = Policy(self._settings).usable(self._catalog, created.principal)
         try:
-            return self._admission.validated(remembered.data(), inputs, usable, self.settings.planning.max_steps)
+            return self._admission.validated(remembered.data(), inputs, usable, self._settings.planning.max_steps)
         except InvalidPlan:
             return None
 
     async def _require_same(self, run: str, created: RunCreated) -> None:
-        head = await self.backend.head(run)
+        head = await self._backend.head(run)
         if (head.submission, head.tenant) != (created.submission, created.principal.tenant):
             raise PlanrayError(
                 "id_taken",

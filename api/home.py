@@ -25,9 +25,9 @@ class _Age(Model):
 class Home:
     """Reads runs and takes decisions about them, without running anything. Use it with `async with`."""
 
-    journal: Journal
+    _journal: Journal
     memory: Memory
-    backend: StoredRuns
+    _backend: StoredRuns
 
     def __init__(self, path: str | Path | None = None) -> None:
         self.path = default_home() if path is None else Path(path).expanduser().absolute()
@@ -47,12 +47,12 @@ class Home:
             await exits.aclose()
 
     async def _open(self, exits: AsyncExitStack) -> None:
-        self.journal = await Journal.open(self.path)
-        exits.push_async_callback(self.journal.close)
-        self.memory = Memory(self.journal)
+        self._journal = await Journal.open(self.path)
+        exits.push_async_callback(self._journal.close)
+        self.memory = Memory(self._journal)
         exits.push_async_callback(self.memory.close)
-        self.backend = StoredRuns(self.journal)
-        exits.push_async_callback(self.backend.close)
+        self._backend = StoredRuns(self._journal)
+        exits.push_async_callback(self._backend.close)
 
     def _require_open(self) -> None:
         if self._exits is None:
@@ -62,8 +62,8 @@ class Home:
     async def get(self, id: str) -> Run:
         """The run called `id`. Raises `unknown_run` if there is none."""
         self._require_open()
-        await self.journal.head(id)
-        return Run(self.backend, id)
+        await self._journal.head(id)
+        return Run(self._backend, id)
 
     async def runs(
         self,
@@ -80,7 +80,7 @@ class Home:
             if name not in known:
                 cure = f"did you mean {meant}?" if (meant := nearest(name, known)) else f"known: {', '.join(known)}"
                 raise PlanrayError("invalid_argument", f"there is no status {name!r} ({cure})")
-        return await self.journal.runs(statuses, tenant, limit, after)
+        return await self._journal.runs(statuses, tenant, limit, after)
 
     async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.
@@ -91,4 +91,4 @@ class Home:
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         before = time.time() - checked(_Age, {"older_than": age}, "prune").older_than
         await self.memory.learn()
-        return await self.journal.prune(before, tenant)
+        return await self._journal.prune(before, tenant)

@@ -22,7 +22,6 @@ from planray.evaluation.checks import Verdict, against_condition, against_expect
 from planray.evaluation.measures import Planning, ToolCall
 from planray.evaluation.suite import Suite, Task, awaited, described
 from planray.handle import Run
-from planray.runtime.language.preflight import preflight
 from planray.specialists.secrets import Redactor
 
 
@@ -82,8 +81,8 @@ async def _run(trial: Trial, runtime: Runtime, task: Task, approve: bool) -> Any
     trial.denials = measures.denials(events)
     trial.calls = measures.tool_calls(events)
     if trial.approach != REACT:
-        settings, last = runtime.settings, measures.root_plans(events)[-1:]
-        unused = sum(len(preflight(plan, runtime.catalog, settings, settings.principal).unused_reads) for plan in last)
+        plans = measures.root_plans(events)
+        unused = len((await runtime.check(plans[-1])).unused_reads) if plans else 0
         trial.planning = measures.planning(events, unused)
     if failure := measures.provider_failure(events):
         trial.broken = f"{failure.message} [{failure.code}]"

@@ -55,8 +55,8 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
             try:
                 await service.drain()
             except asyncio.CancelledError:
-                if service.host:
-                    await service.host.close(drain=False)
+                if service.backend.host:
+                    await service.backend.host.close(drain=False)
                 raise
             finally:
                 server.should_exit = True

@@ -44,6 +44,8 @@ class Service(Runtime):
 
     async def _open(self, exits: AsyncExitStack) -> None:
         await super()._open(exits)
+        # The routes need these, which a Runtime keeps from its users.
+        self.backend, self.journal, self.settings = self._backend, self._journal, self._settings
         self.tokens = Tokens(self.path, self.settings)
         self.names = Names(self.journal, self.settings.principal.tenant)
         self.started, self.stopping = asyncio.Event(), asyncio.Event()
@@ -83,13 +85,13 @@ class Service(Runtime):
     async def drain(self) -> None:
         """Start nothing more, and see the writes under way to their end, for a bounded time."""
         self.stopping.set()
-        if self.host is None:
+        if self._host is None:
             return
         try:
-            await asyncio.wait_for(self.host.request(Drain()), self.settings.server.drain)
+            await asyncio.wait_for(self._host.request(Drain()), self.settings.server.drain)
         except (TimeoutError, PlanrayError):
             log.warning("Writes may still be under way. The next start reconciles them, or reports them as unknown.")
-            await self.host.close(drain=False)
+            await self._host.close(drain=False)
 
     async def unless_stopping(self, work: Coroutine[Any, Any, T]) -> T:
         """For a wait that a drain would make endless."""
@@ -110,7 +112,7 @@ class Service(Runtime):
         return await self._metrics.text()
 
     def tools_for(self, caller: Caller) -> list[ToolSpec]:
-        return list(Policy(self.settings).usable(self.catalog, caller.principal).values())
+        return list(Policy(self.settings).usable(self._catalog, caller.principal).values())
 
     async def submit_for(self, caller: Caller, wanted: bodies.Submission) -> tuple[str, bool]:
         """The run's id, and whether it is new. The same submission again changes nothing, not even a pause."""
@@ -133,7 +135,7 @@ class Service(Runtime):
 
     async def check_for(self, caller: Caller, wanted: bodies.Check) -> Preflight:
         plan = (await self._admit(caller, wanted.plan, self._admission.inputs(wanted.inputs))).plan
-        return await self._aside(caller, plan.steps, preflight, plan, self.catalog, self.settings, caller.principal)
+        return await self._aside(caller, plan.steps, preflight, plan, self._catalog, self.settings, caller.principal)
 
     async def plan_for(self, caller: Caller, wanted: bodies.Propose) -> Plan:
         async with self._backlog.place(caller.tenant):

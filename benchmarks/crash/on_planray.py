@@ -34,9 +34,9 @@ async def trials(kills: list[Kill], scratch: Path) -> AsyncIterator[Trial]:
 
 class Rig:
     def __init__(self, runtime: Runtime, scratch: Path) -> None:
-        assert runtime.host
+        assert runtime._host
         self._runtime = runtime
-        self._host = runtime.host
+        self._host = runtime._host
         self._scratch = scratch
 
     async def trial(self, kill: Kill, lookup: bool) -> Trial:

@@ -12,7 +12,7 @@ from planray import Runtime
 
 
 async def _actors(runtime: Runtime) -> dict[str, psutil.Process]:
-    return {actor.role: psutil.Process(actor.pid) for actor in (await runtime.backend.start()).members()}
+    return {actor.role: psutil.Process(actor.pid) for actor in (await runtime._backend.start()).members()}
 
 
 def _peak_megabytes(process: psutil.Process) -> float:
@@ -58,7 +58,7 @@ async def waiting(bench: Bench) -> list[Row]:
         before = {role: sum(process.cpu_times()[:2]) for role, process in processes.items()}
         await asyncio.sleep(window)
         shares = {role: [100 * (sum(p.cpu_times()[:2]) - before[role]) / window] for role, p in processes.items()}
-        slots = sum(pool.running for pool in (await runtime.backend.start()).stats().pools.values())
+        slots = sum(pool.running for pool in (await runtime._backend.start()).stats().pools.values())
     work, total = f"{runs:,} runs waiting for approval", sum(share for [share] in shares.values())
     return [
         Row(work, "% of a core", shares, total, "% of a core in all", at_most=2),

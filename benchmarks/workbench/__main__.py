@@ -33,13 +33,13 @@ class Killer:
         self._pauses_left = self._random.randrange(2)
 
     async def pause(self) -> None:
-        assert self.runtime and self.runtime.host
+        assert self.runtime and self.runtime._host
         self._pauses_left -= 1
         if self._pauses_left < 0 and len(self.kills) < MOST_KILLS and all(task.done() for task in self.dying):
             role = self._random.choice(ROLES)
-            if victim := next((each for each in self.runtime.host.members() if each.role == role), None):
+            if victim := next((each for each in self.runtime._host.members() if each.role == role), None):
                 self.kills.append((role, time.time()))
-                self.dying.append(asyncio.create_task(self.runtime.host.kill(victim.address)))
+                self.dying.append(asyncio.create_task(self.runtime._host.kill(victim.address)))
                 self._pauses_left = self._random.randrange(4)
         await asyncio.sleep(0.005)
 

@@ -53,11 +53,11 @@ async def test_limits_hold_and_pools_grow_and_shrink_without_losing_an_attempt(h
         assert max(accumulate(map(int, narrow_desk.lines()))) == 3
 
         def executors():
-            return sum(member.pool == "crew" for member in runtime.host.members())
+            return sum(member.pool == "crew" for member in runtime._host.members())
 
         assert executors() == 0
         run = await runtime.submit(many(6, "work", "a", gate="first"), inputs=desk.inputs)
-        await eventually(lambda: len(desk.lines()) == 4 and runtime.host.stats().pools["crew"].queued == 2)
+        await eventually(lambda: len(desk.lines()) == 4 and runtime._host.stats().pools["crew"].queued == 2)
         assert executors() == 2
         desk.open("first")
         assert (await run.result()).status == "succeeded"
@@ -67,11 +67,11 @@ async def test_limits_hold_and_pools_grow_and_shrink_without_losing_an_attempt(h
         run = await runtime.submit(many(9, "work", "b", gate="second"), inputs=desk.inputs)
         await eventually(lambda: len(desk.lines()) == 6 + 4)
         await runtime.scale("crew", 1)
-        assert (executors(), runtime.host.stats().pools["crew"].draining) == (2, 1)
+        assert (executors(), runtime._host.stats().pools["crew"].draining) == (2, 1)
         desk.open("second")
         assert (await run.result()).status == "succeeded"
         await eventually(lambda: executors() == 1)
-        assert runtime.host.stats().restarts == {}
+        assert runtime._host.stats().restarts == {}
     assert len(desk.lines()) == len(set(desk.lines())) == 15
 
 
@@ -115,5 +115,5 @@ async def test_a_pool_that_cannot_be_placed_or_cannot_start_holds_up_nobody(ray_
         report = (await broken.result()).steps["a"]
         assert (report.status, report.effect, report.error.code) == ("failed", "none", "executor_failed")
         assert "No module named 'driver'" in report.error.message
-        gpu = runtime.host.stats().pools["gpu"]
+        gpu = runtime._host.stats().pools["gpu"]
         assert (gpu.executors, gpu.unplaced, gpu.queued) == (0, 1, 1)

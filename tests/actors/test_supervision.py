@@ -43,13 +43,13 @@ def hog(desk: str, name: str) -> int:
 
 async def crash(runtime, role):
     """Kill an actor, from outside if it has a process, and wait until it has left the roster."""
-    await eventually(lambda: any(member.role == role for member in runtime.host.members()))
-    victim = next(member for member in runtime.host.members() if member.role == role)
+    await eventually(lambda: any(member.role == role for member in runtime._host.members()))
+    victim = next(member for member in runtime._host.members() if member.role == role)
     if victim.pid == os.getpid():
-        await runtime.host.kill(victim.address)
+        await runtime._host.kill(victim.address)
     else:
         os.kill(victim.pid, signal.SIGKILL)
-        await eventually(lambda: victim not in runtime.host.members())
+        await eventually(lambda: victim not in runtime._host.members())
 
 
 async def test_a_run_outlives_each_kind_of_actor_and_nothing_runs_twice(host, tmp_path):
@@ -73,8 +73,8 @@ async def test_a_run_outlives_each_kind_of_actor_and_nothing_runs_twice(host, tm
         await crash(runtime, "executor")
         desk.open("again")
         result = await watching
-        restarts = runtime.host.stats().restarts
-        processes = [psutil.Process(member.pid) for member in runtime.host.members() if member.pid != os.getpid()]
+        restarts = runtime._host.stats().restarts
+        processes = [psutil.Process(member.pid) for member in runtime._host.members() if member.pid != os.getpid()]
     assert result.status == "succeeded"
     assert result.steps["post"].output == "found"
     assert Counter(desk.lines()) == {"write": 1, "write done": 1, "read": 1, "post": 1, "again": 2}
@@ -97,10 +97,10 @@ async def test_an_earlier_owners_executor_that_is_still_in_the_cluster_is_put_do
     monkeypatch.setattr(host_module, "CONFIRM_TIME", 90)
     async with planray.Runtime(TOOLS, address=ray_address) as earlier:
         await (await earlier.submit([echoing("a", 1)])).result()
-        [survivor] = [member for member in earlier.host.members() if member.role == "executor"]
+        [survivor] = [member for member in earlier._host.members() if member.role == "executor"]
         process = psutil.Process(survivor.pid)
         Presence(home, "elsewhere").note_cluster("another")
-        later = RayHost(earlier.host.deployment, ray_address)
+        later = RayHost(earlier._host.deployment, ray_address)
         unconfirmed = await later.confirm_dead({survivor.address, "elsewhere"})
         await later.close()
         assert unconfirmed == {"elsewhere"}
@@ -146,9 +146,9 @@ async def test_an_earlier_owners_executor_is_dead_only_when_its_lock_is_free(hom
             [sys.executable, "-c", holder, home], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         ) as near:
             near.stdout.readline()
-            assert await runtime.host.confirm_dead({"near", "far", "gone"}) == {"near", "far"}
+            assert await runtime._host.confirm_dead({"near", "far", "gone"}) == {"near", "far"}
             near.kill()
-        assert await runtime.host.confirm_dead({"near"}) == set()
+        assert await runtime._host.confirm_dead({"near"}) == set()
 
 
 async def test_a_killed_in_process_executor_is_not_dead_while_its_thread_still_writes(tmp_path):

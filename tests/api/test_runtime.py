@@ -68,7 +68,7 @@ ONE_STEP = [echoing("a", 1)]
 async def test_bad_input_is_refused_before_any_actor_starts(arguments, code, words):
     async with Runtime(TOOLS) as runtime:
         error = await refusal(runtime.submit(**arguments))
-        assert (error.code, runtime.host, await runtime.runs()) == (code, None, [])
+        assert (error.code, runtime._host, await runtime.runs()) == (code, None, [])
         assert words in error.message
 
 
@@ -135,7 +135,7 @@ async def test_plan_files_that_differ_only_in_layout_are_the_same_run(tmp_path):
         first = await (await runtime.submit(tidy, id="r")).result()
     async with Runtime(TOOLS) as runtime:
         assert await (await runtime.submit(str(loose), id="r")).result() == first
-        assert runtime.host is None
+        assert runtime._host is None
 
 
 async def test_another_tenant_cannot_reach_a_run_by_submitting_its_id():
@@ -183,7 +183,7 @@ async def test_a_decision_is_applied_when_the_owner_dies_without_answering(desk,
     await left_waiting(desk)
     async with planray.Home() as opened:
         silent = Owner(home)
-        await opened.journal.take(silent.name, "r")
+        await opened._journal.take(silent.name, "r")
         run = await opened.get("r")
         cancelling = asyncio.create_task(run.cancel())
         await asyncio.sleep(0.1)
@@ -200,7 +200,7 @@ async def test_a_live_owners_run_cannot_be_resumed_elsewhere(desk, monkeypatch):
         assert (await refusal(second.resume(run.id))).code == "run_busy"
         desk.open("a")
         assert (await (await second.get(run.id)).result()).status == "succeeded"
-        assert second.host is None
+        assert second._host is None
 
 
 async def test_changed_tools_need_accepting_which_voids_their_approvals(desk):
@@ -300,7 +300,7 @@ async def test_plan_returns_the_proposal_and_runs_and_keeps_nothing(desk):
     async with Runtime(TOOLS, planner=Scripted([step("a", "look")])) as runtime:
         plan = await runtime.plan("Look", desk.inputs)
         assert [each.tool for each in plan.steps] == ["look"]
-        assert (desk.lines(), await runtime.runs(), runtime.host) == ([], [], None)
+        assert (desk.lines(), await runtime.runs(), runtime._host) == ([], [], None)
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ async def test_a_healthy_call_that_outlasts_every_heartbeat_is_made_once(runtime
     result = await run.result()
     assert [each.attempts for each in result.steps.values()] == [1, 1]
     assert sorted(desk.lines()) == ["charge blocking", "waiting", "waiting done"]
-    assert not any(started.host.stats().restarts.values())
+    assert not any(started._host.stats().restarts.values())
 
 
 async def test_bytes_and_non_finite_numbers_arrive_unchanged_after_a_restart():
@@ -295,7 +295,7 @@ async def test_a_blocked_write_times_out_is_unknown_and_its_executor_is_replaced
         for name in ("thread", "loop"):
             assert (await event(run, "attempt_ended", step=name)).outcome == "timeout"
         blocked = {int(line.split()[1]) for line in desk.lines()}
-        await eventually(lambda: not blocked & {member.pid for member in runtime.host.members()}, 40)
+        await eventually(lambda: not blocked & {member.pid for member in runtime._host.members()}, 40)
         assert all(psutil.Process(pid).status() == "zombie" for pid in blocked if psutil.pid_exists(pid))
         assert (await (await runtime.submit([echoing("a", 1)])).result()).output == {"a": 1}
         assert [each.effect for each in (await run.status()).steps.values()] == ["unknown", "unknown"]

@@ -93,9 +93,9 @@ async def test_actors_killed_while_undoing_leave_each_write_undone_once(ray_addr
         undoing = tasks.create_task(run.rollback() if cause == "rollback" else run.result())
         for name, role in victims.items():
             await held(desk, name)
-            [victim] = [member for member in runtime.host.members() if member.role == role]
+            [victim] = [member for member in runtime._host.members() if member.role == role]
             os.kill(victim.pid, signal.SIGKILL)
-            await eventually(lambda victim=victim: victim not in runtime.host.members())
+            await eventually(lambda victim=victim: victim not in runtime._host.members())
             desk.open(name)
     assert_undone_once(desk, stops, undoing.result(), cause)
 

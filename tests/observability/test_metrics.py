@@ -83,7 +83,7 @@ async def test_progress_queue_and_slots_show_a_run_under_way(tmp_path):
     held = step("hold", args={"gate": str(gate)}, for_each="${range(5)}", depends_on=["echo"])
     async with watched() as runtime:
         run = await runtime.submit([ECHO, held, step("book", depends_on=["hold"])])
-        await until(lambda: runtime.host.stats().pools["default"].queued == 3)
+        await until(lambda: runtime._host.stats().pools["default"].queued == 3)
         seen = await scrape(runtime.metrics_url)
         gate.touch()
         await run.result()

@@ -97,8 +97,8 @@ async def workload(runtime, server, folder):
     ]
     wiring, paying, _, *others = runs
     await until(Path(f"{never}.reached").exists)
-    (executor,) = (member for member in runtime.host.members() if member.pool == "bank")
-    await runtime.host.kill(executor.address)
+    (executor,) = (member for member in runtime._host.members() if member.pool == "bank")
+    await runtime._host.kill(executor.address)
     for run in (wiring, paying, *others):
         await run.result()
     await server.scraped()

@@ -5,7 +5,9 @@ import json
 import re
 import shlex
 import tomllib
+from decimal import Decimal
 
+import opentelemetry.trace
 import pytest
 from typer.main import get_command
 
@@ -17,6 +19,7 @@ from planray.evaluation.suite import SuiteFile
 from planray.runtime.language.source import read
 from support.manual import FENCE, PAGES, ROOT, examples, page
 from support.probes import Scripted, echo, echoing
+from support.servers import serving, token_of
 
 every_page = pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
 
@@ -28,6 +31,14 @@ def prose(path):
 def anchors(path):
     headings = re.findall(r"^#+ (.*)", prose(path), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+async def execute(block, **names):
+    """The names that an example leaves behind."""
+    names |= {"__name__": __name__, "planray": planray, "Decimal": Decimal}
+    if pending := eval(compile(block, "example", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        await pending
+    return names
 
 
 @every_page
@@ -74,10 +85,27 @@ async def test_the_goal_in_the_planning_page_reaches_the_planner():
     [block] = examples(page("planning"), "python")
     planner = Scripted({"steps": [echoing("days", "${inputs.min_days}")]})
     async with planray.Runtime([echo], planner=planner, in_process=True) as runtime:
-        names = {"planray": planray, "runtime": runtime}
-        await eval(compile(block, "planning.md", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
+        names = await execute(block, runtime=runtime)
         assert (await names["run"].result()).output == {"days": 5}
     assert planner.requests[0].goal == names["goal"]
+
+
+async def test_the_client_in_the_server_page_approves_a_call(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "plan.yaml").write_text(json.dumps([echoing("limit", "${inputs.limit}", approval=True)]))
+    [block] = examples(page("server"), "python")
+    async with serving() as server:
+        await execute(block.replace("http://127.0.0.1:8000", server.url), token=token_of("ann"))
+        run = await server.client("ann").get("refunds")
+        assert (await run.result()).output == {"limit": Decimal("99.50")}
+
+
+@pytest.mark.parametrize("name", ["tools", "policy", "observability"])
+async def test_the_tools_in_a_page_are_accepted(name):
+    for block in examples(page(name), "python", "py"):
+        names = await execute(block, tool=planray.tool, opentelemetry=opentelemetry)
+        tools = [each for each in names.values() if isinstance(each, planray.Tool)]
+        assert tools and all(each.spec.parameters["properties"] for each in tools)
 
 
 def test_the_table_of_limits_has_each_limit():

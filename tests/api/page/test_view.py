@@ -33,7 +33,7 @@ def viewed(desk):
         async with planray.Runtime(TOOLS, planner=planner, in_process=True) as runtime:
             run = await runtime.submit(plan, inputs=desk.inputs, **options)
             await run.result()
-            return await runtime.backend.view(run.id, key)
+            return await runtime._backend.view(run.id, key)
 
     return run_and_view
 
@@ -54,7 +54,7 @@ async def test_the_critical_path_is_the_one_that_the_run_waited_for(desk):
         async for event in run.events():
             if event.type == "step_finished" and event.step == "quick":
                 desk.open("slow")
-        view = await runtime.backend.view(run.id)
+        view = await runtime._backend.view(run.id)
     assert critical(view) == ["start", "slow", "end"]
     edges = {(edge["from"], edge["to"]): edge["critical"] for edge in view["drawings"][""]["edges"]}
     assert edges == {(0, 1): False, (0, 2): True, (1, 3): False, (2, 3): True}
@@ -102,7 +102,7 @@ async def test_an_hour_of_waiting_for_a_person_is_left_off_the_axis():
         await run.answer("asked", "this")
         await run.result()
         after = [event.model_copy(update={"at": event.at + 3600}) async for event in run.events(len(before))]
-    times = view_of(run.id, [*before, *after], runtime.journal.value, 0)["timeline"]
+    times = view_of(run.id, [*before, *after], runtime._journal.value, 0)["timeline"]
     [wait] = next(row["bars"] for row in times["rows"] if row["key"] == "asked")
     assert times["idle"] >= 3600 and times["length"] < 600 and wait["took"] >= 3600 and wait["to"] <= 1
 

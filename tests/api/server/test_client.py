@@ -174,7 +174,7 @@ async def test_a_pool_is_scaled_while_a_run_is_under_way(server, desk):
     client = server.client("ann")
     run = await client.submit([step("a", "send_slowly")], inputs=desk.inputs)
     await client.scale("default", 3)
-    await eventually(lambda: server.service.host.stats().pools["default"].executors == 3)
+    await eventually(lambda: server.service._host.stats().pools["default"].executors == 3)
     assert (await server.http("ann").get("/v1/pools")).json()["pools"]["default"]["executors"] == 3
     await desk.sees("a")
     await client.scale("default", 1)

@@ -1,0 +1,84 @@
+"""What programs are written against. To see it all: python tests/release/test_surface.py"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+from pydantic import BaseModel
+from typer.main import get_command
+
+import planray
+from planray.cli import application
+from planray.contracts.reports import Failure, RunSummary, StepReport, Wait
+from planray.contracts.settings import Settings
+from planray.contracts.usage import Usage
+from planray.memory import Memory
+from planray.server.app import create_app
+from planray.specialists.tool import Options
+
+REACHABLE = [Failure, Memory, RunSummary, Settings, StepReport, Usage, Wait]
+"""Not exported, but users read their fields, write them in files or call their methods."""
+
+BETWEEN_PACKAGES = {
+    "Context": {"notes", "resources"},
+    "Memory": {"close", "expect", "learn", "recall"},
+    "Tool": {"convert", "from_spec", "hidden", "invoke", "writes"},
+}
+"""Members that Planray's own packages share, and that the manual does not offer."""
+
+
+def called(name, function):
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values() if each.name != "self"]
+    kind = "async " * inspect.iscoroutinefunction(function)
+    return f"{kind}{name}{inspect.Signature(bare)}"
+
+
+def members(cls):
+    if issubclass(cls, BaseModel):
+        yield from (f"{cls.__name__}.{field}" for field in cls.model_fields)
+        return
+    fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
+    if cls in (planray.Runtime, planray.Home, planray.Client) or issubclass(cls, Exception):
+        yield called(cls.__name__, cls.__init__)
+    own = [base for base in cls.__mro__ if base.__module__.startswith("planray")]
+    names = {*fields, *(name for base in own for name in (*vars(base), *inspect.get_annotations(base)))}
+    for name in sorted(names - BETWEEN_PACKAGES.get(cls.__name__, set())):
+        if not name.startswith("_"):
+            member, full = getattr(cls, name, None), f"{cls.__name__}.{name}"
+            yield called(full, member) if inspect.isfunction(member) else full
+
+
+def commands(words, command):
+    options = [each for each in command.params if each.param_type_name == "option"]
+    yield from (f"{words} {flag}" for each in options for flag in (*each.opts, *each.secondary_opts))
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    yield " ".join([words, *(each.name.upper() if each.required else f"[{each.name.upper()}]" for each in arguments)])
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from commands(f"{words} {name}", inner)
+
+
+def surface():
+    for name in planray.__all__:
+        value = getattr(planray, name)
+        yield called(name, value) if inspect.isfunction(value) else name
+        yield from members(value) if inspect.isclass(value) else ()
+    for cls in REACHABLE:
+        yield from members(cls)
+    yield from (f"@tool {option}" for option in Options.__annotations__)
+    yield from sorted(commands("planray", get_command(application())))
+    for path, methods in create_app(None).openapi()["paths"].items():
+        for method, route in methods.items():
+            query = [f"?{each['name']}" for each in route.get("parameters", []) if each["in"] == "query"]
+            yield " ".join([method.upper(), path, *query])
+
+
+def test_the_public_names_flags_and_routes_are_those_that_were_promised():
+    promised = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    offered = set(surface())
+    assert sorted(promised - offered) == [], "programs may depend on these"
+    assert sorted(offered - promised) == [], "add these to surface.txt, or make them private"
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
