@@ -61,7 +61,8 @@ def _start(folder: str) -> Node:
         include_dashboard=False,
         include_log_monitor=False,
         no_monitor=True,
-        _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
+        # Ray's own niceness for workers would let any busy process starve the Orchestrator.
+        _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0, "worker_niceness": 0},
     )
     return _BareNode(parameters, head=True, shutdown_at_exit=False)
 

@@ -69,7 +69,7 @@ class Scaling(Model):
 
 class Specialist(Model):
     executors: PositiveInt | Scaling = 1
-    concurrency: PositiveInt = 64
+    concurrency: PositiveInt = 128
     """Attempts at once in each executor."""
     limit: PositiveInt | None = None
     """Attempts at once in the whole pool."""

@@ -32,7 +32,13 @@ _RECORDS: dict[str, type[Record]] = {}
 
 
 def encode(records: Iterable[Record]) -> bytes:
-    return pack([(record.type, record) for record in records])
+    return pack([(record.type, _given(record)) for record in records])
+
+
+def _given(record: Record) -> dict[str, Any]:
+    """What `pack` would make of the record, without its call back into Python."""
+    fields = record.__dict__
+    return {name: fields[name] for name in record.__pydantic_fields_set__}
 
 
 def restore(type: str, fields: dict[str, Any]) -> Any:

@@ -11,6 +11,8 @@ from planray.runtime.core.run import Flight, Run
 SUSPECT_LOSSES = 2
 """After losing this many executors, a call runs alone. One loss is more likely a neighbour's doing."""
 
+_DEFAULTS = {name: field.default for name, field in Attempt.model_fields.items()}
+
 
 def operation_key(node: Node) -> str:
     return fingerprint([node.origin.uid, node.key])
@@ -26,18 +28,18 @@ def dispatch(run: Run, node: Node, kind: AttemptKind, rule: str | None = None, *
         fields["alone"] = True
     if call.retry_at and "not_before" not in fields:
         fields["not_before"] = call.retry_at
+    # A field that is left at its default is not sent, and an attempt is packed and unpacked twice.
+    fields |= {"kind": kind, "tenant": state.created.principal.tenant, "priority": state.created.priority}
+    fields = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
     attempt = Attempt(
         ticket=next(run.world.tickets),
         run=state.id,
         step=node.key,
         number=(call.inquiries if kind == "reconcile" else call.attempts) + 1,
-        kind=kind,
         tool=call.tool,
         key=operation_key(node),
         uid=state.uid,
         queued=run.now,
-        tenant=state.created.principal.tenant,
-        priority=state.created.priority,
         rank=_rank(node),
         **fields,
     )

@@ -90,7 +90,7 @@ async def test_progress_queue_and_slots_show_a_run_under_way(tmp_path):
         after = await scrape(runtime.metrics_url)
     assert [seen("run_steps", state=state) for state in ("pending", "started", "finished")] == [1, 6, 1]
     assert (seen("attempts_running"), seen("attempts_queued"), seen("runs", status="running")) == (2, 3, 1)
-    assert seen("executor_slots", specialist="default") == 64 and after("run_steps") == 0
+    assert seen("executor_slots", specialist="default") == 128 and after("run_steps") == 0
 
 
 async def test_gauges_are_right_after_a_restart_and_nothing_is_counted_twice(tmp_path):
