@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: simulate install mcp-servers demo test test-model lint tree
+.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate lint tree bench bench-crash
 
 install: .venv/installed
 
@@ -30,14 +30,14 @@ build/mcp/venv/bin/mcp-server-git: | .venv/installed
 build/mcp/node_modules:
 	npm install --silent --no-audit --no-fund --prefix build/mcp @modelcontextprotocol/server-filesystem@2026.8.31
 
+# Many tests wait on processes, so three workers keep two cores busy.
 test: install mcp-servers
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
 
 test-model: install
 	$(BIN)/pytest -q -m model
 
 # FROM=git installs the last commit with plain pip instead, and PYTHON chooses the interpreter.
-.PHONY: test-wheel
 test-wheel: install
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 		tests/release/install.sh $(or $(FROM),wheel) $(PYTHON) "$$folder" && \
@@ -58,15 +58,12 @@ tree:
 	@find build/tree/planray -maxdepth 1 -type l ! -exec test -e {} \; -delete
 	@for path in api/* $(PACKAGES); do ln -sfn ../../../$$path build/tree/planray/; done
 
-.PHONY: bench
 bench: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.speed --peers .venv-peers/bin/python $(ARGS)
 
-.PHONY: test-bench
 test-bench: install .venv-peers/installed
 	$(BIN)/pytest -q -m bench tests/benchmarks
 
-.PHONY: bench-crash
 bench-crash: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.crash --peers .venv-peers/bin/python $(ARGS)
 

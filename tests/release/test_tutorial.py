@@ -1,4 +1,4 @@
-"""The tutorial, typed into a shell. The model is scripted."""
+"""The tutorial and the README, typed into a shell. The model is scripted."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.manual import FENCE, page
+from support.manual import FENCE, ROOT, page
 from support.model_server import MODEL, ModelServer
 
 PLANNED = {
@@ -25,23 +25,34 @@ PLANNED = {
 }
 
 
+def follow(text, folder, **variables):
+    """Save the page's files, type its commands and compare what they print. Gives their exit codes."""
+    variables["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    codes = []
+    for language, body in FENCE.findall(text):
+        if body.startswith("# "):
+            (folder / body.split()[1]).write_text(body)
+        for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body * (language == "console"), re.M):
+            done = subprocess.run(line, shell=True, cwd=folder, env=os.environ | variables, **streams)
+            pattern = ".*".join(re.escape(part.strip("\n")) for part in shown.split("…"))
+            assert re.fullmatch(pattern, done.stdout.rstrip("\n"), re.DOTALL), f"{line}\n{done.stdout}"
+            codes.append(done.returncode)
+    return codes
+
+
 @pytest.mark.ray
 def test_every_command_prints_what_the_tutorial_shows(tmp_path, ray_address):
     folder = tmp_path / "my shop"
     folder.mkdir()
-    codes = []
     with ModelServer([PLANNED]) as model:
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        variables = {"PATH": path, "PLANRAY_ADDRESS": ray_address, "PLANRAY_MODEL": MODEL, **model.environment()}
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        for language, body in FENCE.findall(page("tutorial")):
-            if body.startswith("# "):
-                (folder / body.split()[1]).write_text(body)
-            for line, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body * (language == "console"), re.M):
-                done = subprocess.run(line, shell=True, cwd=folder, env=os.environ | variables, **streams)
-                pattern = ".*".join(re.escape(part.strip("\n")) for part in shown.split("…"))
-                assert re.fullmatch(pattern, done.stdout.rstrip("\n"), re.DOTALL), f"{line}\n{done.stdout}"
-                codes.append(done.returncode)
+        variables = {"PLANRAY_ADDRESS": ray_address, "PLANRAY_MODEL": MODEL, **model.environment()}
+        codes = follow(page("tutorial"), folder, **variables)
     assert [code for code in codes if code] == [9, 3]
     refunds = [line.split()[:2] for line in (folder / "refunds.txt").read_text().splitlines()]
     assert refunds == [["A1", "30"], ["C3", "200"], ["A1", "30"]]
+
+
+@pytest.mark.ray
+def test_the_example_in_the_readme_waits_and_then_ends(tmp_path, ray_address):
+    assert follow((ROOT / "README.md").read_text("utf-8"), tmp_path, PLANRAY_ADDRESS=ray_address) == [3, 0, 0]
