@@ -36,9 +36,10 @@ from planray.contracts.messages import (
     Roster,
     Watch,
 )
+from planray.contracts.packing import Message
 from planray.contracts.settings import Settings
 from planray.contracts.tools import DEFAULT_POOL
-from planray.contracts.wire import Model, Record
+from planray.contracts.wire import Model
 from planray.runtime.scheduling.post import Envelope
 from planray.specialists.mcp_servers import servers
 
@@ -164,7 +165,7 @@ class Host(ABC):
             raise self._supervisor.failure
         if isinstance(request, Watch) and request.run in self._given_up:
             raise self._given_up[request.run]
-        request = request.model_copy(update={"id": next(self._ids)})
+        request = replace(request, id=next(self._ids))
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._requests[request.id] = request, reply
         self._tell(request)
@@ -264,7 +265,7 @@ class Host(ABC):
             for request, _ in self._requests.values():
                 self._tell(request)
 
-    def _tell(self, message: Record) -> None:
+    def _tell(self, message: Message) -> None:
         if orchestrator := self._mailbox.roster.address("orchestrator"):
             self._mailbox.send(orchestrator, message)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from planray.contracts.messages import Roster
-from planray.contracts.wire import Record
+from planray.contracts.packing import Message
 from planray.runtime.scheduling.post import Envelope, Post
 
 RESEND_DELAY = 0.2
@@ -26,7 +26,7 @@ class Mailbox:
         """The latest that `receive` has returned. Before the first, one with no members and generation 0."""
         return self._post.roster
 
-    def send(self, to: str, message: Record) -> None:
+    def send(self, to: str, message: Message) -> None:
         self._post.send(to, message)
         self._flush_soon()
 
@@ -35,7 +35,7 @@ class Mailbox:
         self._woken = True
         self._stirred.set()
 
-    async def receive(self, timeout: float | None = None) -> list[tuple[str, Record]]:
+    async def receive(self, timeout: float | None = None) -> list[tuple[str, Message]]:
         """All that has arrived, each message with its sender. A new `Roster` comes first."""
         timer = asyncio.get_running_loop().call_later(timeout, self.wake) if timeout and timeout > 0 else None
         try:

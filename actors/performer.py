@@ -8,7 +8,7 @@ import contextlib
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,10 +18,10 @@ from planray.actors.mailbox import Mailbox
 from planray.actors.workshop import Bridge, Invocation, Workshop
 from planray.contracts import messages as msg
 from planray.contracts.events import step_name
+from planray.contracts.packing import Message
 from planray.contracts.planning import Note, Observation
 from planray.contracts.settings import Settings
 from planray.contracts.usage import Usage
-from planray.contracts.wire import Record
 from planray.observability.switches import trace_exporter
 from planray.specialists.secrets import Redactor
 from planray.specialists.threads import in_thread
@@ -150,11 +150,11 @@ class Performer(ABC):
         self._running.clear()
         self._unannounced.clear()
 
-    def _tell(self, role: msg.Role, message: Record) -> None:
+    def _tell(self, role: msg.Role, message: Message) -> None:
         if role in self._addresses:
             self._mailbox.send(self._addresses[role], message)
 
-    def _handle(self, message: Record) -> None:
+    def _handle(self, message: Message) -> None:
         if isinstance(message, msg.Attempt):
             if message.ticket not in self._jobs:
                 job = self._jobs[message.ticket] = _Job(message)
@@ -176,12 +176,12 @@ class Performer(ABC):
             if message.generation != self._generation:
                 self._generation = message.generation
                 self._say_again()
-        elif isinstance(message, Observation):
-            self._hear(message)
+        elif isinstance(message, msg.Observed):
+            self._hear(message.observation)
 
     def _say_again(self) -> None:
         self._fetcher.forget_waiting()
-        attempts = [job.attempt.model_copy(update={"args": {}}) for job in self._jobs.values()]
+        attempts = [replace(job.attempt, args={}) for job in self._jobs.values()]
         self._tell("orchestrator", msg.Holding(attempts=attempts))
         for job in self._jobs.values():
             if job.finished:
@@ -309,7 +309,7 @@ class Performer(ABC):
         started = (job.invocation and job.invocation.started) or now
         finished = job.finished = msg.Finished(ticket=attempt.ticket, started=started, ended=now, **ending)
         if attempt.kind != "plan" and (finished.error or (attempt.observed and finished.outcome == "returned")):
-            self._tell("replanner", _observation(attempt, finished, shown))
+            self._tell("replanner", msg.Observed(_observation(attempt, finished, shown)))
         self._tell("orchestrator", finished)
 
     def _redacted(self, note: Note) -> Note:

@@ -13,25 +13,21 @@ An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → 
 `Forget`. So its slot is taken, and its result kept, until the result is on disk.
 """
 
+from dataclasses import field
 from typing import Any, Literal
 
-from pydantic import Field
-
 from planray.contracts.events import AttemptKind, Outcome
-from planray.contracts.planning import Note
+from planray.contracts.packing import Message, message
+from planray.contracts.planning import Note, Observation
 from planray.contracts.reports import Failure, Result
 from planray.contracts.usage import Usage
-from planray.contracts.wire import Model, Record
+from planray.contracts.wire import Model
 
 HOST = "host"
 PLANNER_POOL = "(planner)"
 """The pool whose one member is the Replanner."""
 
 Role = Literal["orchestrator", "scheduler", "executor", "replanner"]
-
-
-class Message(Record):
-    pass
 
 
 class Member(Model):
@@ -43,6 +39,7 @@ class Member(Model):
     draining: bool = False
 
 
+@message
 class Roster(Message):
     """Host to all: who is alive. An actor leaves the roster only when it is known to be dead."""
 
@@ -58,6 +55,7 @@ class Roster(Message):
         return {member.address: member for member in self.members if member.pool is not None}
 
 
+@message
 class Attempt(Message):
     """Orchestrator to Scheduler, and on to an Executor: one try at one call."""
 
@@ -66,12 +64,12 @@ class Attempt(Message):
     run: str
     step: str
     number: int
-    kind: AttemptKind = "call"
     tool: str
     """For `turn` and `plan`, the model's name; empty for a planner written in Python."""
     pool: str
     args: dict[str, Any]
     """Any of them may be a `Ref`. For `turn` and `plan` there is one, `request`."""
+    kind: AttemptKind = "call"
     key: str = ""
     uid: str = ""
     claim: bool = False
@@ -91,23 +89,27 @@ class Attempt(Message):
     """Suspected of killing executors, so it must have one to itself."""
 
 
-class Placement(Model):
+@message
+class Placement(Message):
     attempt: Attempt
     executor: str
 
 
+@message
 class Reset(Message):
     """Orchestrator to Scheduler, first in each generation: the attempts that hold slots."""
 
     running: list[Placement]
 
 
+@message
 class Release(Message):
     """Orchestrator to Scheduler: the attempt's result is committed, or its claim refused. Free its slot."""
 
     ticket: int
 
 
+@message
 class Withdraw(Message):
     """Orchestrator to Scheduler: drop the attempt if it is still queued, and say `Withdrawn`.
 
@@ -118,6 +120,7 @@ class Withdraw(Message):
     abort: bool = False
 
 
+@message
 class Throttle(Message):
     """Orchestrator to Scheduler: dispatch nothing to this tool or model before `until`."""
 
@@ -125,16 +128,19 @@ class Throttle(Message):
     until: float
 
 
+@message
 class Barrier(Message):
     """Orchestrator to Scheduler and back: all that was sent before this has been applied."""
 
     token: int
 
 
+@message
 class Withdrawn(Message):
     ticket: int
 
 
+@message
 class Lost(Message):
     """Scheduler to Orchestrator: the attempt's executor died. Its slot is already free."""
 
@@ -142,48 +148,55 @@ class Lost(Message):
     executor: str
 
 
+@message
 class Abort(Message):
     """Scheduler to Executor: cancel the attempt. It still ends with a `Finished`."""
 
     ticket: int
 
 
+@message
 class Forget(Message):
     """Scheduler to Executor: drop the attempt's result or, if it waits for a `Grant`, the attempt."""
 
     ticket: int
 
 
+@message
 class Stuck(Message):
     """Executor to Scheduler: these attempts will not stop. It lists them all each time, and asks to be replaced."""
 
     tickets: list[int]
 
 
+@message
 class Holding(Message):
     """Executor to Orchestrator, first in each generation: the attempts that are not forgotten, less `args`."""
 
     attempts: list[Attempt]
 
 
+@message
 class Claim(Message):
     """Executor to Orchestrator: may this call begin?"""
 
     ticket: int
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: dict[str, Any] = field(default_factory=dict)
     """The converted arguments as plain data, large ones stowed."""
-    blobs: dict[str, bytes] = Field(default_factory=dict)
+    blobs: dict[str, bytes] = field(default_factory=dict)
     most: Usage | None = None
     """For a model call, the most that it can cost."""
     least: Usage | None = None
     """For a model call, the smallest allowance that is of use."""
 
 
+@message
 class Grant(Message):
     ticket: int
     allowance: Usage | None = None
 
 
+@message
 class Running(Message):
     """Executor to Orchestrator: an attempt that needed no claim has lasted long enough to be worth showing."""
 
@@ -191,6 +204,7 @@ class Running(Message):
     started: float
 
 
+@message
 class Drafted(Message):
     """Replanner to Orchestrator: the planner has finished writing this top-level step."""
 
@@ -198,6 +212,7 @@ class Drafted(Message):
     step: dict[str, Any]
 
 
+@message
 class Finished(Message):
     """Executor to Orchestrator. One with `over` false is followed by another when the function stops."""
 
@@ -208,67 +223,84 @@ class Finished(Message):
     over: bool = True
     output: Any = None
     """Plain data or a `Ref`. For `turn` a `TurnReply`, and for `plan` a `Proposal`, as plain data."""
-    blobs: dict[str, bytes] = Field(default_factory=dict)
+    blobs: dict[str, bytes] = field(default_factory=dict)
     error: Failure | None = None
     retry_after: float | None = None
     usage: Usage | None = None
     """What a model call really cost. Without it, all that was reserved is charged."""
     input_tokens: int = 0
-    notes: list[Note] = Field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
+@message
+class Observed(Message):
+    """Executor to Replanner."""
+
+    observation: Observation
+
+
+@message
 class Fetch(Message):
     """Executor to Orchestrator: send the value behind a `Ref`."""
 
     digest: str
 
 
+@message
 class Blob(Message):
     digest: str
     data: bytes
 
 
+@message
 class Adopt(Message):
     """Host to Orchestrator: these runs are this runtime's. Sent at least once in each generation."""
 
     runs: list[str]
-    unconfirmed: list[str] = Field(default_factory=list)
+    unconfirmed: list[str] = field(default_factory=list)
     """Executors of earlier owners that may still be alive."""
 
 
+@message
 class Nudge(Message):
     """Host to Orchestrator: the inbox has something new."""
 
 
+@message
 class Request(Message):
     """Host to Orchestrator, answered by a `Reply` with the same id."""
 
     id: int = 0
 
 
+@message
 class Watch(Request):
     """Reply with the run's result once it has ended, or can only wait. Decisions already in the inbox come first."""
 
-    run: str
+    run: str = ""
 
 
+@message
 class Drain(Request):
     """Start nothing more, and reply when no write is under way."""
 
 
+@message
 class Probe(Request):
     """Reply with the journal commits since the last probe."""
 
 
+@message
 class Reply(Message):
     id: int
     result: Result | None = None
     """Outputs and arguments in it may be `Ref`s. Absent if the Orchestrator does not hold the run: read the journal."""
     error: Failure | None = None
-    commits: list[tuple[float, int]] = Field(default_factory=list)
+    commits: list[tuple[float, int]] = field(default_factory=list)
     """Seconds and events for each commit."""
 
 
+@message
 class Dismissed(Message):
     """Orchestrator to host: the run is no longer held. It ended or, with `error`, had to be given up."""
 
@@ -283,6 +315,7 @@ class Load(Model):
     """Those of the queued attempts that more executors could start now."""
 
 
+@message
 class Loads(Message):
     """Scheduler to host, when they have changed: the load of each pool, and the attempts on each busy executor."""
 
@@ -290,12 +323,14 @@ class Loads(Message):
     busy: dict[str, int]
 
 
+@message
 class Jammed(Message):
     """Scheduler to host: this executor said `Stuck`, and should be replaced."""
 
     executor: str
 
 
+@message
 class Emptied(Message):
     """Scheduler to host: this draining executor holds nothing now, apart from its stuck attempts."""
 

@@ -9,7 +9,7 @@ from planray.contracts.reports import Effect, Failure, StepStatus
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import Texts
 from planray.contracts.usage import Budget
-from planray.contracts.wire import Model, Record
+from planray.contracts.wire import Model
 
 
 class Goal(Model):
@@ -28,7 +28,7 @@ class Note(Model):
     """The assumption that this shows to be false."""
 
 
-class Observation(Record):
+class Observation(Model):
     """An Executor's account of one attempt, sent to the Replanner."""
 
     run: str

@@ -145,6 +145,8 @@ def _extend(value: Any) -> Any:
     code = _CODES.get(type(value))
     if code:
         return msgpack.ExtType(code, _EXTENSIONS[code][1](value))
+    if dataclasses.is_dataclass(value):
+        return _simpler(value)
     given = value.__pydantic_fields_set__
     return {name: field for name, field in value.__dict__.items() if name in given}
 

@@ -1,4 +1,4 @@
-"""The base of Planray's own models, and how a list of them crosses a process boundary or reaches the journal."""
+"""The base of Planray's own models, and how a list of them reaches the journal or a client."""
 
 import gc
 import re
@@ -17,7 +17,7 @@ class Model(BaseModel):
 
 
 class Record(Model):
-    """A model that travels by itself, under its class's name in snake case."""
+    """A model that is stored by itself, under its class's name in snake case."""
 
     type: ClassVar[str]
 

@@ -11,37 +11,48 @@ from planray.runtime.core.run import Flight, Run
 SUSPECT_LOSSES = 2
 """After losing this many executors, a call runs alone. One loss is more likely a neighbour's doing."""
 
-_DEFAULTS = {name: field.default for name, field in Attempt.model_fields.items()}
-
 
 def operation_key(node: Node) -> str:
     return fingerprint([node.origin.uid, node.key])
 
 
-def dispatch(run: Run, node: Node, kind: AttemptKind, rule: str | None = None, **fields: Any) -> None:
+def dispatch(
+    run: Run,
+    node: Node,
+    kind: AttemptKind,
+    rule: str | None = None,
+    *,
+    pool: str,
+    args: dict[str, Any],
+    claim: bool = False,
+    timeout: float | None = None,
+    observed: bool = False,
+    not_before: float | None = None,
+) -> None:
     call, state = node.call, run.state
     assert call
-    limits = [limit for limit in (state.concurrency, run.world.settings.run_concurrency) if limit]
-    if limits:
-        fields["run_limit"] = min(limits)
-    if call.losses >= SUSPECT_LOSSES and kind != "reconcile":
-        fields["alone"] = True
-    if call.retry_at and "not_before" not in fields:
-        fields["not_before"] = call.retry_at
-    # A field that is left at its default is not sent, and an attempt is packed and unpacked twice.
-    fields |= {"kind": kind, "tenant": state.created.principal.tenant, "priority": state.created.priority}
-    fields = {name: value for name, value in fields.items() if value != _DEFAULTS[name]}
+    own, anyones = state.concurrency, run.world.settings.run_concurrency
     attempt = Attempt(
         ticket=next(run.world.tickets),
         run=state.id,
         step=node.key,
         number=(call.inquiries if kind == "reconcile" else call.attempts) + 1,
         tool=call.tool,
+        pool=pool,
+        args=args,
+        kind=kind,
         key=operation_key(node),
         uid=state.uid,
+        claim=claim,
+        timeout=timeout,
+        observed=observed,
         queued=run.now,
+        tenant=state.created.principal.tenant,
+        priority=state.created.priority,
+        run_limit=min(own, anyones) if own and anyones else own or anyones,
         rank=_rank(node),
-        **fields,
+        not_before=call.retry_at if not_before is None else not_before,
+        alone=call.losses >= SUSPECT_LOSSES and kind != "reconcile",
     )
     run.flights[node] = run.world.flights[attempt.ticket] = Flight(run, node, attempt, rule)
     run.send(attempt)

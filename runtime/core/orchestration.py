@@ -14,8 +14,8 @@ from planray.contracts import messages as msg
 from planray.contracts.decisions import Cancel, Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunAdopted
+from planray.contracts.packing import Message
 from planray.contracts.reports import ACTIVE, ENDED, Failure
-from planray.contracts.wire import Record
 from planray.runtime.core import claims, dispatch, lifecycle, people, proposals, recovery, results
 from planray.runtime.core.fold import replay
 from planray.runtime.core.node import Node
@@ -39,7 +39,7 @@ class Pending(NamedTuple):
 class Committed(NamedTuple):
     released: list[str]
     """The runs to stop owning, before the messages say so."""
-    messages: list[tuple[str, msg.Message]]
+    messages: list[tuple[str, Message]]
 
 
 @dataclass
@@ -48,7 +48,7 @@ class _Census:
 
     awaited: set[str]
     placements: list[msg.Placement] = field(default_factory=list)
-    deferred: list[tuple[str, Record]] = field(default_factory=list)
+    deferred: list[tuple[str, Message]] = field(default_factory=list)
 
 
 class Orchestration:
@@ -74,7 +74,7 @@ class Orchestration:
         self._cancels: dict[int, tuple[Run, Decision]] = {}
         self._drains: list[int] | None = None
         self._answers: dict[int, tuple[Run, Failure | None]] = {}
-        self._outbox: list[tuple[str, msg.Message]] = []
+        self._outbox: list[tuple[str, Message]] = []
         self._released: list[str] = []
 
     @property
@@ -84,7 +84,7 @@ class Orchestration:
             return None
         return 0 if self._busy else self._alarms[0][0] if self._alarms else None
 
-    def handle(self, sender: str, message: Record, now: float) -> None:
+    def handle(self, sender: str, message: Message, now: float) -> None:
         self.world.now = now
         if isinstance(message, msg.Roster):
             self._on_roster(message)
@@ -164,7 +164,7 @@ class Orchestration:
             self._strays[attempt.ticket] = placement
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
-    def _on_ticket(self, sender: str, ticket: int, message: Record) -> None:
+    def _on_ticket(self, sender: str, ticket: int, message: Message) -> None:
         flight = self.world.flights.get(ticket)
         over = isinstance(message, msg.Finished) and message.over
         if flight:
@@ -177,7 +177,7 @@ class Orchestration:
                 (SCHEDULER, msg.Release(ticket=ticket))
             )
 
-    def _on_request(self, sender: str, message: Record) -> None:
+    def _on_request(self, sender: str, message: Message) -> None:
         if isinstance(message, msg.Fetch):
             self._outbox.append((sender, msg.Blob(digest=message.digest, data=self._load(message.digest))))
         elif isinstance(message, msg.Nudge):
@@ -349,7 +349,7 @@ def _is_writing(flight: Flight) -> bool:
     return flight.started and not flight.ended and flight.node.call is not None and flight.node.call.writing
 
 
-def _follow(flight: Flight, sender: str, message: Record) -> None:
+def _follow(flight: Flight, sender: str, message: Message) -> None:
     """Apply news of one attempt."""
     if isinstance(message, msg.Finished):
         results.on_finished(flight, sender, message)

@@ -28,9 +28,9 @@ from planray.contracts.messages import (
     Withdraw,
     Withdrawn,
 )
+from planray.contracts.packing import Message
 from planray.contracts.settings import Settings
 from planray.contracts.tools import Catalog
-from planray.contracts.wire import Record
 from planray.runtime.scheduling.frontier import Frontier, Lane
 from planray.runtime.scheduling.gates import Gate, gates
 from planray.runtime.scheduling.post import FIRST_GENERATION
@@ -72,13 +72,13 @@ class Dispatcher:
         self._pools: dict[str | None, list[_Executor]] = {}
         self._placed: dict[int, _Executor] = {}
         self._running: Counter[str] = Counter()
-        self._out: list[tuple[str, Record]] = []
+        self._out: list[tuple[str, Message]] = []
         self._reported: Loads | None = None
         self._changed = True
         for gate in self._gates.values():
             gate.running = 0
 
-    def handle(self, sender: str, message: Record, now: float) -> None:
+    def handle(self, sender: str, message: Message, now: float) -> None:
         self._changed = True
         match message:
             case Attempt():
@@ -106,7 +106,7 @@ class Dispatcher:
             case Roster():
                 self._muster(message, now)
 
-    def dispatch(self, now: float) -> list[tuple[str, Record]]:
+    def dispatch(self, now: float) -> list[tuple[str, Message]]:
         """Start all that can start, and return what there is to say, each message with its address."""
         if not self._reset:
             return []

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from planray.contracts.messages import HOST, Roster
-from planray.contracts.wire import Record, decode, encode
+from planray.contracts.packing import Message, pack_messages, unpack_messages
 
 FIRST_GENERATION = 1
 
@@ -25,7 +25,7 @@ class Envelope(NamedTuple):
 @dataclass(slots=True)
 class _Link:
     sealed: int = 0
-    waiting: list[Record] = field(default_factory=list)
+    waiting: list[Message] = field(default_factory=list)
     in_flight: Envelope | None = None
 
 
@@ -33,7 +33,7 @@ class _Letter(NamedTuple):
     sender: str
     version: int
     generation: int
-    messages: list[Record]
+    messages: list[Message]
 
 
 class Post:
@@ -46,7 +46,7 @@ class Post:
         self._heard: dict[str, int] = {}
         self._letters: list[_Letter] = []
 
-    def send(self, to: str, message: Record) -> None:
+    def send(self, to: str, message: Message) -> None:
         """Queue a message. One for the dead is dropped."""
         if link := self._links.get(to):
             link.waiting.append(message)
@@ -69,7 +69,7 @@ class Post:
         envelopes = []
         for to, link in self._due.items():
             link.sealed += 1
-            body = encode(link.waiting)
+            body = pack_messages(link.waiting)
             link.in_flight = Envelope(self.address, to, link.sealed, self.roster.version, self.roster.generation, body)
             link.waiting = []
             envelopes.append(link.in_flight)
@@ -79,9 +79,6 @@ class Post:
     def in_flight(self, to: str) -> Envelope | None:
         link = self._links.get(to)
         return link.in_flight if link else None
-
-    def unacknowledged(self) -> list[Envelope]:
-        return [link.in_flight for link in self._links.values() if link.in_flight]
 
     def acknowledge(self, to: str, number: int) -> None:
         link = self._links.get(to)
@@ -95,16 +92,16 @@ class Post:
         if envelope.number <= self._heard.get(envelope.sender, 0):
             return
         self._heard[envelope.sender] = envelope.number
-        messages = decode(envelope.body)
+        messages = unpack_messages(envelope.body)
         if envelope.sender == HOST:
             rosters = [message for message in messages if isinstance(message, Roster)]
             messages = [message for message in messages if not isinstance(message, Roster)]
             self._newest = rosters[-1] if rosters else self._newest
         self._letters.append(_Letter(envelope.sender, envelope.version, envelope.generation, messages))
 
-    def receive(self) -> list[tuple[str, Record]]:
+    def receive(self) -> list[tuple[str, Message]]:
         """All that can be heard now, with its senders. A new roster comes first, and holds from this moment."""
-        batch: list[tuple[str, Record]] = []
+        batch: list[tuple[str, Message]] = []
         if self._newest is not self.roster:
             self._apply(self._newest)
             batch.append((HOST, self.roster))

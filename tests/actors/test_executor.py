@@ -11,8 +11,8 @@ from planray import NOT_APPLIED, Context, ToolError, TransientError, tool
 from planray.actors import fetcher, performer
 from planray.actors.executor import Executor
 from planray.contracts import values
-from planray.contracts.messages import Abort, Blob, Claim, Fetch, Finished, Forget, Grant, Running, Stuck
-from planray.contracts.planning import Note, Observation
+from planray.contracts.messages import Abort, Blob, Claim, Fetch, Finished, Forget, Grant, Observed, Running, Stuck
+from planray.contracts.planning import Note
 from planray.contracts.settings import Settings
 from planray.specialists.tool import resource
 from planray.specialists.toolbox import Toolbox
@@ -359,11 +359,11 @@ async def test_the_replanner_hears_first_of_failures_and_observed_results_with_n
     for n, observed in [(1, False), (1, True), (0, False)]:
         stage.attempt("probe", {"n": n}, observed=observed)
         await stage.next(Finished)
-    result, failure = await stage.next(Observation), await stage.next(Observation)
+    result, failure = [(await stage.next(Observed)).observation for _ in range(2)]
     assert (result.step, result.preview) == ("s", '{"word": "[secret TOKEN]"}')
     assert failure.error.message.startswith("ZeroDivisionError")
     assert failure.notes == [Note(text="said [secret TOKEN]", refutes="The door is shut")]
-    order = [to for to, message in stage.heard if isinstance(message, Finished | Observation)]
+    order = [to for to, message in stage.heard if isinstance(message, Finished | Observed)]
     assert order == ["orchestrator", *["replanner", "orchestrator"] * 2]
     assert "sesame" not in repr(stage.heard)
 

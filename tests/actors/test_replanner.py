@@ -3,7 +3,7 @@ import json
 import pytest
 
 from planray.actors.replanner import Replanner
-from planray.contracts.messages import Claim, Drafted, Finished, Grant
+from planray.contracts.messages import Claim, Drafted, Finished, Grant, Observed
 from planray.contracts.plan import Patch, Plan, Step
 from planray.contracts.planning import Impossible, Observation, Question
 from planray.contracts.settings import Settings
@@ -70,7 +70,7 @@ async def test_a_replan_is_shown_what_was_observed_in_its_run(start):
             return Impossible(reason=" ".join(each.step for each in request.observations))
 
     stage = await start(Rules())
-    stage.say(*(Observation(run=run, step=f"of-{run}", tool="echo", attempt=1, seconds=0) for run in "rx"))
+    stage.say(*(Observed(Observation(run=run, step=f"of-{run}", tool="echo", attempt=1, seconds=0)) for run in "rx"))
     assert (await ask(stage))[1].output["reason"] == "first"
     assert (await ask(stage, trigger="every_step"))[1].output["reason"] == "of-r"
 

@@ -1,6 +1,6 @@
 """An Executor or the Replanner, written from `contracts.messages`, over tools that fail in every way a real one can."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from planray.contracts import messages as msg
 from planray.contracts.planning import Note, PlanRequest
@@ -78,7 +78,7 @@ class Executor(Actor):
         self.send(self.post.roster.address(role), message)
 
     def _say_what_is_held(self):
-        self._tell(msg.Holding(attempts=[job.attempt.model_copy(update={"args": {}}) for job in self.jobs.values()]))
+        self._tell(msg.Holding(attempts=[replace(job.attempt, args={}) for job in self.jobs.values()]))
         for job in self.jobs.values():
             if job.phase in ("preparing", "claiming"):
                 self._finish(job, "aborted")

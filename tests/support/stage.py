@@ -6,7 +6,7 @@ import itertools
 
 from planray.actors.mailbox import Mailbox
 from planray.contracts.messages import HOST, Attempt, Finished, Holding, Member, Roster
-from planray.contracts.wire import decode
+from planray.contracts.packing import unpack_messages
 from planray.runtime.scheduling.post import Envelope
 
 ROLES = ("orchestrator", "scheduler", "replanner")
@@ -31,7 +31,7 @@ class Stage:
         self._host.acknowledge(envelope.to, envelope.number)
 
     def _from_actor(self, envelope: Envelope):
-        self.heard += [(envelope.to, message) for message in decode(envelope.body)]
+        self.heard += [(envelope.to, message) for message in unpack_messages(envelope.body)]
         self._mailbox.acknowledge(envelope.to, envelope.number)
         self._news.set()
 

@@ -84,7 +84,8 @@ def test_the_dead_are_heard_but_not_written_to(posts):
     b.accept(last_words)
     b.send("a", Barrier(token=3))
     assert heard(b) == [1]
-    assert b.seal() == b.unacknowledged() == []
+    assert b.seal() == []
+    assert b.in_flight("a") is None
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -92,11 +93,11 @@ def test_messages_arrive_once_and_in_order_over_a_network_that_loses_repeats_and
     _, a, b = posts
     chance, envelopes, acknowledgements, received = random.Random(seed), [], [], []
     unsent = list(range(200))
-    while unsent or a.due or a.unacknowledged():
+    while unsent or a.due or a.in_flight("b"):
         if unsent:
             a.send("b", Barrier(token=unsent.pop(0)))
         a.seal()
-        envelopes += a.unacknowledged()
+        envelopes.append(a.in_flight("b"))
         envelope = envelopes.pop(chance.randrange(len(envelopes)))
         if chance.random() < 0.6:
             b.accept(envelope)
