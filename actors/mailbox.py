@@ -78,7 +78,7 @@ class Mailbox:
             self._transmit(envelope)
 
     def _flush_soon(self) -> None:
-        if self._post.due and not self._flushing:
+        if not self._flushing and self._post.due:
             self._flushing = True
             asyncio.get_running_loop().call_soon(self._flush)
 

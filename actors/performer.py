@@ -258,6 +258,8 @@ class Performer(ABC):
         elif job.stopped and ending["outcome"] == "raised":
             ending = self._endings.timed_out(job.attempt)
         self._finish(job, ending)
+        # These refer back to the job, so they and the arguments in them would last until the collector came.
+        job.work = job.invocation = None
 
     def _revoke(self, job: _Job, invocation: Invocation) -> bool:
         if not invocation.revoke():

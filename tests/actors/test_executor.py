@@ -1,8 +1,11 @@
 import asyncio
 import functools
+import gc
 import sys
 import threading
 import time
+import weakref
+from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
@@ -414,3 +417,26 @@ async def test_a_closed_executor_is_still_only_when_its_write_has_returned(start
     assert calls == []
     gate.set()
     await eventually(lambda: calls == ["still"])
+
+
+@both
+async def test_a_calls_arguments_are_freed_when_it_ends_without_waiting_for_the_collector(start):
+    @dataclass
+    class Page:
+        text: str
+
+    seen = []
+
+    @tool(effect="read")
+    async def count(page: Page):
+        seen.append(weakref.ref(page))
+        return len(page.text)
+
+    stage = await start(count)
+    gc.disable()
+    try:
+        stage.attempt("count", {"page": {"text": "abc"}})
+        assert (await stage.next(Finished)).output == 3
+        await eventually(lambda: seen[0]() is None)
+    finally:
+        gc.enable()
