@@ -5,7 +5,6 @@ The last two arguments choose the API (`graph` or `functional`) and the style (`
 
 import asyncio
 import operator
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypedDict
 
@@ -14,9 +13,9 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
-from timing import FOLDER, LENGTH, WORK, measure
+from timing import FOLDER, LENGTH, OPTIONS, WORK, measure
 
-API, ASYNC = sys.argv[5], sys.argv[6] == "asyncio"
+API, ASYNC = OPTIONS[0], OPTIONS[1] == "asyncio"
 
 
 class State(TypedDict):

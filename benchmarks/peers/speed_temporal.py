@@ -4,13 +4,12 @@ Local activities would be faster, but their results are not stored one by one.
 """
 
 import asyncio
-import sys
 from datetime import timedelta
 
 from temporalio import activity, workflow
 from temporalio.testing import WorkflowEnvironment
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
-from timing import FOLDER, LENGTH, WORK, measure
+from timing import FOLDER, LENGTH, OPTIONS, WORK, measure
 
 TIMEOUT = timedelta(minutes=5)
 
@@ -36,7 +35,7 @@ class Flow:
 async def main() -> None:
     server = await WorkflowEnvironment.start_local(
         ip="127.0.0.1",
-        dev_server_existing_path=sys.argv[5],
+        dev_server_existing_path=OPTIONS[0],
         dev_server_database_filename=str(FOLDER / "temporal.db"),
         dev_server_log_level="never",
     )

@@ -1,15 +1,14 @@
-"""What the peers' speed scripts share. Each runs in the peers' own environment, as `SCRIPT WORK SIZE REPEATS FOLDER`.
+"""What the peers' speed scripts share. Each runs in the peers' own environment, as `SCRIPT WORK SIZE FOLDER`.
 
 WORK is `fan_out` (SIZE steps at once), `chain` (SIZE steps in a row) or `many` (SIZE chains of ten steps at once).
 """
 
-import json
 import sys
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-WORK, SIZE, REPEATS, FOLDER = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])
+WORK, SIZE, FOLDER, OPTIONS = sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:]
 LENGTH = 10 if WORK == "many" else SIZE
 RUNS = SIZE if WORK == "many" else 1
 EXPECTED = list(range(1, SIZE + 1)) if WORK == "fan_out" else LENGTH
@@ -17,11 +16,10 @@ EXPECTED = list(range(1, SIZE + 1)) if WORK == "fan_out" else LENGTH
 
 async def measure(runs: Callable[[list[str]], Awaitable[list[object]]]) -> None:
     """Time `runs`, which does one run for each id at once. The first time only warms it up."""
-    seconds = []
-    for repeat in range(REPEATS + 1):
+    for name, count in (("warm", 1), ("timed", RUNS)):
         began = time.perf_counter()
-        outputs = await runs([f"run-{repeat}-{number}" for number in range(RUNS if repeat else 1)])
-        seconds.append(time.perf_counter() - began)
+        outputs = await runs([f"{name}-{number}" for number in range(count)])
+        seconds = time.perf_counter() - began
         if any(output != EXPECTED for output in outputs):
             raise SystemExit(f"wrong output: {outputs[0]}")
-    print(json.dumps(seconds[1:]))
+    print(seconds)

@@ -5,7 +5,10 @@ import asyncio
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
+
+import psutil
 
 from benchmarks.loopback import confine
 from benchmarks.speed import commands, metrics, pools, report, scale, streaming, throughput, traces
@@ -34,10 +37,15 @@ async def measure(bench: Bench, names: list[str]) -> list[Row]:
     rows = []
     for name in names:
         print(f"{name}…", file=sys.stderr, flush=True)
+        before = psutil.cpu_times()
         try:
-            rows += await SUITES[name](bench)
+            measured = await SUITES[name](bench)
         except Skipped as reason:
             print(f"{name} is skipped: {reason}", file=sys.stderr)
+            continue
+        after = psutil.cpu_times()
+        stolen = (after.steal - before.steal) / (sum(after) - sum(before))
+        rows += [replace(row, stolen=stolen) for row in measured]
     return rows
 
 

@@ -1,19 +1,14 @@
 """What a suite is given, and what it gives back."""
 
-import json
-import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from planray import Result, Runtime
 
-PEERS = Path(__file__).parents[1] / "peers"
 TOOLS = Path(__file__).with_name("tools.py")
 
 
@@ -28,6 +23,8 @@ class Row:
     meaning: str
     at_least: float | None = None
     at_most: float | None = None
+    stolen: float = 0
+    """The share of its CPU time that the machine, if it is a virtual one, lost to others during the suite."""
 
     @property
     def met(self) -> bool:
@@ -48,7 +45,6 @@ class Bench:
     peers: Path | None
     """The Python of the peers' environment."""
     data: Path | None
-    _peer_seconds: dict[tuple[str, int], dict[str, list[float]]] = field(default_factory=dict)
 
     def size(self, full: int, tiny: int) -> int:
         return tiny if self.tiny else full
@@ -66,28 +62,6 @@ class Bench:
             began = time.perf_counter()
             await action()
             seconds.append(time.perf_counter() - began)
-        return seconds
-
-    def peer_seconds(self, work: str, size: int) -> dict[str, list[float]]:
-        """Each peer's times, in whichever of its styles was faster."""
-        if self.peers is None:
-            raise Skipped("the peers are not installed; use `make bench`")
-        if (work, size) not in self._peer_seconds:
-            styles = ("threads", "asyncio")
-            forms = {f"LangGraph {api}": [("langgraph", api, s) for s in styles] for api in ("graph", "functional")}
-            forms["DBOS"] = [("dbos",)]
-            if temporal := shutil.which("temporal"):
-                forms["Temporal"] = [("temporal", temporal)]
-            self._peer_seconds[work, size] = {
-                peer: min((self._peer(work, size, *form) for form in forms[peer]), key=median) for peer in forms
-            }
-        return self._peer_seconds[work, size]
-
-    def _peer(self, work: str, size: int, script: str, *options: str) -> list[float]:
-        repeats = 1 if script == "temporal" else min(self.repeats, 3)
-        command = [self.peers, PEERS / f"speed_{script}.py", work, size, repeats, self.folder(), *options]
-        done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True, timeout=900)
-        seconds: list[float] = json.loads(done.stdout.splitlines()[-1])
         return seconds
 
 

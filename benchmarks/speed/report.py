@@ -20,14 +20,13 @@ def _spread(samples: list[float]) -> str:
 
 
 def table(rows: list[Row]) -> str:
-    lines = ["| Work | Result | Target | Median (least to most) |", "|---|---|---|---|"]
+    lines = ["| Work | Result | Target | Median (least to most) | CPU stolen |", "|---|---|---|---|---|"]
     for row in rows:
         target = f"at least {row.at_least:g}" if row.at_least is not None else f"at most {row.at_most:g}"
         samples = "; ".join(f"{name} {_spread(values)}" for name, values in row.samples.items())
         verdict = "met" if row.met else "**missed**"
-        lines.append(
-            f"| {row.work} | {_number(row.figure)} {row.meaning} | {target}: {verdict} | {row.unit}: {samples} |"
-        )
+        result = f"{_number(row.figure)} {row.meaning}"
+        lines.append(f"| {row.work} | {result} | {target}: {verdict} | {row.unit}: {samples} | {row.stolen:.0%} |")
     return "\n".join(lines)
 
 

@@ -1,0 +1,55 @@
+"""Times Planray and its peers in turns, so that a drift in the machine's speed falls on all of them."""
+
+import asyncio
+import shutil
+import subprocess
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from pathlib import Path
+from statistics import median
+
+from benchmarks.speed.bench import Bench, Skipped
+
+PEERS = Path(__file__).parents[1] / "peers"
+
+Seconds = dict[str, list[float]]
+Form = tuple[str, ...]
+"""A peer's script, and its options."""
+
+
+async def contest(
+    bench: Bench, work: str, size: int, entries: Mapping[str, Callable[[], Awaitable[object]]]
+) -> tuple[Seconds, Seconds]:
+    """The times of each of Planray's `entries`, and of each peer in whichever of its forms was faster."""
+    peers = _peers()
+    ours: Seconds = defaultdict(list)
+    theirs: dict[Form, list[float]] = defaultdict(list)
+    for entry in entries.values():
+        await entry()
+    for round in range(bench.repeats):
+        # Temporal takes minutes, and is too far behind for a second round to tell anything.
+        for form in (form for peer, forms in peers.items() for form in forms if not (round and peer == "Temporal")):
+            theirs[form].append(await asyncio.to_thread(_time, bench, work, size, form))
+            for name, entry in entries.items():
+                ours[name] += await bench.timed(entry, 1)
+    return dict(ours), {peer: min((theirs[form] for form in forms), key=median) for peer, forms in peers.items()}
+
+
+def _peers() -> dict[str, list[Form]]:
+    peers: dict[str, list[Form]] = {
+        f"LangGraph {api}": [("langgraph", api, style) for style in ("threads", "asyncio")]
+        for api in ("graph", "functional")
+    }
+    peers["DBOS"] = [("dbos",)]
+    if temporal := shutil.which("temporal"):
+        peers["Temporal"] = [("temporal", temporal)]
+    return peers
+
+
+def _time(bench: Bench, work: str, size: int, form: Form) -> float:
+    if bench.peers is None:
+        raise Skipped("the peers are not installed; use `make bench`")
+    script, *options = form
+    command = [bench.peers, PEERS / f"speed_{script}.py", work, size, bench.folder(), *options]
+    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True, timeout=900)
+    return float(done.stdout.splitlines()[-1])
