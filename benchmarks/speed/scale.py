@@ -20,6 +20,15 @@ def _peak_megabytes(process: psutil.Process) -> float:
     return int(fields["VmHWM"].split()[0]) / 1024
 
 
+async def _percent_of_a_core(runtime: Runtime, seconds: float) -> float:
+    """What the actors and the client use together."""
+    processes = [*(await _actors(runtime)).values(), psutil.Process()]
+    await asyncio.sleep(seconds / 5)
+    before = sum(sum(process.cpu_times()[:2]) for process in processes)
+    await asyncio.sleep(seconds)
+    return 100 * (sum(sum(process.cpu_times()[:2]) for process in processes) - before) / seconds
+
+
 async def large(bench: Bench) -> list[Row]:
     small, big = bench.size(10_000, 20), bench.size(100_000, 200)
     plan, home = fan_out(big), bench.folder()
@@ -51,17 +60,15 @@ async def waiting(bench: Bench) -> list[Row]:
     runs, window = bench.size(10_000, 10), bench.size(10, 1)
     plan = [{"id": "pay", "tool": "risky", "args": {"value": 1}}]
     async with bench.runtime() as runtime:
+        await run(runtime, chain(1))
+        idle = await _percent_of_a_core(runtime, window)
         for done in range(0, runs, 500):
             await asyncio.gather(*(run(runtime, plan, "waiting") for _ in range(min(500, runs - done))))
-        processes = await _actors(runtime) | {"client": psutil.Process()}
-        await asyncio.sleep(window / 5)
-        before = {role: sum(process.cpu_times()[:2]) for role, process in processes.items()}
-        await asyncio.sleep(window)
-        shares = {role: [100 * (sum(p.cpu_times()[:2]) - before[role]) / window] for role, p in processes.items()}
+        share = await _percent_of_a_core(runtime, window)
         slots = sum(pool.running for pool in (await runtime._backend.start()).stats().pools.values())
-    work, total = f"{runs:,} runs waiting for approval", sum(share for [share] in shares.values())
+    work = f"{runs:,} runs waiting for approval"
     return [
-        Row(work, "% of a core", shares, total, "% of a core in all", at_most=2),
+        Row(work, "% of a core", {"waiting": [share], "with no run": [idle]}, share, "% of a core", at_most=2),
         Row(work, "slots", {"Planray": [slots]}, slots, "executor slots", at_most=0),
     ]
 
