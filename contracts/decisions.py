@@ -15,6 +15,7 @@ class Decision(Record):
 
 
 class Approve(Decision):
+    type = "approve"
     waits: list[str]
     """All of them are approved, or none is."""
     args: dict[str, Any] = Field(default_factory=dict)
@@ -22,30 +23,34 @@ class Approve(Decision):
 
 
 class Deny(Decision):
+    type = "deny"
     wait: str
     reason: str = ""
 
 
 class Answer(Decision):
+    type = "answer"
     wait: str
     value: Any
 
 
 class Resolve(Decision):
+    type = "resolve"
     wait: str
     applied: bool
     output: Any = None
 
 
 class Cancel(Decision):
-    pass
+    type = "cancel"
 
 
 class Pause(Decision):
-    pass
+    type = "pause"
 
 
 class Resume(Decision):
+    type = "resume"
     budget: Budget | None = None
     """Limits that replace the run's own."""
     tools: dict[str, dict[str, str]] | None = None
@@ -53,10 +58,12 @@ class Resume(Decision):
 
 
 class Amend(Decision):
+    type = "amend"
     plan: Plan | None = None
     """Already validated."""
     goal: Goal | None = None
 
 
 class Rollback(Decision):
+    type = "rollback"
     to: str | None = None

@@ -47,6 +47,7 @@ class Event(Record):
 
 
 class RunCreated(Event):
+    type = "run_created"
     uid: str
     """32 random hex digits: the run's trace id, and the seed of its operation keys."""
     goal: Goal | None = None
@@ -68,10 +69,13 @@ class RunCreated(Event):
 class RunAdopted(Event):
     """A new owner took the run. The time since the last event was downtime."""
 
+    type = "run_adopted"
+
 
 class RunForked(Event):
     """Ends the events that a fork copied from its parent."""
 
+    type = "run_forked"
     parent: str
     uid: str
     by: str
@@ -80,6 +84,7 @@ class RunForked(Event):
 
 
 class StatusChanged(Event):
+    type = "status_changed"
     status: RunStatus
     output: Any = None
     error: Failure | None = None
@@ -88,6 +93,7 @@ class StatusChanged(Event):
 class RunHalted(Event):
     """Nothing new starts from here on, except compensation."""
 
+    type = "run_halted"
     cause: Literal["cancel", "fail", "compensate", "rollback", "stop_when"]
     by: str | None = None
     error: Failure | None = None
@@ -95,26 +101,31 @@ class RunHalted(Event):
 
 
 class RunPaused(Event):
+    type = "run_paused"
     by: str | None = None
     error: Failure | None = None
 
 
 class RunResumed(Event):
+    type = "run_resumed"
     by: str
     budget: Budget | None = None
     tools: dict[str, dict[str, str]] | None = None
 
 
 class RolledBack(Event):
+    type = "rolled_back"
     kept: list[str]
 
 
 class GoalAmended(Event):
+    type = "goal_amended"
     goal: Goal
     by: str
 
 
 class PlanningStarted(Event):
+    type = "planning_started"
     scope: str = ""
     trigger: Trigger
     reason: str = ""
@@ -123,10 +134,12 @@ class PlanningStarted(Event):
 class StepDrafted(Event):
     """A read that the planner has written and that may start before its plan is whole."""
 
+    type = "step_drafted"
     draft: Step
 
 
 class PlanRejected(Event):
+    type = "plan_rejected"
     scope: str = ""
     rejection: Rejection
     validation: float = 0
@@ -136,11 +149,13 @@ class PlanRejected(Event):
 class PlanProposed(Event):
     """A valid version that waits for review."""
 
+    type = "plan_proposed"
     version: PlanVersion
     validation: float = 0
 
 
 class PlanCommitted(Event):
+    type = "plan_committed"
     version: PlanVersion
     validation: float = 0
 
@@ -148,6 +163,7 @@ class PlanCommitted(Event):
 class PlanningEnded(Event):
     """Planning ended with no new version: the verdict was to carry on or, with `error`, the planner failed."""
 
+    type = "planning_ended"
     scope: str = ""
     error: Failure | None = None
     again: bool = False
@@ -161,6 +177,7 @@ class StepEvent(Event):
 class StepStarted(StepEvent):
     """The step's dependencies and conditions are met, and its templates are resolved."""
 
+    type = "step_started"
     tool: str | None = None
     args: dict[str, Any] | None = None
     value: Any = None
@@ -172,6 +189,7 @@ class StepStarted(StepEvent):
 class ChildAdded(StepEvent):
     """`step` gets one more child: the next round, turn or planner call, the calls of a turn, a fallback or an undo."""
 
+    type = "child_added"
     role: Literal["round", "turn", "plan", "calls", "fallback", "undo"]
     tool: str | None = None
 
@@ -179,6 +197,7 @@ class ChildAdded(StepEvent):
 class AttemptStarted(StepEvent):
     """With `claimed`, this was on disk before the call began. Otherwise it is an Executor's word, given after."""
 
+    type = "attempt_started"
     attempt: int
     ticket: int
     kind: AttemptKind = "call"
@@ -202,6 +221,7 @@ class AttemptStarted(StepEvent):
 class AttemptEnded(StepEvent):
     """One attempt can end twice: a timeout or a loss first, and its late result after."""
 
+    type = "attempt_ended"
     attempt: int
     outcome: Outcome
     ended: float
@@ -221,10 +241,12 @@ class AttemptEnded(StepEvent):
 
 
 class EffectChanged(StepEvent):
+    type = "effect_changed"
     effect: Effect
 
 
 class CallDenied(StepEvent):
+    type = "call_denied"
     tool: str
     call: str
     rule: str
@@ -234,16 +256,19 @@ class CallDenied(StepEvent):
 class CallMatched(StepEvent):
     """The step takes the outcome of an equal, earlier call, and sends nothing. With no `earlier`, it stops waiting."""
 
+    type = "call_matched"
     earlier: str | None
 
 
 class EditRefused(StepEvent):
     """Arguments that a person edited did not convert, so the call asks for approval again as it was."""
 
+    type = "edit_refused"
     error: Failure
 
 
 class StepFinished(StepEvent):
+    type = "step_finished"
     status: StepStatus
     output: Any = None
     """Absent where the output is an attempt's, a child's or the list of the items'."""
@@ -253,10 +278,12 @@ class StepFinished(StepEvent):
 
 
 class UndoSkipped(StepEvent):
+    type = "undo_skipped"
     reason: str
 
 
 class WaitOpened(StepEvent):
+    type = "wait_opened"
     wait: Wait
     call: str | None = None
     rule: str | None = None
@@ -267,6 +294,7 @@ class WaitOpened(StepEvent):
 
 
 class WaitClosed(StepEvent):
+    type = "wait_closed"
     wait: str
     verdict: Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
     by: str | None = None

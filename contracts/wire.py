@@ -1,7 +1,6 @@
 """The base of Planray's own models, and how a list of them reaches the journal or a client."""
 
 import gc
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -17,14 +16,14 @@ class Model(BaseModel):
 
 
 class Record(Model):
-    """A model that is stored by itself, under its class's name in snake case."""
+    """A model that is stored by itself: an event or a decision."""
 
     type: ClassVar[str]
+    """The name that it is stored under. Journals hold it, so it never changes. Only a base class has none."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls.type = re.sub(r"(?<!^)(?=[A-Z])", "_", cls.__name__).lower()
-        if _RECORDS.setdefault(cls.type, cls) is not cls:
+        if "type" in vars(cls) and _RECORDS.setdefault(cls.type, cls) is not cls:
             raise TypeError(f"two records are called {cls.type}")
 
 
