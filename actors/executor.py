@@ -3,27 +3,27 @@
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
+from planray.actors.execution.worker import AttemptWorker, PreparedCall, model_work
 from planray.actors.mailbox import Mailbox
-from planray.actors.performer import Performer, Work, model_work
 from planray.contracts.errors import ToolError
 from planray.contracts.events import step_name
-from planray.contracts.messages import Attempt
 from planray.contracts.planning import TurnReply, TurnRequest
-from planray.contracts.settings import Settings
+from planray.contracts.protocol import Attempt
+from planray.contracts.settings.core import Settings
 from planray.contracts.values import stow
-from planray.specialists.tool import Context
-from planray.specialists.toolbox import Kit
+from planray.specialists.tools.registry import PoolTools
+from planray.specialists.tools.tool import Context
 
 if TYPE_CHECKING:
     from planray.specialists.models.calls import ModelCall
 
 
-class Executor(Performer):
-    def __init__(self, mailbox: Mailbox, settings: Settings, kit: Kit, own_process: bool) -> None:
+class Executor(AttemptWorker):
+    def __init__(self, mailbox: Mailbox, settings: Settings, kit: PoolTools, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._tools = kit.tools
 
-    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> Work | Coroutine[Any, Any, Work]:
+    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         if attempt.kind == "turn":
             return model_work(lambda: self._turn(attempt.tool, args["request"]))
         tool = self._tools.get(attempt.tool)
@@ -35,12 +35,14 @@ class Executor(Performer):
             reconciler = tool.reconciler
             if reconciler is None:
                 raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
-            work = Work(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            work = PreparedCall(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
             if (tool.spec.returns or {}).get("type", "null") != "null":
                 # As from `ledger.get(key)`. Taking it for the result would report a missing write as made.
                 work.if_none = ToolError("the reconciler returned None, neither a result nor NOT_APPLIED")
             return work
-        work = Work(lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes)
+        work = PreparedCall(
+            lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes
+        )
         if attempt.claim:
             blobs: dict[str, bytes] = {}
             shown = self._redactor.value(converted.plain())
@@ -51,6 +53,6 @@ class Executor(Performer):
         return work
 
     def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
-        from planray.specialists.models.agent import prepare_turn
+        from planray.specialists.agents.turn import prepare_turn
 
         return prepare_turn(model, TurnRequest.model_validate(request), self._settings)

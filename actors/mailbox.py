@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from planray.contracts.messages import Roster
-from planray.contracts.packing import Message
-from planray.runtime.scheduling.post import Envelope, Post
+from planray.contracts.protocol import Message, Roster
+from planray.runtime.messaging.links import Envelope, ReliableLinks
 
 RESEND_DELAY = 0.2
 
@@ -15,7 +14,7 @@ class Mailbox:
         """`transmit` carries an envelope away, and answers for it later with `acknowledge` or `resend`."""
         self.address = address
         self._transmit = transmit
-        self._post = Post(address)
+        self._post = ReliableLinks(address)
         self._stirred = asyncio.Event()
         self._woken = False
         self._flushing = False

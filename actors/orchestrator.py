@@ -1,4 +1,4 @@
-"""The Orchestrator: it drives `Orchestration` and the journal, and sends nothing before what it rests on is stored."""
+"""The Orchestrator: it drives its pure core and the journal, and sends nothing before what it rests on is stored."""
 
 import logging
 import time
@@ -7,14 +7,14 @@ from pathlib import Path
 
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import PlanrayError
-from planray.contracts.messages import Probe, Reply
-from planray.contracts.reports import Failure
-from planray.contracts.settings import Settings
+from planray.contracts.protocol import Probe, Reply
+from planray.contracts.results import Failure
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
-from planray.runtime.core.orchestration import Orchestration
-from planray.runtime.core.run import World
-from planray.runtime.journal.appends import Fenced
-from planray.runtime.journal.store import Journal
+from planray.runtime.engine.active_run import EngineContext
+from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal.interface import Fenced
+from planray.runtime.journal.sqlite.journal import Journal
 
 INBOX_INTERVAL = 0.1
 """How often to look for decisions that other processes have left."""
@@ -32,13 +32,13 @@ class Orchestrator:
         self._mailbox = mailbox
         self._home = home
         self._owner = owner
-        self._world = World(settings, catalog, custom_planner, stopwatch=time.perf_counter)
+        self._world = EngineContext(settings, catalog, custom_planner, stopwatch=time.perf_counter)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
         self._inbox_at = 0.0
 
     async def serve(self) -> None:
         journal = await Journal.open(self._home)
-        core = Orchestration(self._world, journal.value, _log_fault)
+        core = OrchestratorCore(self._world, journal.value, _log_fault)
         try:
             while True:
                 await self._listen(core, journal)
@@ -53,7 +53,7 @@ class Orchestrator:
         finally:
             await journal.close()
 
-    async def _listen(self, core: Orchestration, journal: Journal) -> None:
+    async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
         times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs else None]
         wake_at = min((at for at in times if at is not None), default=None)
         batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - time.time(), 0))
@@ -70,7 +70,7 @@ class Orchestrator:
             self._inbox_at = now + INBOX_INTERVAL
             core.decide(await journal.inbox(self._owner), time.time())
 
-    async def _commit(self, core: Orchestration, journal: Journal) -> None:
+    async def _commit(self, core: OrchestratorCore, journal: Journal) -> None:
         while any(pending := core.pending()):
             began = time.perf_counter()
             try:

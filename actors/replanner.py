@@ -5,21 +5,21 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from planray.actors.execution.worker import AttemptWorker, PreparedCall, model_work
 from planray.actors.mailbox import Mailbox
-from planray.actors.performer import Performer, Work, model_work
 from planray.contracts.errors import ToolError
-from planray.contracts.messages import Attempt, Drafted
 from planray.contracts.planning import Observation, PlanRequest, Proposal
-from planray.contracts.settings import Settings
-from planray.specialists.notebook import Notebook
-from planray.specialists.planner import Planner, as_proposal
+from planray.contracts.protocol import Attempt, Drafted
+from planray.contracts.settings.core import Settings
+from planray.specialists.planning.interface import Planner, as_proposal
+from planray.specialists.planning.observations import Notebook
 from planray.specialists.threads import in_thread
 
 if TYPE_CHECKING:
     from planray.specialists.models.calls import ModelCall
 
 
-class Replanner(Performer):
+class Replanner(AttemptWorker):
     def __init__(self, mailbox: Mailbox, settings: Settings, planner: Planner | None, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._planner = planner
@@ -28,13 +28,13 @@ class Replanner(Performer):
     def _hear(self, observation: Observation) -> None:
         self._notebook.add(observation)
 
-    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> Work | Coroutine[Any, Any, Work]:
+    def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         request = PlanRequest.model_validate(args["request"])
         if attempt.tool:
             return model_work(partial(self._model_call, attempt, self._briefed(attempt, request), args.get("stream")))
         if self._planner is None:
             raise ToolError("this runtime has neither a model nor a planner", code="no_planner")
-        return Work(partial(_consult, self._planner, self._briefed(attempt, request)), is_async=True)
+        return PreparedCall(partial(_consult, self._planner, self._briefed(attempt, request)), is_async=True)
 
     def _briefed(self, attempt: Attempt, request: PlanRequest) -> PlanRequest:
         if request.trigger != "initial":
@@ -43,7 +43,7 @@ class Replanner(Performer):
         return request
 
     def _model_call(self, attempt: Attempt, request: PlanRequest, stream: bool | None) -> "ModelCall[Proposal]":
-        from planray.specialists.models.planner import prepare_plan
+        from planray.specialists.planning.model_planner import prepare_plan
 
         def on_step(step: dict[str, Any]) -> None:
             drafted = Drafted(ticket=attempt.ticket, step=self._redactor.value(step))

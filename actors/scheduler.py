@@ -1,17 +1,17 @@
-"""The Scheduler actor: a clock and a mailbox around the `Dispatcher`, which makes every decision."""
+"""The Scheduler actor: a clock and a mailbox around the `SchedulerCore`, which makes every decision."""
 
 import time
 
 from planray.actors.mailbox import Mailbox
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
-from planray.runtime.scheduling.dispatch import Dispatcher
+from planray.runtime.scheduling.scheduler import SchedulerCore
 
 
 class Scheduler:
     def __init__(self, mailbox: Mailbox, settings: Settings, catalog: Catalog) -> None:
         self._mailbox = mailbox
-        self._dispatcher = Dispatcher(settings, catalog)
+        self._dispatcher = SchedulerCore(settings, catalog)
 
     async def serve(self) -> None:
         while True:

@@ -23,17 +23,17 @@ if TYPE_CHECKING:
     from planray.contracts.planning import Impossible as Impossible
     from planray.contracts.planning import PlanRequest as PlanRequest
     from planray.contracts.planning import Question as Question
-    from planray.contracts.reports import Result as Result
+    from planray.contracts.results import Result as Result
     from planray.contracts.tools import Principal as Principal
     from planray.contracts.usage import Budget as Budget
-    from planray.engine import Runtime as Runtime
-    from planray.handle import Run as Run
     from planray.home import Home as Home
-    from planray.specialists.planner import Planner as Planner
-    from planray.specialists.resources import resource as resource
-    from planray.specialists.tool import Context as Context
-    from planray.specialists.tool import Tool as Tool
-    from planray.specialists.tool import tool as tool
+    from planray.run_handle import Run as Run
+    from planray.runtime_api import Runtime as Runtime
+    from planray.specialists.planning.interface import Planner as Planner
+    from planray.specialists.tools.resources import resource as resource
+    from planray.specialists.tools.tool import Context as Context
+    from planray.specialists.tools.tool import Tool as Tool
+    from planray.specialists.tools.tool import tool as tool
 
 __version__ = "0.1.0"
 
@@ -44,15 +44,15 @@ _EXPORTS = {
     "contracts.events": ["Event"],
     "contracts.plan": ["Patch", "Plan", "Step"],
     "contracts.planning": ["Goal", "Impossible", "PlanRequest", "Question"],
-    "contracts.reports": ["Result"],
+    "contracts.results": ["Result"],
     "contracts.tools": ["Principal"],
     "contracts.usage": ["Budget"],
-    "engine": ["Runtime"],
-    "handle": ["Run"],
+    "runtime_api": ["Runtime"],
+    "run_handle": ["Run"],
     "home": ["Home"],
-    "specialists.planner": ["Planner"],
-    "specialists.resources": ["resource"],
-    "specialists.tool": ["Context", "Tool", "tool"],
+    "specialists.planning.interface": ["Planner"],
+    "specialists.tools.resources": ["resource"],
+    "specialists.tools.tool": ["Context", "Tool", "tool"],
 }
 
 # Type checkers must not see these: they would take a misspelt name for an export.

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from planray.contracts.reports import Result
-from planray.engine import BudgetLike, ConfigLike, Runtime, ToolSource
-from planray.handle import GoalLike, PlanLike
-from planray.specialists.planner import Planner
+from planray.contracts.results import Result
+from planray.run_handle import GoalLike, PlanLike
+from planray.runtime_api import BudgetLike, ConfigLike, Runtime, ToolSource
+from planray.specialists.planning.interface import Planner
 
 
 def run(

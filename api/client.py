@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
-from planray.connection import Connection
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
-from planray.contracts.reports import Checkpoint, Pruned, Result, RunSummary
+from planray.contracts.records import restore
+from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
 from planray.contracts.values import plain
-from planray.contracts.wire import restore
-from planray.handle import GoalLike, PlanLike, Run, one_of
+from planray.http_transport import Connection
+from planray.run_handle import GoalLike, PlanLike, Run, one_of
 
 if TYPE_CHECKING:
-    from planray.runtime.language.preflight import Preflight
+    from planray.runtime.engine.preflight import Preflight
 
 _PAGE = 1000
 
@@ -97,7 +97,7 @@ class Client:
 
     async def check(self, plan: "PlanLike", inputs: Mapping[str, Any] | None = None) -> "Preflight":
         """Validate a plan against the server's tools. Raises `InvalidPlan` with every problem at once."""
-        from planray.runtime.language.preflight import Preflight
+        from planray.runtime.engine.preflight import Preflight
 
         body = {"plan": _sendable(plan), "inputs": plain(inputs or {}, "inputs")}
         return Preflight.model_validate(await self._connection.send("POST", "check", body))

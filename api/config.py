@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import names_a_module
 
 PREFIX = "PLANRAY_"

@@ -9,13 +9,13 @@ from typing import Self, get_args
 
 from planray.config import default_home, nearest
 from planray.contracts.errors import PlanrayError
-from planray.contracts.reports import Pruned, RunStatus, RunSummary
+from planray.contracts.records import Model
+from planray.contracts.results import Pruned, RunStatus, RunSummary
 from planray.contracts.units import Duration
-from planray.contracts.wire import Model
-from planray.handle import Run, checked
-from planray.memory import Memory
-from planray.runtime.journal.store import Journal
-from planray.stored import StoredRuns
+from planray.control.plan_memory import Memory
+from planray.control.reader import StoredRuns
+from planray.run_handle import Run, checked
+from planray.runtime.journal.sqlite.journal import Journal
 
 
 class _Age(Model):

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from planray.contracts.plan import Plan
 from planray.contracts.planning import Goal
+from planray.contracts.records import Record
 from planray.contracts.usage import Budget
-from planray.contracts.wire import Record
 
 
 class Decision(Record):

@@ -15,12 +15,12 @@ from pydantic import Field
 
 from planray.contracts.plan import PlanVersion, Step, Trigger
 from planray.contracts.planning import Advice, Goal, Note, Rejection
-from planray.contracts.reports import Effect, Failure, RunStatus, StepStatus, Wait
-from planray.contracts.settings import Replan
+from planray.contracts.records import Record
+from planray.contracts.results import Effect, Failure, RunStatus, StepStatus, Wait
+from planray.contracts.settings.core import Replan
 from planray.contracts.tools import Principal
 from planray.contracts.units import EffectClass
 from planray.contracts.usage import Budget, Usage
-from planray.contracts.wire import Record
 
 AttemptKind = Literal["call", "reconcile", "turn", "plan"]
 Outcome = Literal[

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
+from planray.contracts.records import Model
 from planray.contracts.units import AnyCase, Duration, OneOrMany, Risk, Texts
 from planray.contracts.usage import Budget
 from planray.contracts.values import pack, unpack
-from planray.contracts.wire import Model
 
 ID_PUNCTUATION = "./[]@"
 """What an id cannot hold, because the names of child steps are built with it."""

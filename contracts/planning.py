@@ -5,11 +5,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from planray.contracts.plan import Plan, Trigger
-from planray.contracts.reports import Effect, Failure, StepStatus
+from planray.contracts.records import Model
+from planray.contracts.results import Effect, Failure, StepStatus
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import Texts
 from planray.contracts.usage import Budget
-from planray.contracts.wire import Model
 
 
 class Goal(Model):

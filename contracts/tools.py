@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
+from planray.contracts.records import Model
 from planray.contracts.units import Duration, EffectClass, Rate, Risk, Texts
 from planray.contracts.values import fingerprint
-from planray.contracts.wire import Model
 
 DEFAULT_POOL = "default"
 

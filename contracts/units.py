@@ -50,3 +50,7 @@ Risk = Annotated[Literal["low", "medium", "high"], AnyCase]
 EffectClass = Annotated[Literal["read", "idempotent", "write"], AnyCase]
 
 RISKS: tuple[Risk, ...] = ("low", "medium", "high")
+
+
+def higher(risk: Risk | None, other: Risk | None) -> Risk:
+    return max(risk or "low", other or "low", key=RISKS.index)

@@ -2,8 +2,8 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
+from planray.contracts.records import Model
 from planray.contracts.units import Duration
-from planray.contracts.wire import Model
 
 METERS = ("tool_calls", "model_calls", "tokens", "cost")
 

@@ -5,13 +5,13 @@ from typing import get_args
 
 from prometheus_client.core import Metric
 
-from planray.contracts.messages import PLANNER_POOL
 from planray.contracts.plan import Trigger
-from planray.contracts.reports import ENDED, Effect, WaitKind
-from planray.contracts.settings import Settings
+from planray.contracts.protocol import PLANNER_POOL
+from planray.contracts.results import ENDED, Effect, WaitKind
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog
 from planray.observability.instruments import Counter, Histogram
-from planray.observability.trail import Fields, Listener, Trail, charged, phase_of
+from planray.observability.open_spans import Fields, Listener, Trail, charged, phase_of
 
 NO_TOOL = "(none)", "(none)"
 OTHER = "(other)"

@@ -5,10 +5,10 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
-from planray.contracts.messages import Role
-from planray.contracts.reports import RunStatus, WaitKind
+from planray.contracts.protocol import Role
+from planray.contracts.results import RunStatus, WaitKind
 from planray.observability.instruments import Counter, gauge
-from planray.observability.trail import Trail
+from planray.observability.open_spans import Trail
 
 _POOLS = {
     "executors": ("executors", "Executors that can be given work."),

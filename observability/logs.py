@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from planray.contracts.events import step_name
 from planray.observability.ids import attempt_span, step_span
-from planray.observability.trail import Fields, Listener, Trail, phase_of
+from planray.observability.open_spans import Fields, Listener, Trail, phase_of
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2}
 _DETAILS = frozenset({"step_started", "step_drafted", "child_added", "attempt_started", "attempt_ended"})

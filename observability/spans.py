@@ -10,8 +10,8 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, StatusCode
 from planray.contracts.events import step_name
 from planray.contracts.values import preview
 from planray.observability.ids import attempt_span, parent_step, span_id, step_span
+from planray.observability.open_spans import Fields, Listener, Trail, charged, phase_of
 from planray.observability.sdk import inside, resource
-from planray.observability.trail import Fields, Listener, Trail, charged, phase_of
 
 _LONGEST_CONTENT = 4000
 _VALIDATED = ("plan_rejected", "plan_proposed", "plan_committed")

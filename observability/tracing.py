@@ -9,12 +9,12 @@ import logging
 
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from planray.observability.follower import Follower
+from planray.observability.journal_tail import Follower
+from planray.observability.open_spans import Trail
+from planray.observability.otel_env import content_wanted
 from planray.observability.spans import Spans
-from planray.observability.switches import content_wanted
-from planray.observability.trail import Trail
-from planray.runtime.journal.appends import Batch
-from planray.runtime.journal.store import Journal
+from planray.runtime.journal.interface import Batch
+from planray.runtime.journal.sqlite.journal import Journal
 
 _SPANS_IN_A_REQUEST = 512
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from importlib.resources import files
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.integrations import McpServer
-from planray.contracts.settings import Scaling, Settings, Specialist
-from planray.specialists.mcp_servers import servers
+from planray.contracts.settings.core import Scaling, Settings, Specialist
+from planray.contracts.settings.integrations import McpServer
+from planray.specialists.mcp.config import servers
 from planray.specialists.variables import secrets_in
 
 

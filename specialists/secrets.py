@@ -6,7 +6,7 @@ import re
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 
 
 class Redactor:

@@ -10,7 +10,12 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli import deciding, evaluating, preparing, reading, running, serving
+from planray.cli.commands import check as preparing
+from planray.cli.commands import decide as deciding
+from planray.cli.commands import evaluate as evaluating
+from planray.cli.commands import inspect as reading
+from planray.cli.commands import run as running
+from planray.cli.commands import serve as serving
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
 from planray.cli.remote import with_server

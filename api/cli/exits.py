@@ -1,6 +1,6 @@
 """Exit codes. Scripts are written against them, so they never change."""
 
-from planray.contracts.reports import Result
+from planray.contracts.results import Result
 
 FAILED = 1
 BAD_INPUT = 2

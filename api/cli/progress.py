@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from planray.cli.accounts import failure_text, wait_title
-from planray.cli.history import cause, changes_in_brief, version_name
+from planray.cli.render.result import failure_text, wait_title
+from planray.cli.render.versions import cause, changes_in_brief, version_name
 from planray.cli.terminal import counted, one_line, say
 from planray.contracts import events
 from planray.contracts.events import Event, step_name
-from planray.contracts.reports import ENDED, Wait
+from planray.contracts.results import ENDED, Wait
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -12,10 +12,10 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from planray.cli.accounts import LISTED, call_text, wait_lines
 from planray.cli.assignments import from_json, like
+from planray.cli.render.result import LISTED, call_text, wait_lines
 from planray.cli.terminal import one_line, say, table
-from planray.contracts.reports import Wait
+from planray.contracts.results import Wait
 from planray.contracts.values import Ref, preview, to_json
 
 if TYPE_CHECKING:

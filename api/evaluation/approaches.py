@@ -3,11 +3,11 @@
 from typing import Any
 
 from planray.contracts.planning import Goal
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL
-from planray.engine import Runtime
 from planray.evaluation.suite import Task
-from planray.handle import Run
+from planray.run_handle import Run
+from planray.runtime_api import Runtime
 
 PLANRAY, REACT, CHAIN = APPROACHES = ("planray", "react", "chain")
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import Field, NonNegativeInt
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.records import Model
 from planray.contracts.values import jsonable
-from planray.contracts.wire import Model
 from planray.runtime.language.expressions import Given, holds
 from planray.runtime.language.graph import steps_named
 

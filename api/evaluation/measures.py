@@ -18,10 +18,10 @@ from planray.contracts.events import (
 )
 from planray.contracts.plan import Plan
 from planray.contracts.planning import Rejection
-from planray.contracts.reports import Failure
+from planray.contracts.records import Model
+from planray.contracts.results import Failure
 from planray.contracts.values import jsonable, preview
-from planray.contracts.wire import Model
-from planray.runtime.language.revisions import diff
+from planray.runtime.language.diff import diff
 
 _OWN_FAULTS = ("prompt_too_long", "model_declined", "budget_exhausted")
 """Failures of a model call that count against the approach. Any other is the provider's."""

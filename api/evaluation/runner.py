@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.evaluation.approaches import settings_for
 from planray.evaluation.results import Results
 from planray.evaluation.suite import Suite, Task
 from planray.evaluation.trial import Trial, attempt
-from planray.specialists.models.local import serve_local_models
+from planray.specialists.models.local.serve import serve_local_models
 
 Job = tuple[Task, str]
 

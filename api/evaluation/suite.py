@@ -20,13 +20,13 @@ from pydantic import Field, ValidationError
 from planray.config import complaints, nearest
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.plan import StepId
+from planray.contracts.records import Model
 from planray.contracts.tools import names_a_module
 from planray.contracts.units import Texts
 from planray.contracts.values import fingerprint, plain
-from planray.contracts.wire import Model
 from planray.evaluation.checks import require_readable
 from planray.runtime.language.source import Source, read_file
-from planray.specialists import sources
+from planray.specialists.tools import loading as sources
 
 M = TypeVar("M", bound=Model)
 

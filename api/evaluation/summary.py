@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from planray.contracts.wire import Model
+from planray.contracts.records import Model
 from planray.evaluation.suite import Suite, Task
 from planray.evaluation.trial import Trial
 

@@ -10,18 +10,18 @@ from typing import Any
 from pydantic import Field
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.reports import Failure, Result
-from planray.contracts.settings import Settings
+from planray.contracts.records import Model
+from planray.contracts.results import Failure, Result
+from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.contracts.values import jsonable, plain
-from planray.contracts.wire import Model
-from planray.engine import Runtime
 from planray.evaluation import measures
 from planray.evaluation.approaches import REACT, begin
 from planray.evaluation.checks import Verdict, against_condition, against_expected, together
 from planray.evaluation.measures import Planning, ToolCall
 from planray.evaluation.suite import Suite, Task, awaited, described
-from planray.handle import Run
+from planray.run_handle import Run
+from planray.runtime_api import Runtime
 from planray.specialists.secrets import Redactor
 
 

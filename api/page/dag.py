@@ -7,8 +7,8 @@ from typing import Any
 
 from planray.page.history import History, activity, phase
 from planray.page.layout import Edge, layout
-from planray.runtime.core.node import Node
 from planray.runtime.language.graph import in_order
+from planray.runtime.state.node import Node
 
 MAX_BOXES = 40
 _WIDE = 6

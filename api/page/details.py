@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from planray.contracts.plan import Change, PlanVersion
-from planray.contracts.reports import Wait
+from planray.contracts.results import Wait
 from planray.contracts.values import Ref, pack, preview, to_json
 from planray.page.dag import title
 from planray.page.history import URGENCY, Attempt, History, Pause, activity, label, phase
-from planray.runtime.core.node import Node
-from planray.runtime.core.report import effect_of
+from planray.runtime.state.node import Node
+from planray.runtime.state.report import effect_of
 
 BRIEF = 600
 WHOLE = 50_000

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from planray.contracts import events as ev
-from planray.contracts.reports import ACTIVE, StepStatus
-from planray.runtime.core.fold import replay
-from planray.runtime.core.node import Node
-from planray.runtime.core.report import status_of
+from planray.contracts.results import ACTIVE, StepStatus
+from planray.runtime.state.fold import replay
+from planray.runtime.state.node import Node
+from planray.runtime.state.report import status_of
 
 URGENCY: tuple[StepStatus, ...] = (
     "failed",

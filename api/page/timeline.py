@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from planray.page.history import History, activity, label, phase
-from planray.runtime.core.node import Node
+from planray.runtime.state.node import Node
 
 MAX_ROWS = 40
 _SINGLED_OUT = 10

@@ -10,8 +10,8 @@ from planray.page import dag, details
 from planray.page.details import BRIEF, WHOLE, Details, clipped
 from planray.page.history import History, phase
 from planray.page.timeline import critical_path, timeline
-from planray.runtime.core.node import PLANNED_ROLES, Node
-from planray.runtime.core.state import RunState
+from planray.runtime.state.node import PLANNED_ROLES, Node
+from planray.runtime.state.run_state import RunState
 
 MAX_STEPS = 250
 MAX_DRAWINGS = 20

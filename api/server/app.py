@@ -4,11 +4,15 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
 from planray.contracts.errors import PlanrayError
-from planray.metrics import MEDIA_TYPE
-from planray.server import acting, bodies, pages, reading, refusals
-from planray.server.access import Anyone, Served, authenticated, open_for_business
+from planray.control.metrics import MEDIA_TYPE
+from planray.server import errors as refusals
+from planray.server import routes_page as pages
+from planray.server import routes_read as reading
+from planray.server import routes_write as acting
+from planray.server import schemas as bodies
+from planray.server.auth import Anyone, Served, authenticated, open_for_business
+from planray.server.encoding import reply
 from planray.server.service import Service, stopping
-from planray.server.wire import reply
 
 probes = APIRouter(tags=["probes"])
 identity = APIRouter(tags=["reading"])

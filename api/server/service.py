@@ -10,23 +10,23 @@ from collections.abc import Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, nullcontext
 from typing import Any, TypeVar
 
-from planray.admission import Admitted
 from planray.contracts.decisions import Amend
 from planray.contracts.errors import PlanrayError
-from planray.contracts.messages import Drain
 from planray.contracts.plan import Plan
-from planray.contracts.reports import Result
+from planray.contracts.protocol import Drain
+from planray.contracts.results import Result
 from planray.contracts.tools import ToolSpec
-from planray.engine import Runtime
-from planray.handle import one_of
-from planray.runtime.core.policy import Policy
-from planray.runtime.language.preflight import Preflight, preflight
+from planray.control.admission import Admitted
+from planray.control.reader import run_id
+from planray.run_handle import one_of
+from planray.runtime.engine.policy import Policy
+from planray.runtime.engine.preflight import Preflight, preflight
 from planray.runtime.language.source import read
-from planray.server import bodies
-from planray.server.backlog import Backlog
-from planray.server.names import Names, public
+from planray.runtime_api import Runtime
+from planray.server import schemas as bodies
+from planray.server.quota import Backlog
+from planray.server.run_ids import Names, public
 from planray.server.tokens import Caller, Tokens
-from planray.stored import run_id
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import get_args
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.serving import TOKEN_FILE, Action, Token
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
+from planray.contracts.settings.server import TOKEN_FILE, Action, Token
 from planray.contracts.tools import Principal
 
 SHORTEST_TOKEN = 16

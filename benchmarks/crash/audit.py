@@ -6,7 +6,7 @@ from benchmarks.crash.kills import Trial
 from benchmarks.crash.service import WRITES, Service
 from planray import Result
 from planray.contracts.events import AttemptEnded, AttemptStarted, Event, StatusChanged
-from planray.contracts.reports import ENDED
+from planray.contracts.results import ENDED
 
 
 def listed(result: Result) -> list[str]:

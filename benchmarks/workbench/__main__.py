@@ -15,7 +15,7 @@ from benchmarks.workbench import hooks
 from benchmarks.workbench.office import Call, Office
 from planray import Event, PlanrayError, Runtime
 from planray.contracts.events import AttemptEnded, AttemptStarted
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 
 ROLES = ("executor", "orchestrator", "scheduler")
 MOST_KILLS = 3

@@ -13,9 +13,9 @@ from uuid import UUID
 from pydantic import TypeAdapter, ValidationError
 
 from planray.contracts.values import jsonable, pack, unpack
+from planray.runtime.language.meter import kind_of
 from planray.runtime.language.spelling import choice, listing, quoted
 from planray.runtime.language.templates import Path, templated
-from planray.runtime.language.work import kind_of
 
 Schema = dict[str, Any]
 

@@ -10,10 +10,10 @@ from typing import Any, Protocol
 from simpleeval import SimpleEval
 
 from planray.runtime.language.functions import FUNCTIONS, method
+from planray.runtime.language.meter import CostMeter, ExpressionError, failed, kind_of
 from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, subscript
 from planray.runtime.language.spelling import quoted
 from planray.runtime.language.syntax import ErrorOf, Expression, Outside, parse
-from planray.runtime.language.work import ExpressionError, Work, failed, kind_of
 
 __all__ = ["ExpressionError", "Given", "Names", "evaluate", "holds", "value_of"]
 
@@ -93,7 +93,7 @@ def _run(tree: ast.expr, names: Names, as_truth: bool) -> Any:
 class _Evaluator(SimpleEval):  # type: ignore[misc]
     """simpleeval's walk, metered, with our own rules for names, fields, calls and collections."""
 
-    work: Work
+    work: CostMeter
     outside: Names
     bound: dict[str, Any]
 
@@ -124,7 +124,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         }
 
     def run(self, tree: ast.expr, names: Names, as_truth: bool) -> Any:
-        self.work, self.outside, self.bound = Work(), names, {}
+        self.work, self.outside, self.bound = CostMeter(), names, {}
         try:
             value = self._eval(tree)
             return bool(value) if as_truth else self.work.settle(value)

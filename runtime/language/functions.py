@@ -10,9 +10,9 @@ from typing import Any
 
 from planray.contracts.units import seconds
 from planray.contracts.values import to_json
+from planray.runtime.language.meter import CostMeter, failed, kind_of
 from planray.runtime.language.operators import add, aware, formatted, power, scan
 from planray.runtime.language.spelling import choice, quoted
-from planray.runtime.language.work import Work, failed, kind_of
 
 Function = Callable[..., Any]
 Key = Callable[[Any], Any] | None
@@ -22,7 +22,7 @@ _NOTHING: Any = object()
 def _weighed(function: Function) -> Function:
     """A function whose work and result are no larger than its arguments."""
 
-    def call(work: Work, /, *args: Any, **named: Any) -> Any:
+    def call(work: CostMeter, /, *args: Any, **named: Any) -> Any:
         for argument in (*args, *named.values()):
             work.weigh(argument)
         return function(*args, **named)
@@ -30,19 +30,19 @@ def _weighed(function: Function) -> Function:
     return call
 
 
-def _keys(work: Work, members: list[Any], key: Key) -> list[Any]:
+def _keys(work: CostMeter, members: list[Any], key: Key) -> list[Any]:
     keys = [key(member) for member in members] if key else members
     work.weigh(keys)
     return keys
 
 
-def _sorted(work: Work, values: Any, /, *, key: Key = None, reverse: bool = False) -> list[Any]:
+def _sorted(work: CostMeter, values: Any, /, *, key: Key = None, reverse: bool = False) -> list[Any]:
     members = work.members(values)
     keys = _keys(work, members, key)
     return [members[at] for at in sorted(range(len(members)), key=keys.__getitem__, reverse=bool(reverse))]
 
 
-def _extreme(pick: Function, work: Work, /, *values: Any, key: Key = None, default: Any = _NOTHING) -> Any:
+def _extreme(pick: Function, work: CostMeter, /, *values: Any, key: Key = None, default: Any = _NOTHING) -> Any:
     members = work.members(values[0] if len(values) == 1 else values)
     if members:
         return members[pick(range(len(members)), key=_keys(work, members, key).__getitem__)]
@@ -51,7 +51,7 @@ def _extreme(pick: Function, work: Work, /, *values: Any, key: Key = None, defau
     return default
 
 
-def _sum(work: Work, values: Any, /, start: Any = 0) -> Any:
+def _sum(work: CostMeter, values: Any, /, start: Any = 0) -> Any:
     members = work.members(values)
     if type(start) is list:
         return [part for member in (start, *members) for part in work.members(member)]
@@ -60,46 +60,46 @@ def _sum(work: Work, values: Any, /, start: Any = 0) -> Any:
     return start
 
 
-def _range(work: Work, /, *bounds: int) -> list[int]:
+def _range(work: CostMeter, /, *bounds: int) -> list[int]:
     numbers = range(*bounds)
     work.spend(len(numbers) * max(work.weigh(bound) for bound in bounds))
     return list(numbers)
 
 
-def _round(work: Work, number: Any, /, ndigits: int | None = None) -> Any:
+def _round(work: CostMeter, number: Any, /, ndigits: int | None = None) -> Any:
     work.weigh(number)
     if ndigits is not None and abs(ndigits) > 100:
         raise failed("round() keeps at most 100 digits")
     return round(number, ndigits)
 
 
-def _dict(work: Work, source: Any = (), /, **named: Any) -> dict[Any, Any]:
+def _dict(work: CostMeter, source: Any = (), /, **named: Any) -> dict[Any, Any]:
     pairs = work.members(_items(work, source) if type(source) is dict else source)
     return {work.key(key): value for key, value in map(work.members, pairs)} | named
 
 
-def _set(work: Work, values: Any = (), /) -> set[Any]:
+def _set(work: CostMeter, values: Any = (), /) -> set[Any]:
     return {work.key(member) for member in work.members(values)}
 
 
-def _items(work: Work, mapping: dict[Any, Any], /) -> list[tuple[Any, Any]]:
+def _items(work: CostMeter, mapping: dict[Any, Any], /) -> list[tuple[Any, Any]]:
     work.spend(len(mapping))
     return list(mapping.items())
 
 
-def _values(work: Work, mapping: dict[Any, Any], /) -> list[Any]:
+def _values(work: CostMeter, mapping: dict[Any, Any], /) -> list[Any]:
     work.spend(len(mapping))
     return list(mapping.values())
 
 
-def _next(work: Work, values: Any, default: Any = _NOTHING, /) -> Any:
+def _next(work: CostMeter, values: Any, default: Any = _NOTHING, /) -> Any:
     first = next(iter(work.members(values)), default)
     if first is _NOTHING:
         raise failed("next() found nothing", "give it a default: next(..., null)")
     return first
 
 
-def _length(work: Work, value: Any, /) -> int:
+def _length(work: CostMeter, value: Any, /) -> int:
     if not hasattr(value, "__len__"):
         raise failed(f"{kind_of(value)} has no length", "write len(value or [])" if value is None else None)
     return len(value)
@@ -124,17 +124,17 @@ def _date(*parts: Any, **named: Any) -> date:
     return _datetime(*parts, **named).date()
 
 
-def _from_json(work: Work, text: str, /) -> Any:
+def _from_json(work: CostMeter, text: str, /) -> Any:
     work.spend(len(text) // 4)
     return json.loads(text)
 
 
-def _to_json(work: Work, value: Any, /) -> str:
+def _to_json(work: CostMeter, value: Any, /) -> str:
     work.weigh(value)
     return to_json(work.settle(value))
 
 
-def _enumerate(work: Work, values: Any, /, start: int = 0) -> list[tuple[int, Any]]:
+def _enumerate(work: CostMeter, values: Any, /, start: int = 0) -> list[tuple[int, Any]]:
     members = work.members(values)
     work.spend(len(members) * (work.weigh(start) - 1))
     return list(enumerate(members, start))
@@ -179,37 +179,37 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 
-def _padded(method: Function, work: Work, text: str, width: int, /, *fill: str) -> Any:
+def _padded(method: Function, work: CostMeter, text: str, width: int, /, *fill: str) -> Any:
     work.text(len(text) + max(width, 0))
     return method(text, width, *fill)
 
 
-def _searching(method: Function, work: Work, text: str, /, *args: Any, **named: Any) -> Any:
+def _searching(method: Function, work: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
     """A method that may compare each character with all of its argument."""
     sought = args[0] if args else named.get("sep")
     work.text(len(text) * max(len(sought or ""), 1))
     return method(text, *args, **named)
 
 
-def _split(method: Function, work: Work, text: str, /, *args: Any, **named: Any) -> Any:
+def _split(method: Function, work: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
     """Pays for the most pieces that there can be, before they are made."""
     separator = args[0] if args else named.get("sep")
     work.spend(text.count(separator) if type(separator) is str else len(text) // 4)
     return _searching(method, work, text, *args, **named) if separator else method(text, *args, **named)
 
 
-def _splitlines(work: Work, text: str, /) -> list[str]:
+def _splitlines(work: CostMeter, text: str, /) -> list[str]:
     work.text(len(text))
     work.spend(sum(map(text.count, "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029")))
     return text.splitlines()
 
 
-def _replace(work: Work, text: str, old: str, new: str, count: int = -1, /) -> str:
+def _replace(work: CostMeter, text: str, old: str, new: str, count: int = -1, /) -> str:
     work.text(len(text) + text.count(old) * len(new))
     return text.replace(old, new, count)
 
 
-def _join(work: Work, separator: str, values: Any, /) -> str:
+def _join(work: CostMeter, separator: str, values: Any, /) -> str:
     members = work.members(values)
     for member in members:
         if type(member) is not str:
@@ -218,19 +218,19 @@ def _join(work: Work, separator: str, values: Any, /) -> str:
     return separator.join(members)
 
 
-def _affix(method: Function, work: Work, text: str, affixes: Any, /) -> Any:
+def _affix(method: Function, work: CostMeter, text: str, affixes: Any, /) -> Any:
     work.weigh(affixes)
     return method(text, tuple(affixes) if type(affixes) is list else affixes)
 
 
-def _finding(name: str, work: Work, members: Any, wanted: Any, /) -> Any:
+def _finding(name: str, work: CostMeter, members: Any, wanted: Any, /) -> Any:
     scan(work, members, wanted)
     if name == "index" and wanted not in members:
         raise failed(f"{quoted(work.settle(wanted))} is not in the list")
     return getattr(members, name)(wanted)
 
 
-def _between_sets(method: Function, work: Work, members: set[Any], other: Any, /) -> Any:
+def _between_sets(method: Function, work: CostMeter, members: set[Any], other: Any, /) -> Any:
     return method(_set(work, members), _set(work, other))
 
 

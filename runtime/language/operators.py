@@ -10,8 +10,8 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from planray.runtime.language.meter import CONTAINERS, CostMeter, failed, integer_weight, kind_of
 from planray.runtime.language.spelling import listing, quoted
-from planray.runtime.language.work import CONTAINERS, Work, failed, integer_weight, kind_of
 
 EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 """The context of an evaluation. It never rounds, so whatever may not end is done in `ROUNDED`."""
@@ -50,7 +50,7 @@ def _entry(mapping: dict[Any, Any], key: Any) -> Any:
         raise failed(f"no key {quoted(key)}", cure) from None
 
 
-def subscript(work: Work, value: Any, key: Any) -> Any:
+def subscript(work: CostMeter, value: Any, key: Any) -> Any:
     if type(value) is dict:
         return _entry(value, work.key(key))
     if type(value) not in _SEQUENCES:
@@ -65,7 +65,7 @@ def subscript(work: Work, value: Any, key: Any) -> Any:
     return value[key]
 
 
-def _pay_for(work: Work, sequence: Any, length: int) -> None:
+def _pay_for(work: CostMeter, sequence: Any, length: int) -> None:
     if type(sequence) in CONTAINERS:
         work.spend(max(length, 0))
     else:
@@ -77,7 +77,7 @@ def aware(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _alike(work: Work, left: Any, right: Any) -> tuple[Any, Any]:
+def _alike(work: CostMeter, left: Any, right: Any) -> tuple[Any, Any]:
     """Two operands that can meet, with their size paid for if they are numbers."""
     kinds = type(left), type(right)
     if kinds == (int, int):
@@ -93,26 +93,26 @@ def _alike(work: Work, left: Any, right: Any) -> tuple[Any, Any]:
     return left, right
 
 
-def add(work: Work, left: Any, right: Any) -> Any:
+def add(work: CostMeter, left: Any, right: Any) -> Any:
     if type(left) in _SEQUENCES and type(right) in _SEQUENCES:
         _pay_for(work, left, len(left) + len(right))
         return [*left, *right] if {type(left), type(right)} == {list, tuple} else left + right
     return operator.add(*_alike(work, left, right))
 
 
-def _multiply(work: Work, left: Any, right: Any) -> Any:
+def _multiply(work: CostMeter, left: Any, right: Any) -> Any:
     for sequence, times in (left, right), (right, left):
         if type(sequence) in _SEQUENCES and isinstance(times, int):
             _pay_for(work, sequence, len(sequence) * times)
     return operator.mul(*_alike(work, left, right))
 
 
-def _divide(work: Work, left: Any, right: Any) -> Any:
+def _divide(work: CostMeter, left: Any, right: Any) -> Any:
     left, right = _alike(work, left, right)
     return ROUNDED.divide(left, right) if Decimal in (type(left), type(right)) else left / right
 
 
-def _remainder(work: Work, left: Any, right: Any) -> Any:
+def _remainder(work: CostMeter, left: Any, right: Any) -> Any:
     if type(left) is bytes:
         raise failed("% does not format bytes")
     if type(left) is not str:
@@ -132,13 +132,13 @@ def _remainder(work: Work, left: Any, right: Any) -> Any:
         return _entry(right, error.args[0])
 
 
-def _pay_for_widths(work: Work, specification: str) -> None:
+def _pay_for_widths(work: CostMeter, specification: str) -> None:
     work.spend(len(specification))
     for width in re.findall(r"\d+", specification):
         work.text(int(width))
 
 
-def formatted(work: Work, value: Any, specification: str = "") -> str:
+def formatted(work: CostMeter, value: Any, specification: str = "") -> str:
     if not specification:
         return work.written(value)
     work.weigh(value)
@@ -148,7 +148,7 @@ def formatted(work: Work, value: Any, specification: str = "") -> str:
     return format(work.written(value) if type(value) in CONTAINERS else value, specification)
 
 
-def power(work: Work, left: Any, right: Any) -> Any:
+def power(work: CostMeter, left: Any, right: Any) -> Any:
     left, right = _alike(work, left, right)
     if Decimal in (type(left), type(right)):
         work.spend(500)
@@ -161,13 +161,13 @@ def power(work: Work, left: Any, right: Any) -> Any:
     return result
 
 
-def _shift_left(work: Work, left: Any, right: Any) -> Any:
+def _shift_left(work: CostMeter, left: Any, right: Any) -> Any:
     if isinstance(left, int) and isinstance(right, int):
         work.spend(integer_weight(left.bit_length() + max(right, 0)))
     return left << right
 
 
-def _combine(operation: Binary, work: Work, left: Any, right: Any) -> Any:
+def _combine(operation: Binary, work: CostMeter, left: Any, right: Any) -> Any:
     """An operator that takes numbers and, for some, two sets or two mappings."""
     if type(left) in (set, dict) and type(right) is type(left):
         for key in (*left, *right):
@@ -176,7 +176,7 @@ def _combine(operation: Binary, work: Work, left: Any, right: Any) -> Any:
     return operation(*_alike(work, left, right))
 
 
-def _compare(operation: Binary, work: Work, left: Any, right: Any) -> Any:
+def _compare(operation: Binary, work: CostMeter, left: Any, right: Any) -> Any:
     kind = type(left)
     if kind is type(right) and (kind in CONTAINERS or kind in _SEQUENCES):
         if len(left) == len(right) or operation not in (operator.eq, operator.ne):
@@ -185,14 +185,14 @@ def _compare(operation: Binary, work: Work, left: Any, right: Any) -> Any:
     return operation(*_alike(work, left, right))
 
 
-def scan(work: Work, members: Any, wanted: Any) -> None:
+def scan(work: CostMeter, members: Any, wanted: Any) -> None:
     """Pays for comparing `wanted` with each of `members`."""
     work.spend(len(members) * work.weigh(wanted) // _SCANNED_PER_UNIT)
     if type(wanted) is Decimal or type(wanted) in CONTAINERS:
         work.weigh([members, wanted])
 
 
-def _contains(work: Work, wanted: Any, within: Any) -> bool:
+def _contains(work: CostMeter, wanted: Any, within: Any) -> bool:
     if type(within) in (dict, set):
         return work.key(wanted) in within
     if type(within) not in _SEQUENCES:
@@ -206,12 +206,12 @@ def _contains(work: Work, wanted: Any, within: Any) -> bool:
     return wanted in within
 
 
-def _signed(operation: Callable[[Any], Any], work: Work, value: Any) -> Any:
+def _signed(operation: Callable[[Any], Any], work: CostMeter, value: Any) -> Any:
     work.weigh(value)
     return operation(value)
 
 
-def _identical(work: Work, left: Any, right: Any) -> bool:
+def _identical(work: CostMeter, left: Any, right: Any) -> bool:
     # Which equal values are one object differs before and after a restart, so only these three can be asked about.
     if not any(side is None or type(side) is bool for side in (left, right)):
         raise failed("`is` compares with null, true or false", "use ==")

@@ -5,11 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from planray.runtime.language.meter import ExpressionError
 from planray.runtime.language.problems import Problems
 from planray.runtime.language.spelling import choice, nearest, quoted
 from planray.runtime.language.syntax import CONTEXT, STRING, parse
 from planray.runtime.language.templates import Path, split, templated
-from planray.runtime.language.work import ExpressionError
 
 _PLACES = {
     "item": "in a step with for_each, and in the steps inside it",

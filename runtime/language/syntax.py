@@ -10,8 +10,8 @@ from typing import Any
 
 from planray.contracts.limits import MAX_EXPRESSION_LENGTH
 from planray.runtime.language.functions import FUNCTIONS, METHOD_NAMES
+from planray.runtime.language.meter import ExpressionError
 from planray.runtime.language.spelling import nearest, quoted
-from planray.runtime.language.work import ExpressionError
 
 CONTEXT = frozenset({"inputs", "item", "index", "previous", "output", "now"})
 """The names that the runtime gives."""

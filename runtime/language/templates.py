@@ -7,8 +7,8 @@ from typing import Any
 
 from planray.contracts.limits import MAX_VALUE_BYTES
 from planray.runtime.language.expressions import Names, value_of
+from planray.runtime.language.meter import CostMeter, ExpressionError, as_text
 from planray.runtime.language.syntax import Expression, closing, parse
-from planray.runtime.language.work import ExpressionError, Work, as_text
 
 Path = tuple[Any, ...]
 """Keys and indexes from the top of a document."""
@@ -59,7 +59,7 @@ def render(template: Any, names: Names) -> Any:
     result = _render(template, names, filled)
     if len(filled) > _UNCHECKED_EXPRESSIONS:
         # Naming a large value many times is free here, and would exhaust memory when the result is stored.
-        Work().settle(filled)
+        CostMeter().settle(filled)
     return result
 
 

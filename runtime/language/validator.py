@@ -15,14 +15,14 @@ from planray.contracts.plan import ID_PUNCTUATION, Plan, Step
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.values import pack, plain
 from planray.runtime.language.arguments import faults, schema_faults
+from planray.runtime.language.meter import ExpressionError, kind_of
 from planray.runtime.language.problems import Problems, path_text
 from planray.runtime.language.references import References, Scope
-from planray.runtime.language.shapes import add_shape_problems
+from planray.runtime.language.schema_errors import add_shape_problems
 from planray.runtime.language.source import Source, too_large
 from planray.runtime.language.spelling import choice, listing, quoted
 from planray.runtime.language.syntax import RESERVED
 from planray.runtime.language.templates import Path, split
-from planray.runtime.language.work import ExpressionError, kind_of
 
 Fields = dict[str, Any]
 

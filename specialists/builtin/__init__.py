@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import Any
 
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.specialists.extras import require_extra
-from planray.specialists.tool import Tool
+from planray.specialists.tools.tool import Tool
 
 
 def configured(settings: Settings) -> list[Tool[..., Any]]:

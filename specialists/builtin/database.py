@@ -16,7 +16,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
-from planray.contracts.integrations import Sql
+from planray.contracts.settings.integrations import Sql
 from planray.specialists.extras import missing
 from planray.specialists.variables import expanded
 

@@ -6,9 +6,9 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from planray.contracts.errors import ToolError
-from planray.contracts.integrations import Files
+from planray.contracts.settings.integrations import Files
 from planray.specialists.builtin.folder import Folder, Written
-from planray.specialists.tool import Context, Tool, tool
+from planray.specialists.tools.tool import Context, Tool, tool
 
 MAX_LISTED = 10_000
 MAX_MATCHES = 200

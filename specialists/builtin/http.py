@@ -13,9 +13,9 @@ import httpx
 from typing_extensions import TypedDict
 
 from planray.contracts.errors import ToolError, TransientError
-from planray.contracts.integrations import Http
+from planray.contracts.settings.integrations import Http
 from planray.contracts.values import to_json
-from planray.specialists.tool import Context, Tool, resource, tool
+from planray.specialists.tools.tool import Context, Tool, resource, tool
 from planray.specialists.variables import expanded
 
 MAX_REDIRECTS = 10

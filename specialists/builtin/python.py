@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from typing_extensions import TypedDict
 
 from planray.contracts.errors import ToolError
-from planray.contracts.integrations import Python
-from planray.specialists.tool import Context, Tool, resource, tool
+from planray.contracts.settings.integrations import Python
+from planray.specialists.tools.tool import Context, Tool, resource, tool
 
 if TYPE_CHECKING:
     from pydantic_monty import AsyncMonty

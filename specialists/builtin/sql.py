@@ -5,9 +5,9 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from planray.contracts.integrations import Sql
+from planray.contracts.settings.integrations import Sql
 from planray.specialists.builtin.database import Database, Row
-from planray.specialists.tool import Context, Tool, resource, tool
+from planray.specialists.tools.tool import Context, Tool, resource, tool
 
 
 class Changed(TypedDict):

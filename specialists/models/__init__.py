@@ -1,1 +1,1 @@
-"""The model planner, the agent's turn and the models behind them."""
+"""Calls to language models: their cost, their providers and their recordings."""

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from planray.contracts.errors import PlanrayError, ToolError
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
-from planray.specialists.models.local import check_local
-from planray.specialists.models.names import ModelName
+from planray.specialists.models.local.serve import check_local
+from planray.specialists.models.messages import Prompt, Reply
+from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import highest_price, price
-from planray.specialists.models.prompts import Prompt, Reply
 from planray.specialists.models.recordings import Recording
 
 T = TypeVar("T")

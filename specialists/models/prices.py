@@ -1,6 +1,6 @@
 """What tokens cost: the operator's prices, or else the published ones that Pydantic AI uses."""
 
-from planray.specialists.models.names import ModelName
+from planray.specialists.models.model_name import ModelName
 
 
 def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache_write: int = 0) -> float | None:

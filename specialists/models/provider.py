@@ -17,9 +17,9 @@ from pydantic_ai.tools import ToolDefinition
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.usage import Usage
-from planray.specialists.models.names import ModelName
+from planray.specialists.models.messages import FunctionCall, Prompt, Reply
+from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
-from planray.specialists.models.prompts import FunctionCall, Prompt, Reply
 
 # A client's connections belong to the loop that opened them.
 _clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Model]] = {}

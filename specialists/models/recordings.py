@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from planray.contracts.errors import ToolError
 from planray.contracts.values import to_json
-from planray.specialists.models.prompts import Prompt, Reply
+from planray.specialists.models.messages import Prompt, Reply
 
 
 class Recording:

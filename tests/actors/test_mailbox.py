@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from planray.actors.mailbox import Mailbox
-from planray.contracts.messages import HOST, Barrier, Drafted, Member, Roster
+from planray.contracts.protocol import HOST, Barrier, Drafted, Member, Roster
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import json
 import pytest
 
 from planray.actors.replanner import Replanner
-from planray.contracts.messages import Claim, Drafted, Finished, Grant, Observed
 from planray.contracts.plan import Patch, Plan, Step
 from planray.contracts.planning import Impossible, Observation, Question
-from planray.contracts.settings import Settings
+from planray.contracts.protocol import Claim, Drafted, Finished, Grant, Observed
+from planray.contracts.settings.core import Settings
 from support.model_server import MODEL, Error, ModelServer
 from support.probes import Scripted, echo
 from support.stage import Stage

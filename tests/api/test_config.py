@@ -4,7 +4,7 @@ import pytest
 
 from planray.config import default_home, load_settings
 from planray.contracts.errors import PlanrayError
-from planray.contracts.settings import Scaling, Settings
+from planray.contracts.settings.core import Scaling, Settings
 
 
 @pytest.fixture(autouse=True)

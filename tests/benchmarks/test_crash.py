@@ -12,7 +12,7 @@ import planray
 from benchmarks.crash import audit, tools
 from benchmarks.crash.kills import TARGETS, Kill, judged, seeded
 from benchmarks.crash.service import Moment, Service
-from planray.contracts.reports import Wait
+from planray.contracts.results import Wait
 
 ROOT = Path(__file__).parents[2]
 

@@ -12,11 +12,11 @@ import pytest
 
 import planray
 from planray.contracts import decisions, events
-from planray.contracts.reports import ENDED, Result
+from planray.contracts.results import ENDED, Result
 from planray.contracts.values import pack, unpack
-from planray.runtime.core.fold import replay
-from planray.runtime.core.report import report
-from planray.runtime.journal.store import Journal
+from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.state.fold import replay
+from planray.runtime.state.report import report
 from support.model_server import ModelServer
 
 FOLDER = Path(__file__).with_name("corpus")
@@ -66,7 +66,7 @@ async def test_the_corpus_has_every_kind_of_event_and_decision(reports, journal)
     for run in reports:
         await journal.take("reader", run)
     seen |= {entry.decision.type for entry in await journal.inbox("reader")}
-    assert STORED_EVENTS | STORED_DECISIONS <= seen
+    assert seen >= STORED_EVENTS | STORED_DECISIONS
     assert len(reports) >= 200 and 50 < sum(result.status in ENDED for result in reports.values()) < len(reports) - 50
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import planray
 from planray.contracts import limits
-from planray.runtime.language import work
+from planray.runtime.language import meter
 from support.probes import TOOLS, echoing
 
 MEMORY = 1536 * 2**20
@@ -98,7 +98,7 @@ def test_a_step_past_a_limit_fails_alone_and_names_the_limit():
 
 
 async def test_a_small_run_ends_while_another_spends_its_whole_allowance_on_every_item(monkeypatch):
-    monkeypatch.setattr(work, "MAX_EXPRESSION_WORK", 30_000)
+    monkeypatch.setattr(meter, "MAX_EXPRESSION_WORK", 30_000)
     costly = "${[a * b for a in range(1000) for b in range(1000)]}"
     async with planray.Runtime(TOOLS, in_process=True) as runtime:
         plan = [{"id": "each", "for_each": list(range(2000)), "output": costly, "on_failure": "continue"}]

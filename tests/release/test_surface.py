@@ -9,12 +9,12 @@ from typer.main import get_command
 
 import planray
 from planray.cli import application
-from planray.contracts.reports import Failure, RunSummary, StepReport, Wait
-from planray.contracts.settings import Settings
+from planray.contracts.results import Failure, RunSummary, StepReport, Wait
+from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
-from planray.memory import Memory
+from planray.control.plan_memory import Memory
 from planray.server.app import create_app
-from planray.specialists.tool import Options
+from planray.specialists.tools.tool import Options
 
 REACHABLE = [Failure, Memory, RunSummary, Settings, StepReport, Usage, Wait]
 """Not exported, but users read their fields, write them in files or call their methods."""

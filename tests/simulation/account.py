@@ -4,7 +4,7 @@ import re
 import traceback
 
 from planray.contracts.events import Event
-from planray.contracts.messages import Loads
+from planray.contracts.protocol import Loads
 from planray.contracts.values import pack, to_json, unpack
 from simulation.broken import Broken
 

@@ -1,13 +1,13 @@
-"""The real Orchestration and Dispatcher, driven in the order that their actors keep, with time passing in between."""
+"""The shipped cores of the Orchestrator and the Scheduler, driven as their actors drive them, on virtual time."""
 
 from itertools import count
 from random import Random
 
-from planray.contracts.reports import Failure
-from planray.runtime.core.orchestration import Orchestration
-from planray.runtime.core.run import World
-from planray.runtime.journal.appends import Fenced
-from planray.runtime.scheduling.dispatch import Dispatcher
+from planray.contracts.results import Failure
+from planray.runtime.engine.active_run import EngineContext
+from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal.interface import Fenced
+from planray.runtime.scheduling.scheduler import SchedulerCore
 from simulation.network import Actor
 from simulation.slots import Slots
 from simulation.tools import CATALOG
@@ -22,8 +22,8 @@ def _raise(run, error):
 class Orchestrator(Actor):
     def __init__(self, sim, host, address):
         super().__init__(sim, host, address)
-        world = World(sim.settings, CATALOG, random=Random(sim.random.random()))
-        self.core = Orchestration(world, sim.journal.value, _raise)
+        world = EngineContext(sim.settings, CATALOG, random=Random(sim.random.random()))
+        self.core = OrchestratorCore(world, sim.journal.value, _raise)
         self._committing = False
 
     def listen(self):
@@ -91,7 +91,7 @@ class Orchestrator(Actor):
 class Scheduler(Actor):
     def __init__(self, sim, host, address):
         super().__init__(sim, host, address)
-        self._dispatcher = Dispatcher(sim.settings, CATALOG)
+        self._dispatcher = SchedulerCore(sim.settings, CATALOG)
         self.slots = Slots(sim.settings, host.last_dispatch)
 
     def turn(self, batch):

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from planray.contracts import messages as msg
+from planray.contracts import protocol as msg
 from planray.contracts.planning import Note, PlanRequest
-from planray.contracts.reports import Failure
+from planray.contracts.results import Failure
 from planray.contracts.usage import Usage
 from planray.contracts.values import Ref, stow, unpack
 from simulation import models, tools

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from planray.contracts import messages as msg
+from planray.contracts import protocol as msg
 from simulation.drivers import Orchestrator, Scheduler
 from simulation.executor import Executor
 from simulation.network import Actor

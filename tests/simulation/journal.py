@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from itertools import count
 
-from planray.contracts.wire import decode, encode
-from planray.runtime.core.fold import replay
-from planray.runtime.journal.appends import Adopted, Fenced, Posted
+from planray.contracts.records import decode, encode
+from planray.runtime.journal.interface import Adopted, Fenced, InboxEntry
+from planray.runtime.state.fold import replay
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Journal:
 
     def inbox(self, owner):
         waiting = self.unanswered.items()
-        return [Posted(id, run, decode(data)[0]) for id, (run, data) in waiting if self.rows[run].owner == owner]
+        return [InboxEntry(id, run, decode(data)[0]) for id, (run, data) in waiting if self.rows[run].owner == owner]
 
     def events(self, run):
         return [event for batch in self.rows[run].batches for event in decode(batch)]

@@ -1,6 +1,6 @@
 """An actor's life on a network that loses, repeats, delays and reorders envelopes. The link layer is the real one."""
 
-from planray.runtime.scheduling.post import Post
+from planray.runtime.messaging.links import ReliableLinks
 
 RESEND_DELAY = 0.2
 
@@ -8,7 +8,7 @@ RESEND_DELAY = 0.2
 class Actor:
     def __init__(self, sim, host, address):
         self.sim, self.host, self.address = sim, host, address
-        self.post = Post(address)
+        self.post = ReliableLinks(address)
         self.alive = True
         self._flushing = False
         self._turn_at = None

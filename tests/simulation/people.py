@@ -6,13 +6,13 @@ They go through the same offline functions and inbox as the API. They may say no
 from planray.contracts import decisions as dec
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
-from planray.contracts.messages import Watch
 from planray.contracts.planning import Goal
-from planray.contracts.reports import ENDED
+from planray.contracts.protocol import Watch
+from planray.contracts.results import ENDED
 from planray.contracts.tools import Principal
 from planray.contracts.usage import Budget
-from planray.runtime.core import offline
-from planray.runtime.journal.appends import Append
+from planray.runtime.engine import offline
+from planray.runtime.journal.interface import Append
 from planray.runtime.language.validator import validate
 from simulation import tools
 from simulation.executor import Executor

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from planray.contracts import events as ev
-from planray.contracts import messages as msg
+from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
-from planray.contracts.reports import ENDED
-from planray.runtime.core.fold import apply, replay
-from planray.runtime.core.report import report
+from planray.contracts.results import ENDED
+from planray.runtime.state.fold import apply, replay
+from planray.runtime.state.report import report
 from simulation import tools
 from simulation.broken import (
     COMMIT_THEN_RELEASE,

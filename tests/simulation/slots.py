@@ -2,7 +2,7 @@
 
 from math import inf
 
-from planray.contracts import messages as msg
+from planray.contracts import protocol as msg
 from planray.contracts.units import rate_interval
 from simulation.broken import LIMITS_HOLD, NO_BARRIERS, require
 from simulation.tools import CATALOG

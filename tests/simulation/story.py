@@ -4,7 +4,7 @@ from collections import Counter
 
 from planray.contracts import events as ev
 from planray.contracts.events import step_name
-from planray.contracts.reports import ENDED
+from planray.contracts.results import ENDED
 from planray.contracts.values import Ref, unpack
 from simulation import broken, tools
 from simulation.broken import (

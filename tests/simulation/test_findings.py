@@ -5,22 +5,22 @@ import pytest
 import planray
 from planray.contracts.decisions import Deny, Resolve
 from planray.contracts.events import RunCreated
-from planray.contracts.messages import HOST, Adopt, Claim, Finished, Reply, Roster, Watch
 from planray.contracts.plan import Plan
-from planray.contracts.reports import Failure
+from planray.contracts.protocol import HOST, Adopt, Claim, Finished, Reply, Roster, Watch
+from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
-from planray.runtime.core.offline import begin
-from planray.runtime.core.orchestration import Orchestration
-from planray.runtime.core.report import report
-from planray.runtime.core.run import World
-from planray.runtime.journal.appends import Adopted, Posted
+from planray.runtime.engine.active_run import EngineContext
+from planray.runtime.engine.offline import begin
+from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal.interface import Adopted, InboxEntry
+from planray.runtime.state.report import report
 
 
 def holding(*steps):
     def fault(run, error):
         raise error
 
-    core = Orchestration(World(catalog={"pay": ToolSpec(name="pay")}), {}.__getitem__, fault)
+    core = OrchestratorCore(EngineContext(catalog={"pay": ToolSpec(name="pay")}), {}.__getitem__, fault)
     core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
     core.handle(HOST, Adopt(runs=["r"]), 0)
     core.load({"r": Adopted(1, begin(RunCreated(uid="u"), Plan(steps=steps), "ada"))}, 0)
@@ -31,7 +31,7 @@ def holding(*steps):
 @pytest.mark.timeout(30)
 def test_a_refused_question_asks_once_what_to_do():
     core = holding({"id": "q", "ask": "Well?", "on_failure": "ask"})
-    core.decide([Posted(1, "r", Deny(by="ada", wait="w1"))], 0)
+    core.decide([InboxEntry(1, "r", Deny(by="ada", wait="w1"))], 0)
     core.advance(0, lambda: True)
     assert [(wait.id, wait.choices) for wait in report(core.runs["r"].state).waiting] == [("w2", ["skip", "fail"])]
 
@@ -50,7 +50,7 @@ def test_a_run_is_let_go_when_a_timed_out_write_stops_after_a_person_resolved_it
     core.handle("executor", Claim(ticket=ticket), 0)
     core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
     core.advance(1, lambda: True)
-    core.decide([Posted(1, "r", Resolve(by="ada", wait="w1", applied=True))], 2)
+    core.decide([InboxEntry(1, "r", Resolve(by="ada", wait="w1", applied=True))], 2)
     core.advance(2, lambda: True)
     assert core.committed().released == []
     core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=3), 3)

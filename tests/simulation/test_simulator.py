@@ -2,8 +2,9 @@ from collections import Counter
 
 import pytest
 
-from planray.contracts.messages import Grant
-from planray.runtime.core import calls, claims
+from planray.contracts.protocol import Grant
+from planray.runtime.engine.calls import advance as calls
+from planray.runtime.engine.calls import claim as claims
 from simulation import broken
 from simulation.account import account
 from simulation.drivers import Orchestrator

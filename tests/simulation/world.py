@@ -3,8 +3,8 @@
 from collections import Counter
 from random import Random
 
-from planray.contracts.messages import Drain
-from planray.contracts.reports import ENDED
+from planray.contracts.protocol import Drain
+from planray.contracts.results import ENDED
 from simulation.clock import Clock
 from simulation.faults import Faults
 from simulation.host import Host

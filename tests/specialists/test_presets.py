@@ -1,7 +1,7 @@
 import pytest
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.settings import Scaling, Settings
+from planray.contracts.settings.core import Scaling, Settings
 from planray.specialists.builtin import configured
 from planray.specialists.presets import completed
 

@@ -3,7 +3,7 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.specialists.secrets import Redactor
 
 SECRET = 'p@ss "wörd"/1'

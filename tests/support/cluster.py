@@ -2,7 +2,7 @@
 
 import pytest
 
-from planray.actors.cluster import EmbeddedCluster
+from planray.actors.ray.connection import EmbeddedCluster
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,9 @@
 """Requests for a planner, and one call to the scripted model with them."""
 
 from planray.contracts.planning import Goal, PlanRequest
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
-from planray.specialists.models.planner import prepare_plan
+from planray.specialists.planning.model_planner import prepare_plan
 from support.model_server import MODEL
 
 WEATHER = ToolSpec(

@@ -14,7 +14,7 @@ from typing import get_args
 import httpx
 
 import planray
-from planray.contracts.serving import Action
+from planray.contracts.settings.server import Action
 from planray.server.listening import listening
 from planray.server.service import Service
 from support.probes import TOOLS

@@ -5,9 +5,9 @@ import contextlib
 import itertools
 
 from planray.actors.mailbox import Mailbox
-from planray.contracts.messages import HOST, Attempt, Finished, Holding, Member, Roster
-from planray.contracts.packing import unpack_messages
-from planray.runtime.scheduling.post import Envelope
+from planray.contracts.protocol import HOST, Attempt, Finished, Holding, Member, Roster
+from planray.contracts.protocol.codec import unpack_messages
+from planray.runtime.messaging.links import Envelope
 
 ROLES = ("orchestrator", "scheduler", "replanner")
 

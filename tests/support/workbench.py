@@ -7,10 +7,11 @@ from contextlib import contextmanager
 import pytest
 
 from planray.contracts.errors import ToolError
-from planray.contracts.settings import Settings
-from planray.specialists import builtin, mcp
-from planray.specialists.resources import Resources
-from planray.specialists.tool import Context
+from planray.contracts.settings.core import Settings
+from planray.specialists import builtin
+from planray.specialists.mcp import tools as mcp
+from planray.specialists.tools.resources import Resources
+from planray.specialists.tools.tool import Context
 
 
 class Workbench:

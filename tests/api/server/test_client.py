@@ -10,7 +10,7 @@ import pytest
 
 import planray
 from planray import Client, InvalidPlan, Plan, PlanrayError, Step, tool
-from planray.connection import _token
+from planray.http_transport import _token
 from support.probes import TOOLS, Scripted, echoing, eventually, step
 from support.servers import serving, token_of
 

@@ -27,7 +27,7 @@ async def server(tmp_path, monkeypatch):
         monkeypatch.setenv("PLANRAY_HOME", str(tmp_path / "elsewhere"))
         monkeypatch.setenv("PLANRAY_TOKEN", token_of("ann"))
         # Signals belong to the main thread, where the server is.
-        monkeypatch.setattr("planray.cli.attending._SIGNALS", ())
+        monkeypatch.setattr("planray.cli.follow._SIGNALS", ())
         yield started
 
 

@@ -7,10 +7,10 @@ import threading
 
 import pytest
 
-from planray.admission import Admission
-from planray.contracts.serving import MSGPACK
+from planray.contracts.settings.server import MSGPACK
 from planray.contracts.values import Ref, pack
-from planray.live import LiveRuns
+from planray.control.admission import Admission
+from planray.control.owner import LiveRuns
 from support.probes import Scripted, echoing, eventually, step
 from support.servers import serving, token_of
 

@@ -16,10 +16,10 @@ from random import Random
 from simulation.world import Simulation
 
 import planray
+from planray.contracts.records import decode
 from planray.contracts.values import pack
-from planray.contracts.wire import decode
-from planray.runtime.core.report import report
-from planray.runtime.journal.store import Journal, NewRun
+from planray.runtime.journal.sqlite.journal import Journal, NewRun
+from planray.runtime.state.report import report
 
 RUNS = 200
 EXAMPLES = 3

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from planray.contracts.values import pack, plain
-from planray.runtime.language import work
+from planray.runtime.language import meter
 from planray.runtime.language.expressions import ExpressionError, Given, evaluate, holds
 from planray.runtime.language.functions import FUNCTIONS, METHOD_NAMES
 from planray.runtime.language.syntax import parse
@@ -228,7 +228,7 @@ COLLIDING = "i * (2**61 - 1) for i in range(5000)"
     ids=lambda source: source[:50],
 )
 def test_costly_expression_is_refused(source, monkeypatch):
-    monkeypatch.setattr(work, "MAX_EXPRESSION_WORK", 100_000)
+    monkeypatch.setattr(meter, "MAX_EXPRESSION_WORK", 100_000)
     assert refusal(source).code == "expression_too_costly"
 
 
@@ -239,7 +239,7 @@ def test_real_limit_refuses_nested_sharing_and_allows_a_hundred_thousand_rows():
 
 
 def test_passing_large_data_on_costs_nothing(monkeypatch):
-    monkeypatch.setattr(work, "MAX_EXPRESSION_WORK", 100)
+    monkeypatch.setattr(meter, "MAX_EXPRESSION_WORK", 100)
     big = [{"text": str(n) * 1000} for n in range(1000)]
     assert run("{'all': big} if big != [] and len(big) else null", big=big) == {"all": big}
 

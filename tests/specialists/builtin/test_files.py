@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from planray.contracts.errors import NOT_APPLIED, PlanrayError
-from planray.specialists.tool import Context
+from planray.specialists.tools.tool import Context
 from support.workbench import Workbench, refused
 
 

@@ -12,7 +12,7 @@ import pytest
 from pydantic import ValidationError
 
 from planray.contracts.errors import ToolError, TransientError
-from planray.contracts.integrations import Http
+from planray.contracts.settings.integrations import Http
 from planray.specialists.builtin.http import ServerError
 from support.workbench import Workbench, refused
 

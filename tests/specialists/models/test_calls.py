@@ -6,10 +6,10 @@ import pytest
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.planning import Observation
-from planray.contracts.settings import Settings
+from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget, Usage
 from planray.specialists.models.calls import check_model
-from planray.specialists.models.planner import prepare_plan
+from planray.specialists.planning.model_planner import prepare_plan
 from support.model_requests import PLAN, plan_request, planner_call
 from support.model_server import MODEL, Error, ModelServer
 
@@ -154,7 +154,7 @@ async def test_a_recorded_reply_is_replayed_in_another_run_with_no_server(tmp_pa
 
 def test_importing_the_planner_loads_no_providers_library():
     program = (
-        "import sys, planray.specialists.models.planner, planray.specialists.models.agent;"
+        "import sys, planray.specialists.planning.model_planner, planray.specialists.agents.turn;"
         "print(*{'pydantic_ai', 'genai_prices', 'xllamacpp', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

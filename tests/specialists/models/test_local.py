@@ -11,10 +11,10 @@ import pytest
 
 import planray
 from planray.contracts.errors import PlanrayError
-from planray.contracts.settings import Settings
-from planray.specialists.models.local import serve_local_models
-from planray.specialists.models.weights import chosen, gguf_file
-from planray.specialists.tool import tool
+from planray.contracts.settings.core import Settings
+from planray.specialists.models.local.serve import serve_local_models
+from planray.specialists.models.local.weights import chosen, gguf_file
+from planray.specialists.tools.tool import tool
 
 TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LOCAL = f"local:{TINY}"
@@ -109,7 +109,7 @@ async def test_one_server_on_loopback_takes_every_role(tmp_path):
 @pytest.mark.timeout(900)
 def test_a_model_that_was_used_once_is_served_offline_until_its_owner_goes():
     gguf_file(TINY)
-    command = [sys.executable, "-m", "planray.specialists.models.llama_server", TINY]
+    command = [sys.executable, "-m", "planray.specialists.models.local.llama_server", TINY]
     offline = os.environ | {"HF_HUB_OFFLINE": "1"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=offline) as server:
         assert server.stdout.readline().startswith(b"http://127.0.0.1:")

@@ -1,0 +1,1 @@
+"""How an Executor or the Replanner carries out one attempt."""

@@ -1,0 +1,62 @@
+"""Puts values in the place of references. A value is asked for once however many wait for it, and kept for a while."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from planray.contracts.values import Ref, unpack
+
+CACHE_BYTES = 64 * 2**20
+
+
+@dataclass(slots=True)
+class _Waiter:
+    args: dict[str, Any]
+    missing: set[str]
+    then: Callable[[dict[str, Any]], None]
+
+    def fill(self, digest: str, data: bytes) -> None:
+        # Each gets a copy of its own, because a tool may change its arguments.
+        for name, value in self.args.items():
+            if type(value) is Ref and value.digest == digest:
+                self.args[name] = unpack(data)
+        self.missing.remove(digest)
+        if not self.missing:
+            self.then(self.args)
+
+
+class BlobFetcher:
+    def __init__(self, ask: Callable[[str], None]) -> None:
+        self._ask = ask
+        self._cache: OrderedDict[str, bytes] = OrderedDict()
+        self._size = 0
+        self._waiting: dict[str, list[_Waiter]] = {}
+
+    def resolve(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+        digests = {value.digest for value in args.values() if type(value) is Ref}
+        if not digests:
+            then(args)
+            return
+        waiter = _Waiter(dict(args), set(digests), then)
+        for digest in digests:
+            if digest in self._cache:
+                self._cache.move_to_end(digest)
+                waiter.fill(digest, self._cache[digest])
+            elif digest in self._waiting:
+                self._waiting[digest].append(waiter)
+            else:
+                self._waiting[digest] = [waiter]
+                self._ask(digest)
+
+    def receive(self, digest: str, data: bytes) -> None:
+        if digest not in self._cache and len(data) <= CACHE_BYTES:
+            self._cache[digest] = data
+            self._size += len(data)
+            while self._size > CACHE_BYTES:
+                self._size -= len(self._cache.popitem(last=False)[1])
+        for waiter in self._waiting.pop(digest, ()):
+            waiter.fill(digest, data)
+
+    def forget_waiting(self) -> None:
+        self._waiting.clear()

@@ -1,0 +1,97 @@
+"""What a function's return or exception means. Nothing leaves here unredacted, and nothing here raises."""
+
+import contextlib
+import math
+import traceback
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from planray.contracts.errors import NOT_APPLIED, PlanrayError, ToolError, TransientError
+from planray.contracts.events import Outcome, step_name
+from planray.contracts.protocol import Attempt
+from planray.contracts.results import Failure
+from planray.contracts.values import plain, preview, stow
+from planray.specialists.secrets import Redactor
+from planray.specialists.tools.loading import is_installed
+
+LONGEST_MESSAGE = 2000
+
+Ending = dict[str, Any]
+"""Fields of a `Finished`, and the `preview` of the output if the Replanner wants one."""
+
+
+class Endings:
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+
+    def returned(self, attempt: Attempt, value: Any) -> Ending:
+        if value is NOT_APPLIED and attempt.kind == "reconcile":
+            return {"outcome": "not_applied"}
+        blobs: dict[str, bytes] = {}
+        try:
+            output = self._redactor.value(plain(value, "output"))
+            ending = {"outcome": "returned", "output": stow(output, blobs, "output")}
+        except Exception as error:
+            code, cause = "unstorable_value", f"output cannot be stored: {error!r}"
+            if isinstance(error, PlanrayError):
+                code, cause = error.code, error.message
+            return self.failed(attempt, "unstorable", code, f"{step_name(attempt.step)} returned, but its {cause}")
+        if blobs:
+            ending["blobs"] = blobs
+        if attempt.observed:
+            ending["preview"] = preview(output)
+        return ending
+
+    def raised(self, attempt: Attempt, error: BaseException) -> Ending:
+        # Only the bare exception is the tool's word: in a group, a sibling task may have done something.
+        if isinstance(error, ToolError):
+            return self.failed(attempt, "refused", error.code, str(error) or "the tool refused")
+        if isinstance(error, TransientError):
+            ending = self.failed(attempt, "transient", error.code, str(error) or "the tool asked to be tried again")
+            return ending | {"retry_after": _seconds(error.retry_after)}
+        return self.failed(
+            attempt, "raised", "planner_raised" if attempt.kind == "plan" else "raised", _describe(error)
+        )
+
+    def unprepared(self, attempt: Attempt, error: BaseException) -> Ending:
+        """The function was never called, so nothing was done."""
+        if isinstance(error, ToolError | PlanrayError):
+            return self.failed(attempt, "refused", error.code, str(error))
+        code = "invalid_arguments" if attempt.kind in ("call", "reconcile") else "model_unavailable"
+        return self.failed(attempt, "refused", code, _describe(error))
+
+    def timed_out(self, attempt: Attempt) -> Ending:
+        return self.failed(attempt, "timeout", "timeout", f"timed out after {attempt.timeout:g} s")
+
+    def failed(self, attempt: Attempt, outcome: Outcome, code: str, message: str) -> Ending:
+        phase = "planning" if attempt.kind == "plan" else "execution"
+        return {"outcome": outcome, "error": Failure(code=str(code), phase=phase, message=self.text(message))}
+
+    def text(self, text: str) -> str:
+        # Cut only after redacting: half a secret would not be recognised.
+        text = self._redactor.text(text).encode(errors="backslashreplace").decode()
+        return text if len(text) <= LONGEST_MESSAGE else f"{text[:LONGEST_MESSAGE]}…"
+
+
+def _describe(error: BaseException) -> str:
+    """The exception, and the last line of the user's own code that it passed through."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    text = type(error).__name__
+    with contextlib.suppress(Exception):
+        text = f"{text}: {error}".removesuffix(": ")
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        ours = frame.f_globals.get("__name__", "").startswith("planray.")
+        if not (ours or is_installed(frame.f_code.co_filename)):
+            return f"{text} ({Path(frame.f_code.co_filename).name}:{line})"
+    return text
+
+
+def _seconds(delay: Any) -> float | None:
+    """Tools pass on what a `Retry-After` header held. What is not a delay leaves it to the backoff."""
+    try:
+        seconds = delay.total_seconds() if isinstance(delay, timedelta) else float(delay)
+    except (TypeError, ValueError):
+        return None
+    return seconds if 0 < seconds < math.inf else None

@@ -1,0 +1,52 @@
+"""How to build one actor, in a form that can be sent to another process. Each role imports only its own code."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from planray.actors.mailbox import Mailbox
+from planray.contracts.protocol import Member
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import Catalog
+
+if TYPE_CHECKING:
+    from planray.specialists.tools.registry import PoolTools
+
+
+class Actor(Protocol):
+    async def serve(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class ActorSpec:
+    member: Member
+    home: Path
+    owner: str
+    settings: Settings
+    catalog: Catalog = field(default_factory=dict)
+    custom_planner: bool = False
+    planner: Any = None
+    kit: "PoolTools | None" = None
+    refusal: str | None = None
+    """For the stand-in of a pool that cannot start: why it cannot."""
+
+    def build(self, mailbox: Mailbox, own_process: bool) -> Actor:
+        if self.refusal is not None:
+            from planray.actors.execution.failed_pool import FailedPool
+
+            return FailedPool(mailbox, self.refusal)
+        if self.kit is not None:
+            from planray.actors.executor import Executor
+
+            return Executor(mailbox, self.settings, self.kit, own_process)
+        if self.member.role == "orchestrator":
+            from planray.actors.orchestrator import Orchestrator
+
+            return Orchestrator(mailbox, self.home, self.owner, self.settings, self.catalog, self.custom_planner)
+        if self.member.role == "scheduler":
+            from planray.actors.scheduler import Scheduler
+
+            return Scheduler(mailbox, self.settings, self.catalog)
+        from planray.actors.replanner import Replanner
+
+        return Replanner(mailbox, self.settings, self.planner, own_process)

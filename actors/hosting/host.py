@@ -1,0 +1,310 @@
+"""A runtime's side of its actors: it hands them runs and requests, and says both again in each new generation.
+
+A subclass says only what an actor runs in, and how an envelope reaches it.
+"""
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from planray.actors.hosting.actor_spec import ActorSpec
+from planray.actors.hosting.executor_locks import ExecutorLock
+from planray.actors.hosting.supervisor import ActorProcess, Supervisor
+from planray.actors.mailbox import Mailbox
+from planray.contracts.errors import PlanrayError
+from planray.contracts.limits import MAX_EXECUTORS
+from planray.contracts.protocol import (
+    HOST,
+    Adopt,
+    Dismissed,
+    Drain,
+    Emptied,
+    Jammed,
+    Load,
+    Loads,
+    Member,
+    Message,
+    Nudge,
+    Reply,
+    Request,
+    Role,
+    Roster,
+    Watch,
+)
+from planray.contracts.records import Model
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import DEFAULT_POOL
+from planray.runtime.messaging.links import Envelope
+from planray.specialists.mcp.config import servers
+
+if TYPE_CHECKING:
+    from planray.specialists.tools.registry import Toolbox
+
+DRAIN_TIME = 30.0
+"""How long `close` waits for the writes under way."""
+CONFIRM_TIME = 10.0
+"""How long `confirm_dead` waits for another runtime's executors to die."""
+
+
+@dataclass(frozen=True)
+class Deployment:
+    home: Path
+    owner: str
+    settings: Settings
+    toolbox: "Toolbox"
+    planner: Any = None
+
+
+class PoolStats(Model):
+    executors: int
+    """Those that can be given work."""
+    slots: int
+    queued: int
+    running: int
+    unplaced: int
+    """Executors that are starting, or that wait for a node with room for them."""
+    draining: int
+
+
+class Stats(Model):
+    pools: dict[str, PoolStats]
+    restarts: dict[str, int]
+    """By role."""
+
+
+class MemberInfo(Model):
+    address: str
+    role: Role
+    pool: str | None
+    pid: int
+    node: str
+
+
+class Host(ABC):
+    def __init__(self, deployment: Deployment) -> None:
+        self.deployment = deployment
+        settings, catalog = deployment.settings, deployment.toolbox.catalog
+        pools = dict.fromkeys([DEFAULT_POOL, *(spec.specialist for spec in catalog.values()), *settings.specialists])
+        self._mailbox = Mailbox(HOST, self._transmit)
+        self._supervisor = Supervisor(settings, list(pools), self._embody, self._publish, self._fail_requests)
+        self._runs: dict[str, bool] = {}
+        """The runs held, each with whether it was adopted again while it was held."""
+        self._given_up: dict[str, PlanrayError] = {}
+        self._unconfirmed: set[str] = set()
+        self._requests: dict[int, tuple[Request, asyncio.Future[Reply]]] = {}
+        self._ids = count(1)
+        self._listener: asyncio.Task[None] | None = None
+        self._closed = False
+
+    @abstractmethod
+    def _body(self, member: Member, recipe: Callable[[], ActorSpec]) -> ActorProcess: ...
+
+    @abstractmethod
+    def _transmit(self, envelope: Envelope) -> None: ...
+
+    async def start(self) -> None:
+        """Return when runs can be taken. Executors join as they become ready."""
+        self._listener = asyncio.create_task(self._listen())
+        self._listener.add_done_callback(self._deafened)
+        self._supervisor.start()
+        try:
+            await self._supervisor.ready.wait()
+            if self._supervisor.failure:
+                raise self._supervisor.failure
+        except BaseException:
+            await self.close(drain=False)
+            raise
+
+    async def close(self, drain: bool = True) -> None:
+        """Stop every actor. With `drain`, the writes under way are first seen to their end, for a bounded time."""
+        if self._closed:
+            return
+        try:
+            if drain and self._listener:
+                with contextlib.suppress(TimeoutError, PlanrayError):
+                    await asyncio.wait_for(self.request(Drain()), DRAIN_TIME)
+        finally:
+            self._closed = True
+            self._fail_requests(_closed())
+            if self._listener:
+                self._listener.cancel()
+            await self._supervisor.close(gently=drain)
+
+    def adopt(self, runs: Iterable[str], unconfirmed: Iterable[str] = ()) -> None:
+        runs = list(runs)
+        self._unconfirmed.update(unconfirmed)
+        for run in runs:
+            self._runs[run] = run in self._runs
+            self._given_up.pop(run, None)
+        self._tell(Adopt(runs=runs, unconfirmed=sorted(self._unconfirmed)))
+        if self._supervisor.failure and not self._closed:
+            self._supervisor.start()
+
+    def gave_up(self, run: str) -> bool:
+        """Whether the run was adopted and, because of an error, is no longer being run."""
+        return run in self._given_up or (self._supervisor.failure is not None and run in self._runs)
+
+    @property
+    def failure(self) -> PlanrayError | None:
+        """Why the actors cannot be started, if they cannot."""
+        return self._supervisor.failure
+
+    def nudge(self) -> None:
+        self._tell(Nudge())
+
+    async def request(self, request: Request) -> Reply:
+        if self._closed:
+            raise _closed()
+        if self._supervisor.failure:
+            raise self._supervisor.failure
+        if isinstance(request, Watch) and request.run in self._given_up:
+            raise self._given_up[request.run]
+        request = replace(request, id=next(self._ids))
+        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._requests[request.id] = request, reply
+        self._tell(request)
+        try:
+            return await reply
+        finally:
+            del self._requests[request.id]
+
+    async def confirm_dead(self, executors: set[str]) -> set[str]:
+        """Wait a bounded time for earlier owners' executors to be dead. Return those that may not be."""
+        doubtful = set(executors)
+
+        async def confirm(address: str) -> None:
+            presence = ExecutorLock(self.deployment.home, address)
+            if await self._outlive(address, presence):
+                presence.erase()
+                doubtful.remove(address)
+
+        with contextlib.suppress(TimeoutError):
+            others = executors - self._supervisor.seats.keys()
+            await asyncio.wait_for(asyncio.gather(*map(confirm, others)), CONFIRM_TIME)
+        return doubtful
+
+    async def _outlive(self, address: str, presence: ExecutorLock) -> bool:
+        """Wait until the executor is dead. False if this host cannot tell."""
+        while presence.is_held():
+            await asyncio.sleep(0.05)
+        return presence.cluster() is None
+
+    async def scale(self, pool: str, executors: int) -> None:
+        """Set a pool's size. Those that must go finish their attempts first."""
+        if pool not in self._supervisor.sizes:
+            known = ", ".join(sorted(self._supervisor.sizes))
+            raise PlanrayError("unknown_specialist", f"There is no specialist called {pool!r}. There are: {known}.")
+        if not 0 <= executors <= MAX_EXECUTORS:
+            raise PlanrayError("invalid_size", f"A pool has from 0 to {MAX_EXECUTORS} executors, not {executors}.")
+        for name, server in servers(self.deployment.settings).items():
+            if server.pool(name) == pool and not server.stateless and executors != 1:
+                raise PlanrayError(
+                    "invalid_size",
+                    f"The MCP server {name} needs one lasting connection, so {pool} keeps one executor. "
+                    f"Set stateless = true in [mcp.{name}] if it keeps nothing between calls.",
+                )
+        self._supervisor.scale(pool, executors)
+
+    def stats(self) -> Stats:
+        pools = {pool: self._pool_stats(pool) for pool in self._supervisor.sizes}
+        return Stats(pools=pools, restarts=dict(+self._supervisor.restarts))
+
+    def members(self) -> list[MemberInfo]:
+        """The actors that have started and are not known to be dead."""
+        return [
+            MemberInfo(address=address, role=seat.member.role, pool=seat.member.pool, pid=place.pid, node=place.node)
+            for address, seat in self._supervisor.seats.items()
+            if (place := seat.place)
+        ]
+
+    async def kill(self, address: str) -> None:
+        """End an actor as a crash would, and return when it has left the roster."""
+        if seat := self._supervisor.seats.get(address):
+            seat.body.kill()
+        while address in self._supervisor.seats:
+            await asyncio.sleep(0.005)
+
+    def _pool_stats(self, pool: str) -> PoolStats:
+        seats = [seat for seat in self._supervisor.seats.values() if seat.member.pool == pool and not seat.refusing]
+        staying = [seat for seat in seats if not seat.member.draining]
+        ready = [seat.member for seat in staying if seat.place]
+        load = self._supervisor.loads.pools.get(pool) or Load()
+        return PoolStats(
+            executors=len(ready),
+            slots=sum(member.slots for member in ready),
+            queued=load.queued,
+            running=load.running,
+            unplaced=len(staying) - len(ready),
+            draining=len(seats) - len(staying),
+        )
+
+    def _embody(self, member: Member, refusal: str | None) -> ActorProcess:
+        return self._body(member, partial(self._recipe, member, refusal))
+
+    def _recipe(self, member: Member, refusal: str | None) -> ActorSpec:
+        deployment = self.deployment
+        recipe = ActorSpec(member, deployment.home, deployment.owner, deployment.settings, refusal=refusal)
+        if member.role == "replanner":
+            return replace(recipe, planner=deployment.planner)
+        if member.pool is None:
+            catalog = dict(deployment.toolbox.catalog)
+            return replace(recipe, catalog=catalog, custom_planner=deployment.planner is not None)
+        return recipe if refusal else replace(recipe, kit=deployment.toolbox.kit(member.pool))
+
+    def _publish(self, roster: Roster) -> None:
+        new_generation = roster.generation != self._mailbox.roster.generation
+        self._mailbox.publish(roster)
+        if new_generation:
+            self._tell(Adopt(runs=list(self._runs), unconfirmed=sorted(self._unconfirmed)))
+            for request, _ in self._requests.values():
+                self._tell(request)
+
+    def _tell(self, message: Message) -> None:
+        if orchestrator := self._mailbox.roster.address("orchestrator"):
+            self._mailbox.send(orchestrator, message)
+
+    async def _listen(self) -> None:
+        while True:
+            for _, message in await self._mailbox.receive():
+                match message:
+                    case Reply():
+                        _, reply = self._requests.get(message.id, (None, None))
+                        if reply and not reply.done():
+                            reply.set_result(message)
+                    case Dismissed():
+                        self._dismissed(message)
+                    case Loads():
+                        self._supervisor.observe(message)
+                    case Jammed():
+                        self._supervisor.replace(message.executor)
+                    case Emptied():
+                        self._supervisor.dismiss(message.executor)
+
+    def _deafened(self, listener: asyncio.Task[None]) -> None:
+        if not listener.cancelled():
+            message = f"The runtime can no longer hear its actors: {listener.exception()!r}"
+            self._supervisor.failure = PlanrayError("actor_failed", message)
+            self._fail_requests(self._supervisor.failure)
+
+    def _dismissed(self, message: Dismissed) -> None:
+        if self._runs.pop(message.run, False):
+            # This may have crossed a later `Adopt` on its way, so ask again rather than forget a run that is held.
+            self.adopt([message.run])
+        elif message.error:
+            self._given_up[message.run] = PlanrayError(message.error.code, message.error.message)
+            self._fail_requests(self._given_up[message.run], message.run)
+
+    def _fail_requests(self, error: PlanrayError, run: str | None = None) -> None:
+        for request, reply in self._requests.values():
+            if not reply.done() and (run is None or (isinstance(request, Watch) and request.run == run)):
+                reply.set_exception(error)
+
+
+def _closed() -> PlanrayError:
+    return PlanrayError("runtime_closed", "The runtime has been closed. Its unfinished runs can be resumed.")

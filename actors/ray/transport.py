@@ -1,0 +1,100 @@
+"""Carries envelopes to Ray actors: by a Ray call, or by a Unix socket where both ends share a node.
+
+A Ray call costs each side about a millisecond, which is most of the time of a step in a chain. So an actor answers
+a call from its own node with the path of its socket, which the caller uses from then on. The socket's folder is
+open to its owner alone. A socket loses nothing while both ends live, so a write to one needs no acknowledgement.
+"""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from planray.actors.mailbox import Mailbox
+from planray.contracts.values import pack
+from planray.runtime.messaging.links import Envelope
+
+
+class RayTransport:
+    def __init__(self, mailbox: Mailbox, handle_of: Callable[[str], Any]) -> None:
+        self._mailbox = mailbox
+        self._handle_of = handle_of
+        self._sockets: dict[str, asyncio.WriteTransport] = {}
+        self._tried: dict[str, asyncio.Task[None]] = {}
+
+    @cached_property
+    def node(self) -> str:
+        import ray
+
+        return str(ray.get_runtime_context().get_node_id())
+
+    def carry(self, envelope: Envelope) -> None:
+        if socket := self._sockets.get(envelope.to):
+            if not socket.is_closing():
+                socket.write(pack(envelope))
+                self._mailbox.acknowledge(envelope.to, envelope.number)
+        elif handle := self._handle_of(envelope.to):
+            loop = asyncio.get_running_loop()
+
+            def answered(call: Future[str | None]) -> None:
+                with contextlib.suppress(RuntimeError):  # The loop has closed.
+                    loop.call_soon_threadsafe(self._answered, envelope, call)
+
+            handle.deliver.remote(pack(envelope), self.node).future().add_done_callback(answered)
+        else:
+            self._mailbox.resend(envelope)
+
+    def keep(self, addresses: Collection[str]) -> None:
+        """Hang up on all others."""
+        for address in [address for address in self._tried if address not in addresses]:
+            self._tried.pop(address).cancel()
+            if socket := self._sockets.pop(address, None):
+                socket.abort()
+
+    def _answered(self, envelope: Envelope, call: Future[str | None]) -> None:
+        if call.exception():
+            self._mailbox.resend(envelope)
+            return
+        self._mailbox.acknowledge(envelope.to, envelope.number)
+        if (path := call.result()) and envelope.to not in self._tried:
+            self.keep({member.address for member in self._mailbox.roster.members})
+            self._tried[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
+
+    async def _connect(self, address: str, path: str) -> None:
+        with contextlib.suppress(OSError):  # It has died, or is another user's.
+            self._sockets[address], _ = await asyncio.get_running_loop().create_unix_connection(asyncio.Protocol, path)
+
+
+class _Reader(asyncio.Protocol):
+    def __init__(self, mailbox: Mailbox) -> None:
+        self._mailbox = mailbox
+        self._stream = msgpack.Unpacker(max_buffer_size=0)
+
+    def data_received(self, data: bytes) -> None:
+        self._stream.feed(data)
+        for fields in self._stream:
+            # The last envelope to come by Ray may still be in the loop's queue, and uvloop reads sockets first.
+            asyncio.get_running_loop().call_soon(self._mailbox.accept, Envelope(*fields))
+
+
+class Listener:
+    """Takes envelopes on a socket of its own."""
+
+    def __init__(self) -> None:
+        self.path: str | None = None
+
+    async def open(self, mailbox: Mailbox, parent: str) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="planray-", dir=parent, ignore_cleanup_errors=True)
+        path = str(Path(self._folder.name, "post"))
+        with contextlib.suppress(OSError):  # The path is too long for a socket, so Ray carries everything.
+            self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Reader(mailbox), path)
+            self.path = path
+
+    def close(self) -> None:
+        self._folder.cleanup()

@@ -1,0 +1,126 @@
+"""The commands that are a server, or only make sense with one: `serve`, `submit` and `scale`."""
+
+import sys
+from contextlib import redirect_stdout, suppress
+from typing import Annotated
+
+from typer import Argument, Option
+
+from planray.cli import options, remote
+from planray.cli.assignments import budget_from
+from planray.cli.commands import run as running
+from planray.cli.context import Setup, open_runtime
+from planray.cli.exits import FAILED
+from planray.cli.follow import Interrupted, interruptible
+from planray.cli.submission import submission
+from planray.cli.terminal import command, counted, out, out_json, say
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings.server import TOKEN_FILE
+
+
+async def serve(
+    host: Annotated[str | None, Option("--host", metavar="H", help="Where to listen; by default 127.0.0.1.")] = None,
+    port: Annotated[
+        int | None, Option("--port", metavar="N", min=0, max=65535, help="By default 8000; 0 takes a free one.")
+    ] = None,
+    tools: options.Tools = None,
+    model: options.ModelName = None,
+    config: options.Config = None,
+    in_process: options.InProcess = False,
+    address: options.Address = None,
+) -> int:
+    """Take plans and goals over HTTP, and run them.
+
+    It resumes its unfinished runs when it starts. On SIGTERM or Ctrl-C it lets the writes under way finish.
+    """
+    from planray.server.listening import listening
+    from planray.server.service import Service
+
+    setup = Setup(tools, model, config, in_process, address)
+
+    async def work() -> int:
+        async with Service(setup.tools or (), None, setup.model, None, setup.address, in_process, config) as service:
+            wanted = service.settings.server
+            async with listening(service, host or wanted.host, wanted.port if port is None else port) as server:
+                say(f"Listening on {server.url}", f"The first token is in {service.path / TOKEN_FILE}")
+                try:
+                    await server.attending
+                except PlanrayError as error:
+                    if not service.started.is_set():
+                        raise
+                    say(f"planray: {error}")
+        return FAILED
+
+    with redirect_stdout(sys.stderr), suppress(Interrupted):
+        return await interruptible(work())
+    say("Stopped. Unfinished runs go on at the next start.")
+    return 0
+
+
+async def submit(
+    plan: options.PlanFile = None,
+    goal: options.GoalText = None,
+    wait: Annotated[bool, Option("--wait", help="Stay with the run, and end as `run` does.")] = False,
+    inputs: options.Inputs = None,
+    run_id: options.NewId = None,
+    review: options.Review = False,
+    budget: options.Budgets = None,
+    constraints: options.Constraints = None,
+    successes: options.Successes = None,
+    priority: options.Priority = 0,
+    as_json: options.Json = False,
+) -> int:
+    """Hand a plan or a goal to a server, and print the run's id.
+
+    With an --id, submitting twice makes one run.
+    """
+    _require_server()
+    if wait:
+        return await running.run(
+            plan,
+            goal,
+            inputs=inputs,
+            run_id=run_id,
+            review=review,
+            budget=budget,
+            constraints=constraints,
+            successes=successes,
+            priority=priority,
+            as_json=as_json,
+        )
+    wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
+    async with open_runtime(Setup()) as client:
+        run = await client.submit(
+            wanted.plan,
+            goal=wanted.goal,
+            inputs=wanted.inputs,
+            id=run_id,
+            review=review,
+            budget=limits,
+            priority=priority,
+        )
+    if as_json:
+        out_json({"run": run.id})
+    else:
+        out(run.id)
+        say(f"To follow it: {command('events', run.id, '--follow')}")
+    return 0
+
+
+async def scale(
+    specialist: Annotated[str, Argument(metavar="SPECIALIST", help="The pool's name; most tools are in `default`.")],
+    executors: Annotated[int, Argument(metavar="N", help="How many executors it is to have.")],
+) -> None:
+    """Set the size of a server's pool. Executors that must go finish their attempts first."""
+    _require_server()
+    async with open_runtime(Setup()) as client:
+        await client.scale(specialist, executors)
+    say(f"The pool {specialist} is set to {counted(executors, 'executor')}.")
+
+
+def _require_server() -> None:
+    if not remote.server.get():
+        raise PlanrayError("invalid_argument", f"name the server, with --server URL or {remote.VARIABLE}")
+
+
+COMMANDS: list[options.Command] = [serve, submit, scale]

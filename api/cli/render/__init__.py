@@ -1,0 +1,1 @@
+"""Results, plans and versions as text for a terminal."""

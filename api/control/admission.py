@@ -1,0 +1,209 @@
+"""What must be true before a run is stored or resumed. It starts no actor, so bad input is refused at once."""
+
+import time
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from unicodedata import normalize
+
+from planray.config import nearest
+from planray.contracts.errors import PlanrayError
+from planray.contracts.limits import MAX_STEPS
+from planray.contracts.plan import Plan, Step
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import DEFAULT_POOL, Catalog
+from planray.contracts.usage import Budget
+from planray.contracts.values import fingerprint, pack, plain
+from planray.run_handle import PlanLike
+from planray.runtime.language.source import Source, read_file
+from planray.runtime.language.validator import validate
+from planray.runtime.state.run_state import RunState, every
+from planray.specialists.secrets import Redactor
+
+_PLANS_KEPT = 64
+_KEPT_PLAN_BYTES = 2**18
+_NAME_A_MODEL = "Name one with --model PROVIDER:NAME, PLANRAY_MODEL, or `planner` under [models] in planray.toml"
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What, besides tools, a run may call."""
+
+    planner: str | None = None
+    """Why it needs a planner, if it does."""
+    specialists: frozenset[str] = frozenset()
+    """Those that have a task in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    plan: Plan
+    fingerprint: str
+    """The same for plans that differ only in layout."""
+    needs: Needs
+    seconds: float
+    """How long validating it took."""
+
+
+GOAL = Needs(planner="A goal")
+
+
+class Admission:
+    def __init__(self, settings: Settings, catalog: Catalog, custom_planner: bool) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._custom_planner = custom_planner
+        self._redactor = Redactor(settings)
+        self._admitted: dict[tuple[bytes, frozenset[str]], Admitted] = {}
+        self._usable_models: set[tuple[str, bool]] = set()
+        self.signatures = {name: spec.signature() for name, spec in catalog.items()}
+        self._check_policy()
+
+    def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:
+        """The plan, validated. A program tends to submit one plan many times, so the verdict is kept."""
+        if isinstance(plan, str) and "\n" in plan:
+            raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
+        if isinstance(plan, str | Path):
+            plan = read_file(Path(plan))
+        if isinstance(plan, Source):
+            return self.validated(plan, inputs)
+        data = plan if isinstance(plan, Plan) else plain(_written(plan), "plan")
+        key = pack(data), frozenset(inputs)
+        if key in self._admitted:
+            return self._admitted[key]
+        admitted = self.validated(data.data() if isinstance(data, Plan) else data, inputs)
+        if len(key[0]) <= _KEPT_PLAN_BYTES:
+            if len(self._admitted) == _PLANS_KEPT:
+                del self._admitted[next(iter(self._admitted))]
+            self._admitted[key] = replace(admitted, seconds=0)
+        return admitted
+
+    def validated(
+        self, source: Any, inputs: Collection[str], catalog: Catalog | None = None, max_steps: int = MAX_STEPS
+    ) -> Admitted:
+        began = time.perf_counter()
+        specialists = {*self._settings.specialists, DEFAULT_POOL}
+        if not (self._custom_planner or self._settings.models.planner or any(map(self._executor, specialists))):
+            specialists = set()
+        tools = self._catalog if catalog is None else catalog
+        plan = validate(source, tools, inputs=inputs, specialists=specialists, max_steps=max_steps)
+        data = plan.data()
+        self.no_secrets(data, "the plan")
+        for name in set(inputs) - plan.inputs.keys():
+            if (meant := nearest(name, plan.inputs.keys() - set(inputs), 0.75)) and f"inputs.{name}" not in str(data):
+                raise PlanrayError("invalid_argument", f"the plan has no input {name} (did you mean {meant}?)")
+        seconds = time.perf_counter() - began
+        return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan), seconds)
+
+    def inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        if inputs is None:
+            return {}
+        data = plain(inputs, "inputs")
+        if not isinstance(data, dict) or not all(isinstance(name, str) for name in data):
+            raise PlanrayError("invalid_argument", "inputs must be a mapping from names to values")
+        self.no_secrets(data, "an input")
+        return data
+
+    def no_secrets(self, data: Any, what: str) -> None:
+        if not self._settings.secrets or (redacted := pack(self._redactor.value(data))) == pack(data):
+            return
+        names = ", ".join(name for name in self._settings.secrets if f"[secret {name}]".encode() in redacted)
+        raise PlanrayError(
+            "secret_in_input",
+            f"{what} holds the value of the secret {names}, and would be stored; let the tool read the variable itself",
+        )
+
+    def models(self, needs: Needs, budget: Budget) -> None:
+        """Refuse unless every model that the run may call is named, has its key and, under a cost budget, a price."""
+        roles = self._settings.models
+        wanted: set[str | None] = set()
+        if needs.planner:
+            if not self._custom_planner:
+                if not (roles.planner or (roles.replanner and needs.planner == _REPLAN)):
+                    raise PlanrayError("no_model", f"{needs.planner} needs a model to plan with. {_NAME_A_MODEL}")
+                wanted |= {roles.planner, roles.cheap_planner, roles.replanner}
+            # The planner may give a task to any specialist.
+            wanted |= {self._executor(name) for name in (*self._settings.specialists, DEFAULT_POOL)}
+        for specialist in needs.specialists:
+            if not self._executor(specialist):
+                raise PlanrayError("no_model", f"A task for the specialist {specialist} needs a model. {_NAME_A_MODEL}")
+            wanted.add(self._executor(specialist))
+
+        priced = budget.cost is not None
+        for model in sorted(filter(None, wanted)):
+            if (model, priced) not in self._usable_models:
+                from planray.specialists.models.calls import check_model
+
+                check_model(model, self._settings, priced)
+                self._usable_models.add((model, priced))
+
+    def models_to_resume(self, state: RunState, budget: Budget | None) -> None:
+        needs = _needs(state.plan) if state.plan else GOAL
+        if state.goal:
+            needs = Needs(GOAL.planner, needs.specialists)
+        self.models(needs, state.ledger.budget.tightened(budget))
+
+    def changed_tools(self, state: RunState, accept: bool) -> dict[str, dict[str, str]] | None:
+        """The new signatures of the run's tools that have changed; an empty one for a tool that is gone."""
+        changed, lines = {}, []
+        for name in sorted(state.tools_in_use()):
+            old, new = state.tools.get(name), self.signatures.get(name, {})
+            if old is None or old == new:
+                continue
+            changed[name] = new
+            parts = [
+                "its parameters have changed" if part == "schema" else f"its {part} was {old[part]} and is {new[part]}"
+                for part in new
+                if part in old and old[part] != new[part]
+            ]
+            lines.append(f"  {name}: {'; '.join(parts) or ('it is back' if new else 'it is missing')}")
+        if changed and not accept:
+            listed = "\n".join(lines)
+            raise PlanrayError(
+                "tools_changed",
+                f"the tools of the run {state.id} are not those that it was started with:\n{listed}\n"
+                "Give the same tools, or resume with --accept-changes, which voids their approvals",
+            )
+        return changed or None
+
+    def _executor(self, specialist: str) -> str | None:
+        return self._settings.executor_model(specialist)
+
+    def _check_policy(self) -> None:
+        """A rule about a misspelt tool would guard nothing. One about a tool that is simply not loaded is fine."""
+        for index, rule in enumerate(self._settings.policy):
+            for name in rule.tool or ():
+                exact = not set(name) & set("*?[")
+                if exact and name not in self._catalog and (meant := self._misspelt(name)):
+                    raise PlanrayError(
+                        "invalid_config", f"policy[{index}].tool: there is no tool {name} (did you mean {meant}?)"
+                    )
+
+    def _misspelt(self, name: str) -> str | None:
+        visible = {tool.lower(): tool for tool, spec in self._catalog.items() if not spec.hidden}
+        return visible.get(nearest(normalize("NFKC", name).lower(), visible, 0.8) or "")
+
+
+_REPLAN = "`on_failure: replan`"
+
+
+def _needs(plan: Plan) -> Needs:
+    planner, specialists = None, set()
+    for step in every(plan.steps):
+        if step.kind == "task":
+            specialists.add(step.specialist or DEFAULT_POOL)
+        if step.kind == "goal":
+            planner = f"The step {step.id}, which has a goal,"
+        elif step.on_failure == "replan":
+            planner = planner or _REPLAN
+    return Needs(planner, frozenset(specialists))
+
+
+def _written(plan: Any) -> Any:
+    """A plan's data with each `Step` among its steps as it was written, without the defaults of its other fields."""
+    if isinstance(plan, Mapping) and "steps" in plan:
+        return {**plan, "steps": _written(plan["steps"])}
+    if isinstance(plan, list | tuple):
+        return [step.data() if isinstance(step, Step) else step for step in plan]
+    return plan

@@ -1,0 +1,95 @@
+"""A runtime's Prometheus metrics. A scrape includes all that was committed before it, and waits for no dead actor."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+from prometheus_client import CollectorRegistry, generate_latest, start_http_server
+from prometheus_client.core import Metric
+
+from planray.actors.hosting.host import Host, Stats
+from planray.contracts.errors import PlanrayError
+from planray.contracts.protocol import Probe
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import Catalog
+from planray.control.owner import LiveRuns
+from planray.observability import gauges
+from planray.observability.counters import Counters
+from planray.observability.journal_tail import Follower
+from planray.runtime.journal.sqlite.journal import Journal
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_PROBE_PATIENCE = 0.5
+
+
+class Metrics:
+    def __init__(self, journal: Journal, live: LiveRuns, settings: Settings, catalog: Catalog) -> None:
+        self._journal = journal
+        self._live = live
+        self._counters = Counters(settings, catalog)
+        self._follower = Follower(journal, live.owner, self._counters)
+        self._probing: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def gathering(self) -> AsyncIterator[Self]:
+        async with self._follower.following():
+            yield self
+
+    async def text(self) -> bytes:
+        return generate_latest(_Scraped(await self.families()))
+
+    async def families(self) -> list[Metric]:
+        host = self._live.host
+        if host:
+            # A probe that is given up on would lose its commits, so a slow one is left for the next scrape.
+            if not self._probing or self._probing.done():
+                self._probing = asyncio.create_task(self._probe(host))
+            await asyncio.wait([self._probing], timeout=_PROBE_PATIENCE)
+        statuses, open_runs = await self._journal.census()
+        trails = await self._follower.open_trails(open_runs)
+        stats = host.stats() if host else Stats(pools={}, restarts={})
+        return [
+            *gauges.of_runs(statuses, trails, time.time()),
+            *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
+            *self._counters.families(),
+        ]
+
+    async def _probe(self, host: Host) -> None:
+        with suppress(PlanrayError):  # The runtime is closing, or its Orchestrator cannot start.
+            self._counters.committed((await host.request(Probe())).commits)
+
+    @asynccontextmanager
+    async def listening(self, host: str, port: int) -> AsyncIterator[str]:
+        """Serve the metrics on a port of their own. Gives their URL."""
+        registry = CollectorRegistry()
+        registry.register(_FromAThread(self, asyncio.get_running_loop()))
+        try:
+            server, _ = start_http_server(port, host, registry)
+        except (OSError, UnicodeError) as error:
+            raise PlanrayError("cannot_listen", f"cannot serve metrics on {host} port {port}: {error}") from None
+        with server:
+            try:
+                yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}/metrics"
+            finally:
+                await asyncio.to_thread(server.shutdown)
+
+
+@dataclass
+class _Scraped:
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+@dataclass(eq=False)
+class _FromAThread:
+    metrics: Metrics
+    loop: asyncio.AbstractEventLoop
+
+    def collect(self) -> list[Metric]:
+        return asyncio.run_coroutine_threadsafe(self.metrics.families(), self.loop).result()

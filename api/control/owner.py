@@ -1,0 +1,188 @@
+"""The runs that this process owns: storing them, taking them over, and handing them to the actors.
+
+A run is on disk, with this process as its owner, before the Orchestrator hears of it. The actors start when the
+first run needs them.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from planray.actors.hosting.host import Deployment, Host
+from planray.contracts.decisions import Amend, Decision, Resume, Rollback
+from planray.contracts.errors import PlanrayError
+from planray.contracts.planning import Goal
+from planray.contracts.protocol import Watch
+from planray.contracts.results import ACTIVE, ENDED, Result
+from planray.contracts.settings.core import Settings
+from planray.contracts.usage import Budget
+from planray.control.admission import GOAL, Admission
+from planray.control.decisions import deliver, settle
+from planray.control.reader import StoredRuns
+from planray.run_handle import PlanLike
+from planray.runtime.engine.offline import decide
+from planray.runtime.journal.interface import Append
+from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
+from planray.runtime.journal.sqlite.locks import Owner
+from planray.runtime.state.fold import replay
+from planray.specialists.models.local.serve import serve_local_models
+from planray.specialists.planning.interface import Planner
+from planray.specialists.tools.registry import Toolbox
+
+
+class LiveRuns(StoredRuns):
+    def __init__(
+        self,
+        journal: Journal,
+        settings: Settings,
+        toolbox: Toolbox,
+        planner: Planner | None,
+        admission: Admission,
+        new_host: Callable[[Deployment], Host],
+    ) -> None:
+        super().__init__(journal)
+        self.host: Host | None = None
+        self._owner = Owner(journal.home)
+        self._deployment = Deployment(journal.home, self._owner.name, settings, toolbox, planner)
+        self._admission = admission
+        self._new_host = new_host
+        self._exits = AsyncExitStack()
+        self._exits.callback(self._owner.close)
+        self._starting = asyncio.Lock()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._unstored: list[tuple[NewRun, asyncio.Future[bool]]] = []
+        self._storing = False
+
+    @property
+    def owner(self) -> str:
+        return self._owner.name
+
+    async def close(self) -> None:
+        """Let writes under way finish, and stop. What is unfinished can be resumed."""
+        async with self._exits:
+            await super().close()
+
+    async def start(self) -> Host:
+        if self.host is not None:
+            return self.host
+        async with self._starting, AsyncExitStack() as exits:
+            if self.host is None:
+                settings = await exits.enter_async_context(serve_local_models(self._deployment.settings))
+                host = self._new_host(replace(self._deployment, settings=settings))
+                await host.start()
+                exits.push_async_callback(host.close, drain=True)
+                self._exits.push_async_exit(exits.pop_all())
+                self.host = host
+            return self.host
+
+    async def create(self, new: NewRun) -> bool:
+        """Store a run and set it going. False if its id is taken. Runs that arrive together share a commit."""
+        host = await self.start()
+        stored = asyncio.get_running_loop().create_future()
+        self._unstored.append((new, stored))
+        if not self._storing:
+            self._storing = True
+            self._spawn(self._store(host))
+        return bool(await stored)
+
+    async def _store(self, host: Host) -> None:
+        while self._unstored:
+            waiting, self._unstored = self._unstored, []
+            firsts = {new.run: new for new, _ in reversed(waiting)}
+            try:
+                taken = await self.journal.create([new for new, _ in waiting if firsts[new.run] is new])
+                host.adopt([run for run in reversed(firsts) if run not in taken])
+                for new, stored in waiting:
+                    if not stored.done():
+                        stored.set_result(firsts[new.run] is new and new.run not in taken)
+            except Exception as error:
+                for _, stored in waiting:
+                    if not stored.done():
+                        stored.set_exception(error)
+        self._storing = False
+
+    async def resume(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
+        async with self._turns.setdefault(run, asyncio.Lock()):
+            head = await self.head(run)
+            if head.status in ENDED:
+                return
+            if head.owner != self.owner:
+                await self._take_over(run, by, budget, accept_changes, unpause)
+                return
+            # The status says `paused` only once the attempts under way are over, so the state is asked.
+            state = await self.state(run)
+            if budget:
+                self._admission.models_to_resume(state, budget)
+            if budget or (unpause and state.pause):
+                await self.decide(run, Resume(by=by, budget=budget))
+
+    async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
+        try:
+            taken = await self.journal.take(self.owner, run)
+            state = replay(run, taken.events, self.journal.value)
+            await settle(self.journal, self.owner, taken.epoch, state)
+            changed = self._admission.changed_tools(state, accept_changes)
+            if unpause:
+                self._admission.models_to_resume(state, budget)
+            host = await self.start()
+            claimants = state.claimants()
+            unconfirmed = await host.confirm_dead(claimants) if claimants else set()
+            if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
+                first = state.revision
+                events = decide(state, Resume(by=by, budget=budget, tools=changed), time.time())
+                await self.journal.commit([Append(run, taken.epoch, first, events, state.status, state.in_doubt)])
+            # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
+            await settle(self.journal, self.owner, taken.epoch, state)
+        except BaseException:
+            await self._whole(self.journal.release(self.owner, [run]))
+            raise
+        host.adopt([run], unconfirmed)
+
+    async def head(self, run: str) -> Head:
+        head = await super().head(run)
+        # A run that was given up because the disk is full still has this owner's name on it.
+        if head.owner == self.owner and self.host is not None and self.host.gave_up(run):
+            return replace(head, owner=None, status="interrupted" if head.status in ACTIVE else head.status)
+        return head
+
+    async def result(self, run: str) -> Result:
+        try:
+            if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
+                return self._resolved(result)
+        except PlanrayError:
+            if self.host is None or not self.host.gave_up(run) or (await self.head(run)).status not in ENDED:
+                raise
+        return await super().result(run)
+
+    async def _deliver(self, run: str, decision: Decision) -> None:
+        if self.host is None:
+            return await super()._deliver(run, decision)
+        if self.host.gave_up(run):
+            await self.journal.release(self.owner, [run])
+        return await deliver(self.journal, run, decision, self.host.nudge)
+
+    async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
+        created = await self.journal.created(run)
+        if plan is None:
+            self._admission.no_secrets(goal and goal.model_dump(), "the goal")
+            self._admission.models(GOAL, created.budget)
+            await self.decide(run, Amend(by=by, goal=goal))
+        else:
+            admitted = self._admission.plan(plan, created.inputs)
+            self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            await self.decide(run, Amend(by=by, plan=admitted.plan))
+
+    async def rollback(self, run: str, to: str | None, by: str) -> Result:
+        if (await self.head(run)).owner is None:
+            self._admission.changed_tools(await self.state(run), accept=False)
+        await self.decide(run, Rollback(by=by, to=to))
+        try:
+            if (await self.head(run)).status == "interrupted":
+                await self.resume(run, by, None, accept_changes=False, unpause=False)
+        except PlanrayError as error:
+            if error.code != "run_busy":  # Whoever was quicker carries the rollback out.
+                raise
+        return await self.result(run)

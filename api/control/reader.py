@@ -1,0 +1,181 @@
+"""Answers for a `Run` from the journal alone. It needs no Ray, no tools and no model."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import cache
+from typing import Any, TypeVar
+
+from planray.contracts.decisions import Amend, Decision
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import Event
+from planray.contracts.plan import PlanVersion
+from planray.contracts.planning import Goal
+from planray.contracts.results import ACTIVE, Checkpoint, Result
+from planray.contracts.values import Ref, unpack
+from planray.control.decisions import deliver, pauses
+from planray.run_handle import PlanLike
+from planray.runtime.engine import offline
+from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
+from planray.runtime.state.fold import replay
+from planray.runtime.state.report import report
+from planray.runtime.state.run_state import RunState
+
+T = TypeVar("T")
+
+MAX_ID_LENGTH = 200
+_LONG_HISTORY = 2000
+"""More events than this are replayed in a thread, so that reading one run does not hold up the others."""
+
+
+def run_id(id: str | None) -> str:
+    """A new id, or the given one if it is safe in a URL, a command line and a log."""
+    if id is None:
+        return f"r{secrets.token_hex(6)}"
+    fits = isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
+    if not fits or id != id.strip() or "/" in id or id[0] == "-" or not id.strip("."):
+        raise PlanrayError(
+            "invalid_argument",
+            f"a run's id is 1 to {MAX_ID_LENGTH} printable characters, with no slash, no leading dash "
+            f"and no space at either end; {id!r:.80} is not",
+        )
+    return id
+
+
+class StoredRuns:
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+        self._unfinished: set[asyncio.Task[Any]] = set()
+
+    async def close(self) -> None:
+        while self._unfinished:
+            await asyncio.wait(self._unfinished)
+
+    async def head(self, run: str) -> Head:
+        return await self.journal.head(run)
+
+    async def state(self, run: str) -> RunState:
+        events = await self.journal.events(run)
+        if not events:
+            raise self.journal.unknown(run)
+        if len(events) > _LONG_HISTORY:
+            return await asyncio.to_thread(replay, run, events, self.journal.value)
+        return replay(run, events, self.journal.value)
+
+    async def status(self, run: str) -> Result:
+        head = await self.head(run)
+        state = await self.state(run)
+        result = self._resolved(report(state))
+        if head.status == "interrupted" and head.events == state.revision:
+            result.status = "interrupted"
+        return result
+
+    async def result(self, run: str) -> Result:
+        wait = pauses()
+        while True:
+            if (await self.head(run)).status not in ACTIVE and (result := await self.status(run)).status not in ACTIVE:
+                return result
+            await asyncio.sleep(next(wait))
+
+    async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
+        while True:
+            # The status is read first, so the events that led to it are among those read next.
+            head = await self.head(run)
+            fresh = await self.journal.events(run, after) if head.events > after else []
+            for event in fresh:
+                after += 1
+                yield after, event
+            # The reader may have decided something about the events that it has just seen, so look once more.
+            if not follow or (head.status not in ACTIVE and not fresh):
+                return
+            if head.status in ACTIVE:
+                await asyncio.sleep(0.02 if fresh else 0.05)
+
+    async def versions(self, run: str) -> list[PlanVersion]:
+        return list((await self.state(run)).versions)
+
+    async def checkpoints(self, run: str) -> list[Checkpoint]:
+        return list((await self.state(run)).checkpoints.values())
+
+    async def view(self, run: str, step: str | None = None) -> dict[str, Any]:
+        from planray.page.view import view
+
+        head, events = await self.head(run), await self.journal.events(run)
+        if not events:
+            raise self.journal.unknown(run)
+        now = time.time() if head.status in ACTIVE else events[-1].at
+        shown = await asyncio.to_thread(view, run, events, self.journal.value, now, step)
+        return shown | {"status": head.status} if head.events == len(events) else shown
+
+    async def launch(self, run: str) -> dict[str, Any]:
+        return (await self.journal.created(run)).launch
+
+    async def decide(self, run: str, decision: Decision) -> None:
+        await self._whole(self._deliver(run, decision))
+
+    async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
+        if plan is not None:
+            raise _needs_runtime("A new plan is checked against the tools")
+        await self.decide(run, Amend(by=by, goal=goal))
+
+    async def rollback(self, run: str, to: str | None, by: str) -> Result:
+        raise _needs_runtime("A rollback calls tools")
+
+    async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str:
+        return await self.fork_as(run, at, run_id(id), by)
+
+    async def fork_as(self, run: str, at: str | None, id: str, by: str) -> str:
+        events = await self.journal.events(run)
+        parent = replay(run, events, self.journal.value)
+        events += offline.fork(parent, at=at, uid=secrets.token_hex(16), by=by, now=time.time())
+        fork = replay(id, events, self.journal.value)
+        objective = fork.goal.objective if fork.goal else fork.plan.objective if fork.plan else None
+        new = NewRun(id, events, fork.status, None, objective, in_doubt=fork.in_doubt, parent=run)
+        if await self.journal.create([new]):
+            raise PlanrayError("id_taken", f"there is already a run {id}; choose another id")
+        return id
+
+    async def _deliver(self, run: str, decision: Decision) -> None:
+        await deliver(self.journal, run, decision)
+
+    def _whole(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
+        """`work`, carried to its end even if the caller is cancelled. `close` waits for it."""
+        return asyncio.shield(self._spawn(work))
+
+    def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        def done(task: "asyncio.Task[T]") -> None:
+            self._unfinished.discard(task)
+            if not task.cancelled():
+                task.exception()  # A caller that was cancelled no longer listens, which is not worth a warning.
+
+        task = asyncio.create_task(work)
+        self._unfinished.add(task)
+        task.add_done_callback(done)
+        return task
+
+    def _resolved(self, result: Result) -> Result:
+        load = cache(lambda digest: unpack(self.journal.value(digest)))
+        result.output = _loaded(result.output, load)
+        for step in result.steps.values():
+            if type(step.output) in _HOLDERS:
+                step.output = _loaded(step.output, load)
+        for wait in result.waiting:
+            wait.args = _loaded(wait.args, load)
+        return result
+
+
+_HOLDERS = (Ref, dict, list)
+
+
+def _loaded(value: Any, load: Callable[[str], Any]) -> Any:
+    """A copy of `value` with the value behind each `Ref` in its place."""
+    if type(value) is Ref:
+        return load(value.digest)
+    if type(value) is dict:
+        return {key: _loaded(member, load) for key, member in value.items()}
+    return [_loaded(member, load) for member in value] if type(value) is list else value
+
+
+def _needs_runtime(reason: str) -> PlanrayError:
+    return PlanrayError("needs_runtime", f"{reason}, so get the run from a Runtime that has them, not from a Home")

@@ -1,0 +1,192 @@
+"""A handle on one run. It keeps no state, so it reads the same over a home, a runtime or a server."""
+
+import getpass
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import Event
+from planray.contracts.plan import Change, Plan, PlanVersion
+from planray.contracts.planning import Goal
+from planray.contracts.results import Checkpoint, Result, Wait
+from planray.contracts.values import plain
+
+if TYPE_CHECKING:
+    from planray.runtime.language.source import Source
+
+PlanLike: TypeAlias = "Plan | Mapping[str, Any] | list[Any] | str | Path | Source"
+"""A plan, its data, or the path of its file."""
+GoalLike: TypeAlias = Goal | Mapping[str, Any] | str
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Backend(Protocol):
+    """Where a `Run` gets its answers."""
+
+    async def status(self, run: str) -> Result: ...
+    async def result(self, run: str) -> Result: ...
+    def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]: ...
+    async def versions(self, run: str) -> list[PlanVersion]: ...
+    async def checkpoints(self, run: str) -> list[Checkpoint]: ...
+    async def view(self, run: str) -> dict[str, Any]: ...
+    async def launch(self, run: str) -> dict[str, Any]: ...
+    async def decide(self, run: str, decision: Decision) -> None: ...
+    async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None: ...
+    async def rollback(self, run: str, to: str | None, by: str) -> Result: ...
+    async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str: ...
+
+
+class Run:
+    """One run. Each decision is on disk, and applied or refused, when its method returns.
+
+    `by` is who decides, for the audit trail: the user of the operating system unless given.
+    """
+
+    def __init__(self, backend: Backend, id: str) -> None:
+        self._backend = backend
+        self.id = id
+
+    def __repr__(self) -> str:
+        return f"Run({self.id!r})"
+
+    async def status(self) -> Result:
+        """Where the run stands now."""
+        return await self._backend.status(self.id)
+
+    async def result(self) -> Result:
+        """Where it stands once it has ended, or can only wait."""
+        return await self._backend.result(self.id)
+
+    async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
+        """Its events, less the first `after`. With `follow`, new ones too, until it ends or can only wait."""
+        async for _, event in self.entries(after, follow):
+            yield event
+
+    def entries(self, after: int = 0, follow: bool = True) -> AsyncIterator[tuple[int, Event]]:
+        """As `events`, each with its number. They count from 1, so the last one seen is the next `after`."""
+        return self._backend.entries(self.id, max(after, 0), follow)
+
+    async def versions(self) -> list[PlanVersion]:
+        """Every version of its plan and of its sub-plans, oldest first."""
+        return await self._backend.versions(self.id)
+
+    async def show(self, version: int | None = None) -> PlanVersion:
+        """One version of its plan; by default, the newest."""
+        return self._pick(await self.versions(), version)
+
+    async def diff(self, a: int | None = None, b: int | None = None) -> list[Change]:
+        """What changed from version `a` to version `b`. By default `b` is the newest, and `a` is its parent."""
+        from planray.runtime.language.diff import diff
+
+        versions = await self.versions()
+        new = self._pick(versions, b)
+        old = self._pick(versions, (new.parent or new.version) if a is None else a)
+        return diff(old.plan, new.plan)
+
+    async def checkpoints(self) -> list[Checkpoint]:
+        return await self._backend.checkpoints(self.id)
+
+    async def html(self) -> str:
+        """Its web page as it stands now, in one file that needs no server."""
+        from planray.page.document import document
+
+        return document(await self._backend.view(self.id))
+
+    async def mermaid(self) -> str:
+        """Its plan as a Mermaid flowchart, with each step's status."""
+        from planray.page.mermaid import mermaid
+
+        return mermaid(await self._backend.view(self.id))
+
+    async def launch(self) -> dict[str, Any]:
+        """The `tools`, `model` and `config` that it was started with, as far as they can be named."""
+        return await self._backend.launch(self.id)
+
+    async def approve(
+        self, wait: str | Wait | Sequence[str | Wait], args: Mapping[str, Any] | None = None, *, by: str | None = None
+    ) -> None:
+        """Approve one wait, or all of several or none. `args` changes the call's arguments first."""
+        waits = [_id(each) for each in ([wait] if isinstance(wait, str | Wait) else wait)]
+        await self._decide(Approve, by, waits=waits, args=plain(args or {}, "args"))
+
+    async def deny(self, wait: str | Wait, reason: str = "", *, by: str | None = None) -> None:
+        await self._decide(Deny, by, wait=_id(wait), reason=reason)
+
+    async def answer(self, wait: str | Wait, value: Any, *, by: str | None = None) -> None:
+        await self._decide(Answer, by, wait=_id(wait), value=plain(value, "the answer"))
+
+    async def resolve(self, wait: str | Wait, applied: bool, output: Any = None, *, by: str | None = None) -> None:
+        """Say whether a write whose outcome is unknown took place and, if it did, what it returned."""
+        await self._decide(Resolve, by, wait=_id(wait), applied=applied, output=plain(output, "output"))
+
+    async def cancel(self, *, by: str | None = None) -> None:
+        """Start nothing more. Writes under way are seen to their end; `result` waits for that."""
+        await self._decide(Cancel, by)
+
+    async def pause(self, *, by: str | None = None) -> None:
+        await self._decide(Pause, by)
+
+    async def amend(
+        self, plan: "PlanLike | None" = None, *, goal: GoalLike | None = None, by: str | None = None
+    ) -> None:
+        """Give the run a new plan, or a new goal to plan for. Finished work is kept."""
+        await self._backend.amend(self.id, plan, one_of(plan, goal), by or os_user())
+
+    async def rollback(self, to: str | None = None, *, by: str | None = None) -> Result:
+        """Undo the writes that came after the checkpoint `to`, and leave the run paused there."""
+        return await self._backend.rollback(self.id, to, by or os_user())
+
+    async def fork(self, at: str | None = None, id: str | None = None, *, by: str | None = None) -> "Run":
+        """A new, paused run with this one's past, up to the checkpoint `at` if given."""
+        return Run(self._backend, await self._backend.fork(self.id, at, id, by or os_user()))
+
+    async def _decide(self, kind: type[Decision], by: str | None, **fields: Any) -> None:
+        await self._backend.decide(self.id, checked(kind, {"by": by or os_user(), **fields}, kind.type))
+
+    def _pick(self, versions: list[PlanVersion], number: int | None) -> PlanVersion:
+        own = {version.version: version for version in versions if not version.scope}
+        if not own:
+            raise PlanrayError("unknown_version", f"the run {self.id} has no plan yet")
+        if number is not None and number not in own:
+            raise PlanrayError("unknown_version", f"the run {self.id} has no version {number}; its last is {max(own)}")
+        return own[max(own) if number is None else number]
+
+
+def checked(model: type[M], value: Any, name: str) -> M:
+    """The argument `name` as a `model`, or an error that says what is wrong with it."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        from planray.config import complaints
+
+        lines = [f"{name}: {complaint}" for _, complaint in complaints(model, error)]
+        raise PlanrayError("invalid_argument", "\n".join(lines)) from None
+
+
+def one_of(plan: object, goal: GoalLike | None) -> Goal | None:
+    """The goal, if a goal is what was given."""
+    if (plan is None) == (goal is None):
+        raise PlanrayError("invalid_argument", "give either a plan or a goal")
+    if goal is None:
+        return None
+    goal = checked(Goal, {"objective": goal} if isinstance(goal, str) else goal, "goal")
+    if not goal.objective.strip():
+        raise PlanrayError("invalid_argument", "the goal is empty")
+    return goal
+
+
+def os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container often runs as a number that has no name.
+        return f"uid {os.getuid()}"
+
+
+def _id(wait: str | Wait) -> str:
+    return wait.id if isinstance(wait, Wait) else wait

@@ -1,0 +1,65 @@
+"""The dependencies by which a route learns who calls it and which run is meant.
+
+async def route(service: Served, caller: Annotated[Caller, may("read")], run: OwnRun): ...
+"""
+
+from typing import Annotated, Any
+
+from fastapi import Depends, Path, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings.server import Action
+from planray.server.service import Service, stopping
+from planray.server.tokens import Caller
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+Served = Annotated[Service, Depends(_service)]
+
+
+async def authenticated(
+    request: Request,
+    service: Served,
+    bearer: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
+) -> Caller:
+    caller = service.tokens.caller(bearer.credentials) if bearer else None
+    if caller is None:
+        reason = "the server does not know this token" if bearer else "send a token, as `Authorization: Bearer TOKEN`"
+        raise PlanrayError("unauthorized", reason)
+    request.state.caller = caller
+    return caller
+
+
+Anyone = Annotated[Caller, Depends(authenticated)]
+"""The holder of any valid token."""
+
+
+async def open_for_business(request: Request, service: Served) -> None:
+    """Holds a request until unfinished runs have been taken up. While the server drains, only reads get through."""
+    if not service.started.is_set():
+        await service.unless_stopping(service.started.wait())
+    if service.stopping.is_set() and request.method != "GET":
+        raise stopping()
+
+
+def may(action: Action) -> Any:
+    """The dependency for a caller who has this permission."""
+
+    async def permitted(caller: Anyone) -> Caller:
+        caller.require(action)
+        return caller
+
+    return Depends(permitted)
+
+
+async def _own_run(service: Served, caller: Anyone, run: Annotated[str, Path(description="The run's id.")]) -> str:
+    return await service.names.existing(caller.tenant, run)
+
+
+OwnRun = Annotated[str, Depends(_own_run)]
+"""The journal's name for the `{run}` in the path. Another tenant's run is refused exactly as a missing one is."""

@@ -1,0 +1,39 @@
+"""The bound on unfinished runs. Each tenant has its own, so one that fills it holds up nobody else."""
+
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from planray.contracts.errors import PlanrayError
+from planray.runtime.journal.sqlite.journal import Journal
+
+
+class Backlog:
+    def __init__(self, journal: Journal, most: int) -> None:
+        self._journal = journal
+        self._most = most
+        self._runs: defaultdict[str, set[str]] = defaultdict(set)
+        """Runs that have ended stay here until the bound seems to be reached: only then is the journal asked."""
+        self._arriving: Counter[str] = Counter()
+
+    def add(self, tenant: str, run: str) -> None:
+        self._runs[tenant].add(run)
+
+    @asynccontextmanager
+    async def place(self, tenant: str) -> AsyncIterator[None]:
+        """Holds room for one run while it is checked and stored, or raises `queue_full`."""
+        runs = self._runs[tenant]
+        if self._is_full(tenant):
+            runs.difference_update(await self._journal.ended(runs))
+        if self._is_full(tenant):
+            raise PlanrayError(
+                "queue_full", f"the tenant {tenant} has {self._most:,} unfinished runs; try again when one has ended"
+            )
+        self._arriving[tenant] += 1
+        try:
+            yield
+        finally:
+            self._arriving[tenant] -= 1
+
+    def _is_full(self, tenant: str) -> bool:
+        return len(self._runs[tenant]) + self._arriving[tenant] >= self._most

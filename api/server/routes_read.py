@@ -1,0 +1,136 @@
+"""The routes that change nothing."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import Event, RunCreated, RunForked
+from planray.contracts.plan import PlanVersion
+from planray.contracts.results import ACTIVE, Checkpoint, Result, RunStatus
+from planray.contracts.settings.server import MSGPACK
+from planray.contracts.tools import ToolSpec
+from planray.contracts.values import pack, to_json
+from planray.server import schemas as bodies
+from planray.server.auth import Anyone, OwnRun, Served, may
+from planray.server.encoding import reply, wants_msgpack
+from planray.server.errors import described
+from planray.server.run_ids import public
+from planray.server.service import Service, stopping
+
+LINES = "application/x-ndjson"
+_EVENTS_IN_A_CHUNK = 500
+_LOOK_INTERVAL = 0.05
+
+router = APIRouter(dependencies=[may("read")], tags=["reading"])
+
+
+def shown(result: Result) -> Result:
+    return result.model_copy(update={"run": public(result.run)})
+
+
+@router.get("/tools", response_model=list[ToolSpec])
+async def tools(request: Request, service: Served, caller: Anyone) -> Response:
+    """The tools that this token's plans may call."""
+    return reply(request, service.tools_for(caller))
+
+
+@router.get("/runs", response_model=bodies.Page)
+async def runs(
+    request: Request,
+    service: Served,
+    caller: Anyone,
+    status: Annotated[list[RunStatus] | None, Query()] = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    after: str | None = None,
+) -> Response:
+    """The tenant's runs, newest first."""
+    last = None if after is None else await service.names.existing(caller.tenant, after)
+    found = await service.runs(status, caller.tenant, limit + 1, last)
+    page = [summary.model_copy(update={"run": public(summary.run)}) for summary in found[:limit]]
+    return reply(request, bodies.Page(runs=page, next=page[-1].run if len(found) > limit else None))
+
+
+@router.get("/runs/{run}", response_model=Result)
+async def status(request: Request, service: Served, run: OwnRun) -> Response:
+    """Where the run stands now."""
+    return reply(request, shown(await service.backend.status(run)))
+
+
+@router.get("/runs/{run}/result", response_model=Result, responses={204: {"description": "Still under way."}})
+async def result(
+    request: Request, service: Served, run: OwnRun, wait: Annotated[float, Query(ge=0, le=300)] = 30
+) -> Response:
+    """Where the run stands once it has ended or can only wait, if that is within `wait` seconds."""
+    try:
+        async with asyncio.timeout(wait if (await service.backend.head(run)).status in ACTIVE else None):
+            return reply(request, shown(await service.unless_stopping(service.backend.result(run))))
+    except TimeoutError:
+        return Response(status_code=204)
+
+
+@router.get("/runs/{run}/versions", response_model=list[PlanVersion])
+async def versions(request: Request, service: Served, run: OwnRun) -> Response:
+    """Every version of the run's plan and of its sub-plans, oldest first."""
+    found = await service.backend.versions(run)
+    return reply(request, [dict(version) | {"plan": version.plan.data()} for version in found])
+
+
+@router.get("/runs/{run}/checkpoints", response_model=list[Checkpoint])
+async def checkpoints(request: Request, service: Served, run: OwnRun) -> Response:
+    """The checkpoints that the run has reached."""
+    return reply(request, await service.backend.checkpoints(run))
+
+
+@router.get("/runs/{run}/events", response_class=Response, responses={200: {"content": {LINES: {}}}})
+async def events(
+    request: Request,
+    service: Served,
+    run: OwnRun,
+    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    follow: bool = False,
+) -> Response:
+    """The run's events after the number `after`, one a line. With `follow`, until it ends or can only wait.
+
+    A stream that the server cuts short ends with an error in place of an event.
+    """
+    packed = wants_msgpack(request)
+
+    def encoded(entry: dict[str, Any]) -> bytes:
+        return pack(entry) if packed else f"{to_json(entry)}\n".encode()
+
+    async def chunks() -> AsyncIterator[bytes]:
+        try:
+            async for entries in _entries(service, run, after, follow):
+                yield b"".join(map(encoded, entries))
+        except PlanrayError as error:
+            yield encoded(described(request, error))
+
+    return StreamingResponse(chunks(), media_type=MSGPACK if packed else LINES, headers={"X-Accel-Buffering": "no"})
+
+
+async def _entries(service: Service, run: str, after: int, follow: bool) -> AsyncIterator[list[dict[str, Any]]]:
+    while True:
+        # The status is read first, so the events that led to it are among those read next.
+        head = await service.backend.head(run)
+        fresh = await service.journal.events(run, after) if head.events > after else []
+        for start in range(0, len(fresh), _EVENTS_IN_A_CHUNK):
+            chunk = enumerate(fresh[start : start + _EVENTS_IN_A_CHUNK], after + start + 1)
+            yield [{"number": number, "type": event.type, **_fields(event)} for number, event in chunk]
+            await asyncio.sleep(0)
+        after += len(fresh)
+        if not follow or (head.status not in ACTIVE and not fresh):
+            return
+        if head.status in ACTIVE:
+            if service.stopping.is_set():
+                raise stopping()
+            await asyncio.sleep(_LOOK_INTERVAL)
+
+
+def _fields(event: Event) -> dict[str, Any]:
+    if isinstance(event, RunCreated):
+        return dict(event, launch={})  # It names the server's files.
+    return dict(event, parent=public(event.parent)) if isinstance(event, RunForked) else dict(event)

@@ -1,0 +1,102 @@
+"""What actors say to each other.
+
+An actor's address names one incarnation. Between two incarnations, messages arrive once and in order; between
+different pairs there is no order. The host starts a new *generation* whenever it replaces the Orchestrator or the
+Scheduler. What was said in an earlier generation is dropped, and everyone says again what still holds:
+
+1. The host sends `Adopt` with all its runs, and each request that has had no `Reply`.
+2. Each Executor ends the attempts whose function has not begun as `aborted`, which proves that a committed claim was
+   never acted on. It sends `Holding`, then its latest `Finished` for each.
+3. Once it has heard from them all, the Orchestrator sends the Scheduler `Reset` and the frontier.
+
+An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → `Grant`) → `Finished` → commit → `Release` →
+`Forget`. So its slot is taken, and its result kept, until the result is on disk.
+"""
+
+from planray.contracts.protocol.attempts import (
+    Attempt,
+    Blob,
+    Claim,
+    Drafted,
+    Fetch,
+    Finished,
+    Grant,
+    Holding,
+    Observed,
+    Running,
+)
+from planray.contracts.protocol.codec import Message
+from planray.contracts.protocol.control import (
+    HOST,
+    PLANNER_POOL,
+    Adopt,
+    Dismissed,
+    Drain,
+    Member,
+    Nudge,
+    Probe,
+    Reply,
+    Request,
+    Role,
+    Roster,
+    Watch,
+)
+from planray.contracts.protocol.scheduling import (
+    Abort,
+    Barrier,
+    Emptied,
+    Forget,
+    Jammed,
+    Load,
+    Loads,
+    Lost,
+    Placement,
+    Release,
+    Reset,
+    Stuck,
+    Throttle,
+    Withdraw,
+    Withdrawn,
+)
+
+__all__ = [
+    "HOST",
+    "PLANNER_POOL",
+    "Abort",
+    "Adopt",
+    "Attempt",
+    "Barrier",
+    "Blob",
+    "Claim",
+    "Dismissed",
+    "Drafted",
+    "Drain",
+    "Emptied",
+    "Fetch",
+    "Finished",
+    "Forget",
+    "Grant",
+    "Holding",
+    "Jammed",
+    "Load",
+    "Loads",
+    "Lost",
+    "Member",
+    "Message",
+    "Nudge",
+    "Observed",
+    "Placement",
+    "Probe",
+    "Release",
+    "Reply",
+    "Request",
+    "Reset",
+    "Role",
+    "Roster",
+    "Running",
+    "Stuck",
+    "Throttle",
+    "Watch",
+    "Withdraw",
+    "Withdrawn",
+]

@@ -1,0 +1,127 @@
+"""What the Orchestrator and an Executor say about one attempt."""
+
+from dataclasses import field
+from typing import Any
+
+from planray.contracts.events import AttemptKind, Outcome
+from planray.contracts.planning import Note, Observation
+from planray.contracts.protocol.codec import Message, message
+from planray.contracts.results import Failure
+from planray.contracts.usage import Usage
+
+
+@message
+class Attempt(Message):
+    """Orchestrator to Scheduler, and on to an Executor: one try at one call."""
+
+    ticket: int
+    """Names this dispatch. It is never used again in the runtime."""
+    run: str
+    step: str
+    number: int
+    tool: str
+    """For `turn` and `plan`, the model's name; empty for a planner written in Python."""
+    pool: str
+    args: dict[str, Any]
+    """Any of them may be a `Ref`. For `turn` and `plan` there is one, `request`."""
+    kind: AttemptKind = "call"
+    key: str = ""
+    uid: str = ""
+    claim: bool = False
+    """Whether the call needs a `Grant` before it begins."""
+    timeout: float | None = None
+    observed: bool = False
+    """Whether the Replanner wants to hear how it went."""
+    queued: float = 0
+
+    tenant: str = "default"
+    priority: int = 0
+    run_limit: int | None = None
+    rank: float = 0
+    """The length of the longest path that this step starts."""
+    not_before: float = 0
+    alone: bool = False
+    """Suspected of killing executors, so it must have one to itself."""
+
+
+@message
+class Holding(Message):
+    """Executor to Orchestrator, first in each generation: the attempts that are not forgotten, less `args`."""
+
+    attempts: list[Attempt]
+
+
+@message
+class Claim(Message):
+    """Executor to Orchestrator: may this call begin?"""
+
+    ticket: int
+    args: dict[str, Any] = field(default_factory=dict)
+    """The converted arguments as plain data, large ones stowed."""
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    most: Usage | None = None
+    """For a model call, the most that it can cost."""
+    least: Usage | None = None
+    """For a model call, the smallest allowance that is of use."""
+
+
+@message
+class Grant(Message):
+    ticket: int
+    allowance: Usage | None = None
+
+
+@message
+class Running(Message):
+    """Executor to Orchestrator: an attempt that needed no claim has lasted long enough to be worth showing."""
+
+    ticket: int
+    started: float
+
+
+@message
+class Drafted(Message):
+    """Replanner to Orchestrator: the planner has finished writing this top-level step."""
+
+    ticket: int
+    step: dict[str, Any]
+
+
+@message
+class Finished(Message):
+    """Executor to Orchestrator. One with `over` false is followed by another when the function stops."""
+
+    ticket: int
+    outcome: Outcome
+    started: float
+    ended: float
+    over: bool = True
+    output: Any = None
+    """Plain data or a `Ref`. For `turn` a `TurnReply`, and for `plan` a `Proposal`, as plain data."""
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    error: Failure | None = None
+    retry_after: float | None = None
+    usage: Usage | None = None
+    """What a model call really cost. Without it, all that was reserved is charged."""
+    input_tokens: int = 0
+    notes: list[Note] = field(default_factory=list)
+
+
+@message
+class Observed(Message):
+    """Executor to Replanner."""
+
+    observation: Observation
+
+
+@message
+class Fetch(Message):
+    """Executor to Orchestrator: send the value behind a `Ref`."""
+
+    digest: str
+
+
+@message
+class Blob(Message):
+    digest: str
+    data: bytes

@@ -1,0 +1,1 @@
+"""The operator's configuration: the shape of `planray.toml`."""

@@ -1,0 +1,142 @@
+"""The operator's configuration: the shape of `planray.toml`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from planray.contracts.plan import Retry
+from planray.contracts.records import Model
+from planray.contracts.settings.integrations import Builtins, McpServer
+from planray.contracts.settings.server import ServerSettings
+from planray.contracts.tools import Principal
+from planray.contracts.units import AnyCase, Duration, EffectClass, OneOrMany, Rate, Risk, Texts
+from planray.contracts.usage import Budget
+
+
+class Models(Model):
+    """Models by role. A role with none takes the planner's."""
+
+    planner: str | None = None
+    replanner: str | None = None
+    executor: str | None = None
+    cheap_planner: str | None = None
+    """Tried first; `planner` takes over when its plan fails validation."""
+
+
+class ModelSettings(Model):
+    rate: Rate | None = None
+    concurrency: PositiveInt | None = None
+    timeout: Duration = 600
+    max_tokens: PositiveInt = 8192
+    input_price: NonNegativeFloat | None = None
+    """US dollars for a million tokens."""
+    output_price: NonNegativeFloat | None = None
+    base_url: str | None = None
+    """Where this model is served, in place of its provider's address."""
+
+
+class Replan(Model):
+    strategy: Annotated[Literal["on_failure", "every_step", "periodic", "horizon"], AnyCase] = "on_failure"
+    every: PositiveInt = 3
+    steps: PositiveInt = 3
+    max: NonNegativeInt = 5
+
+
+class Planning(Model):
+    repairs: NonNegativeInt = 2
+    """How many times a planner may mend a plan that failed validation."""
+    max_steps: PositiveInt = 200
+    max_depth: NonNegativeInt = 3
+    """Levels of sub-plans."""
+    shortlist: PositiveInt = 60
+    """The most tools that a model is shown."""
+    stream: bool = True
+    memory: bool = True
+
+
+class Scaling(Model):
+    min: NonNegativeInt = 1
+    max: PositiveInt
+    idle: Duration = 10
+    """How long the pool must have been larger than its work before it shrinks."""
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min is greater than max")
+        return self
+
+
+class Specialist(Model):
+    executors: PositiveInt | Scaling = 1
+    concurrency: PositiveInt = 128
+    """Attempts at once in each executor."""
+    limit: PositiveInt | None = None
+    """Attempts at once in the whole pool."""
+    cpus: NonNegativeFloat = 0
+    gpus: NonNegativeFloat = 0
+    resources: dict[str, NonNegativeFloat] = Field(default_factory=dict)
+    description: str = ""
+    instructions: str = ""
+    model: str | None = None
+    tools: Texts | None = None
+    """Names or patterns of the tools that its tasks and sub-plans may use, besides those that name it."""
+    max_turns: PositiveInt = 12
+    max_result: PositiveInt = 16_000
+    """Characters of one tool result that its agents see."""
+
+
+class Rule(Model):
+    """A policy rule. It matches a call when every field that it has does."""
+
+    action: Annotated[Literal["allow", "deny", "approve"], AnyCase]
+    name: str | None = None
+    tool: Texts | None = None
+    risk: Annotated[list[Risk], OneOrMany] | None = None
+    effect: Annotated[list[EffectClass], OneOrMany] | None = None
+    principal: Texts | None = None
+    tenant: Texts | None = None
+    untrusted: bool | None = None
+    when: str | None = None
+    expires: Duration | None = None
+    """How long an approval that this rule asks for stays open."""
+
+
+class Settings(Model):
+    tools: Texts = Field(default_factory=list)
+    """Files or modules, as for `--tools`."""
+    models: Models = Field(default_factory=Models)
+    model: dict[str, ModelSettings] = Field(default_factory=dict)
+    budget: Budget = Field(default_factory=Budget)
+    retry: Retry = Field(default_factory=Retry)
+    replan: Replan = Field(default_factory=Replan)
+    planning: Planning = Field(default_factory=Planning)
+    concurrency: PositiveInt | None = None
+    """Attempts at once in the whole runtime."""
+    run_concurrency: PositiveInt | None = None
+    stall: Duration = 60
+    """How long an executor's event loop may be blocked before the executor is replaced."""
+    specialists: dict[str, Specialist] = Field(default_factory=dict)
+    policy: list[Rule] = Field(default_factory=list)
+    approval_expires: Duration | None = None
+    principal: Principal = Field(default_factory=Principal)
+    secrets: Texts = Field(default_factory=list)
+    """Environment variables whose values are kept out of all that Planray stores, logs or shows to a model."""
+    log: Annotated[Literal["debug", "info", "warning"], AnyCase] | None = None
+    """The least level of the events that go to standard error as lines of JSON."""
+    mcp: dict[str, McpServer] = Field(default_factory=dict)
+    mcp_file: str | None = None
+    """A JSON file with `mcpServers`."""
+    builtin: Builtins = Field(default_factory=Builtins)
+    server: ServerSettings = Field(default_factory=ServerSettings)
+
+    def specialist(self, name: str) -> Specialist:
+        return self.specialists.get(name) or Specialist()
+
+    def planner_model(self, *, first: bool, repairing: bool) -> str | None:
+        if first:
+            return (None if repairing else self.models.cheap_planner) or self.models.planner
+        return self.models.replanner or self.models.planner
+
+    def executor_model(self, specialist: str) -> str | None:
+        return self.specialist(specialist).model or self.models.executor or self.models.planner

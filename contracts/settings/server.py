@@ -1,0 +1,48 @@
+"""The configuration of `planray serve`, and what a server and its clients agree on."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from planray.contracts.records import Model
+from planray.contracts.units import AnyCase, Duration, OneOrMany, Texts
+
+MSGPACK = "application/msgpack"
+"""The media type that keeps every value exact."""
+
+TOKEN_FILE = "token"
+"""Where, in a home, the server's first token is."""
+
+Action = Literal["read", "submit", "approve", "answer", "resolve", "rollback", "prune", "scale", "impersonate"]
+
+
+class Token(Model):
+    """Who holds a token and what they may do. The token itself is never in the settings."""
+
+    sha256: Annotated[str, Field(pattern="^[0-9a-f]{64}$"), AnyCase] | None = None
+    variable: str | None = None
+    """The environment variable that holds the token, in place of its digest."""
+    tenant: Annotated[str, Field(min_length=1)] = "default"
+    may: Annotated[list[Annotated[Action, AnyCase]], OneOrMany] = Field(default=["read", "submit"])
+    permissions: Texts = Field(default_factory=list)
+    """What the tools in its runs may require."""
+    max_priority: int = 0
+
+    @model_validator(mode="after")
+    def _named_once(self) -> Self:
+        if (self.sha256 is None) == (self.variable is None):
+            raise ValueError("give either sha256 or variable")
+        return self
+
+
+class ServerSettings(Model):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    tokens: dict[str, Token] = Field(default_factory=dict)
+    """By the name of their principal."""
+    queue: PositiveInt = 10_000
+    """The unfinished runs that each tenant may have."""
+    max_body: PositiveInt = 8 * 2**20
+    """Bytes."""
+    drain: Duration = 60
+    """How long a server that is told to stop waits for the writes under way."""

@@ -1,0 +1,80 @@
+"""Undoes a run's writes, newest first, which is the reverse of any order that their dependencies allowed."""
+
+from typing import Any
+
+from planray.contracts.events import ChildAdded, EffectChanged, UndoSkipped
+from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.language.syntax import Expression
+from planray.runtime.language.templates import pieces, templated
+from planray.runtime.state.node import Node
+from planray.runtime.state.run_state import RunState
+
+
+def kept_at(state: RunState, step: str | None) -> list[str]:
+    """The top-level steps that a checkpoint stands for: the step with all its ancestors."""
+    steps = state.root.steps or {}
+    if step is None:
+        return []
+    lineage = {steps[step], *steps[step].lineage()}
+    return [id for id, node in steps.items() if node in lineage]
+
+
+def advance(run: ActiveRun) -> bool:
+    """Take compensation one step on. True when nothing is left to undo."""
+    state = run.state
+    if run.undoing is None:
+        run.undoing = _to_undo(state)
+    while run.undoing:
+        write = run.undoing[-1]
+        if write in state.applied and write not in state.not_undone and not _undo(run, write):
+            return False
+        run.undoing.pop()
+    run.undoing = None
+    return True
+
+
+def _to_undo(state: RunState) -> list[Node]:
+    assert state.halt
+    kept = [node for id in kept_at(state, state.halt.to) for node in (state.root.steps or {})[id].subtree()]
+    staying = {*kept, *(node.call.leader for node in kept if node.call)}
+    return [write for write in state.applied if write not in staying]
+
+
+def _undo(run: ActiveRun, write: Node) -> bool:
+    """True once the write is undone, or known to stay."""
+    undo = write.undo
+    if undo is None:
+        if run.frozen:
+            return False
+        if (obstacle := _obstacle(run, write)) is None:
+            run.emit(ChildAdded, step=write.key, role="undo")
+            return False
+        run.emit(UndoSkipped, step=write.key, reason=obstacle)
+    elif not undo.finished:
+        return False
+    elif undo.status == "succeeded" or (undo.call and undo.call.effect == "applied"):
+        run.emit(EffectChanged, step=write.key, effect="compensated")
+    else:
+        run.emit(UndoSkipped, step=write.key, reason=f"its undo failed: {undo.error and undo.error.message}")
+        needed = write.lineage()
+        for earlier in run.undoing or ():
+            if earlier not in run.state.not_undone and not needed.isdisjoint(earlier.ancestry()):
+                run.emit(UndoSkipped, step=earlier.key, reason=f"{write.name} depends on it, and was not undone")
+    return True
+
+
+def _obstacle(run: ActiveRun, write: Node) -> str | None:
+    """Why the write cannot be undone, if it cannot."""
+    assert write.call
+    spec = run.world.catalog.get(write.call.tool)
+    own = write.step.undo if write.role not in ("fallback", "inner") else None
+    if not own and not (spec and spec.compensator):
+        return "it has no undo, and its tool has no compensation"
+    if not write.call.answered and (not own or _names_output(own.args)):
+        return "its undo needs its result, which could not be stored"
+    return None
+
+
+def _names_output(args: dict[str, Any]) -> bool:
+    parts = (piece for _, text in templated(args) for piece in pieces(text))
+    return any(isinstance(piece, Expression) and "output" in piece.context for piece in parts)

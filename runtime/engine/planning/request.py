@@ -1,0 +1,103 @@
+"""What a planner is told: a summary whose size does not grow with the run."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from planray.contracts.planning import Advice, Goal, PlanRequest, StepSummary
+from planray.contracts.protocol import PLANNER_POOL
+from planray.contracts.tools import DEFAULT_POOL
+from planray.contracts.values import pack, preview
+from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.policy import matches
+from planray.runtime.engine.steps.agent import dispatch_model, tools_for
+from planray.runtime.state.bindings import inputs_of, output_of
+from planray.runtime.state.node import Node, PlanScope
+from planray.runtime.state.report import effect_of, status_of
+
+MAX_STEPS = 200
+MAX_LINES = 30
+MAX_INPUT_BYTES = 4000
+PREVIEW_ROOM = 24_000
+"""Characters for the previews of all the steps together."""
+
+
+def dispatch_planner(run: ActiveRun, node: Node) -> None:
+    owner = node.parent
+    assert owner.scope
+    first = owner.role == "root" and not owner.scope.version
+    stream = first and run.world.settings.planning.stream and not run.state.created.review
+    dispatch_model(run, node, _request(run, owner, owner.scope), PLANNER_POOL, None, stream=stream)
+
+
+def specialists(run: ActiveRun) -> dict[str, str]:
+    """Those who can take a task. Only the ones that have tools here, or that need none, are described."""
+    settings = run.world.settings
+    pools = {spec.specialist for spec in run.usable.values()}
+    able = {}
+    for name in dict.fromkeys([DEFAULT_POOL, *settings.specialists, *sorted(pools)]):
+        if settings.executor_model(name) or run.world.custom_planner:
+            wanted = settings.specialist(name).tools
+            equipped = not wanted or name in pools or any(matches(tool, wanted) for tool in run.usable)
+            able[name] = settings.specialist(name).description if equipped else ""
+    return able
+
+
+def may_nest(run: ActiveRun, owner: Node) -> bool:
+    return sum(node.scope is not None for node in owner.ancestry()) < run.world.settings.planning.max_depth
+
+
+def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
+    state, settings, thinking = run.state, run.world.settings, scope.thinking
+    assert thinking
+    plan = scope.version.plan if scope.version else None
+    strategy = state.created.replan
+    stated = Goal(objective=plan.objective or "Finish what this plan does.") if plan else None
+    steps = list(islice((owner.steps or {}).values(), MAX_STEPS)) if plan else []
+    troubled = [trouble.failed for trouble in scope.troubles if trouble.failed]
+    failed = troubled or [node for node in owner.subtree() if node.status == "failed" and node.call and plan]
+    reasons = [trouble.reason for trouble in scope.troubles[:5]]
+    return PlanRequest(
+        run=state.id,
+        goal=scope.goal or stated or Goal(objective=""),
+        tools=list(tools_for(run, owner).values()),
+        inputs={name: _bounded(value) for name, value in inputs_of(state, owner).items()},
+        specialists=specialists(run),
+        instructions=settings.specialist(owner.step.specialist).instructions if owner.step.specialist else "",
+        may_nest=may_nest(run, owner),
+        max_steps=settings.planning.max_steps,
+        horizon=strategy.steps if strategy.strategy == "horizon" and scope.goal else None,
+        budget_left=state.ledger.left(),
+        advice=(state.created.advice if owner.role == "root" else None) or Advice(),
+        answers=scope.answers[-MAX_LINES:],
+        rejections=thinking.rejections[-3:],
+        trigger=thinking.trigger,
+        reason="\n".join(dict.fromkeys([thinking.reason, *reasons])),
+        plan=plan,
+        version=scope.version.version if scope.version else 0,
+        revision=state.revision,
+        steps=_summaries(run, steps, min(PREVIEW_ROOM // max(len(steps), 1), 3000)),
+        failures=_summaries(run, failed[:MAX_LINES], 200),
+        effects=_summaries(run, [*state.unsettled, *reversed(state.applied)][:MAX_LINES], 100),
+        denials=list(state.denials.values())[-MAX_LINES:],
+        history=scope.history[-MAX_LINES:],
+    )
+
+
+def _bounded(value: Any) -> Any:
+    return value if len(pack(value)) <= MAX_INPUT_BYTES else preview(value, MAX_INPUT_BYTES // 2)
+
+
+def _summaries(run: ActiveRun, nodes: Iterable[Node], room: int) -> list[StepSummary]:
+    return [
+        StepSummary(
+            step=node.name,
+            status=status_of(node),
+            effect=effect_of(node),
+            tool=node.call.tool if node.call else node.step.tool,
+            args=preview(node.call.args, 200) if node.call else None,
+            preview=preview(output_of(run.state, node), room) if node.status == "succeeded" else None,
+            error=node.error,
+        )
+        for node in nodes
+    ]

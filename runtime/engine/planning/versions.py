@@ -1,0 +1,137 @@
+"""Turns what a planner proposes into a version, or into the reasons why not. A planner proposes; only this commits."""
+
+from typing import Any
+
+from planray.contracts.errors import InvalidPlan, PlanrayError, Problem
+from planray.contracts.events import PlanCommitted, PlanProposed, StepDrafted
+from planray.contracts.plan import Change, Plan, PlanVersion, Trigger
+from planray.contracts.planning import Proposal
+from planray.contracts.protocol import Drafted
+from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
+from planray.runtime.engine.planning import request as briefing
+from planray.runtime.engine.steps.agent import tools_for
+from planray.runtime.language.diff import diff, patched
+from planray.runtime.language.graph import steps_named
+from planray.runtime.language.validator import validate
+from planray.runtime.state.bindings import inputs_of
+from planray.runtime.state.node import Node, PlanScope
+from planray.runtime.state.run_state import every, tools_of
+
+_RUN_WIDE = ("budget", "concurrency", "stop_when")
+_DRAFTABLE = frozenset({"id", "description", "tool", "args", "estimate", "retry", "timeout", "on_failure", "ensures"})
+
+
+def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal) -> Plan:
+    """The whole plan that the proposal stands for. Raises InvalidPlan."""
+    current = scope.version.plan if scope.version else None
+    if proposal.kind == "plan":
+        body = proposal.body
+    elif proposal.kind == "patch" and current:
+        body = patched(current, proposal.body)
+    else:
+        why = proposal.reason if proposal.kind == "unreadable" else "there is no plan yet; write a whole one"
+        raise InvalidPlan([Problem("unreadable", why)])
+
+    before = list(every(current.steps)) if current else []
+    named = {name for step in before for name in tools_of(step)}
+    catalog = tools_for(run, owner) | {name: spec for name, spec in run.world.catalog.items() if name in named}
+    plan = validate(
+        _with_standing_terms({"steps": body} if isinstance(body, list) else body, scope, current),
+        catalog,
+        inputs=inputs_of(run.state, owner).keys(),
+        specialists=briefing.specialists(run).keys(),
+        max_steps=run.world.settings.planning.max_steps + (0 if scope.goal else len(before)),
+    )
+    problems = []
+    if not briefing.may_nest(run, owner):
+        nested = [step for step in every(plan.steps) if step.goal and step not in before]
+        problems += [Problem("too_deep", f"{step.id} is a goal step; plan its work here instead") for step in nested]
+    if owner.role != "root":
+        used = [name for name in _RUN_WIDE if getattr(plan, name) is not None]
+        problems += [Problem("not_in_sub_plan", f"a sub-plan cannot have {name}", name) for name in used]
+    if problems:
+        raise InvalidPlan(problems)
+    return plan
+
+
+def _with_standing_terms(body: Any, scope: PlanScope, current: Plan | None) -> Any:
+    """A planner cannot shed the objective, the constraints, the inputs or the limits by leaving them out."""
+    if not isinstance(body, dict):
+        return body
+    body = dict(body)
+    if scope.goal:
+        body["objective"] = scope.goal.objective
+    standing = [*(scope.goal.constraints if scope.goal else ()), *(current.constraints if current else ())]
+    if standing:
+        own = body.get("constraints")
+        body["constraints"] = (
+            standing + [text for text in own if text not in standing] if isinstance(own, list) else standing
+        )
+        body["constraints"] = list(dict.fromkeys(map(str, body["constraints"])))
+    if current is None:
+        return body
+    written = current.data()
+    body = {name: written[name] for name in ("objective", "budget", "concurrency") if name in written} | body
+    if current.inputs and isinstance(body.setdefault("inputs", {}), dict):
+        body["inputs"] = body["inputs"] | current.inputs
+    steps = body.get("steps")
+    ids = {str(step.get("id")) for step in steps if isinstance(step, dict)} if isinstance(steps, list) else set()
+    if current.success is not None and steps_named(current.success) <= ids:
+        body.setdefault("success", current.success)
+    return body
+
+
+def successor(
+    run: ActiveRun, owner: Node, plan: Plan, *, author: str, trigger: Trigger, reason: str, by_planner: bool
+) -> PlanVersion:
+    assert owner.scope
+    current = owner.scope.version
+    return PlanVersion(
+        plan=plan,
+        version=current.version + 1 if current else 1,
+        parent=current.version if current else None,
+        scope=owner.key,
+        author=author,
+        by_planner=by_planner,
+        at=run.now,
+        trigger=trigger,
+        reason=reason,
+        diff=diff(current.plan, plan) if current else [],
+        untrusted=list(run.state.untrusted if current else owner.shaped) if by_planner else [],
+    )
+
+
+def check_against_state(run: ActiveRun, owner: Node, changes: list[Change]) -> None:
+    """Raises InvalidPlan if the changes would replace a step whose effect is unknown."""
+    touched = {change.step for change in changes}
+    doubts = [(node, top) for node in run.state.unknown() for top in node.ancestry() if not node.retired]
+    problems = [
+        Problem("outcome_unknown", f"{top.step.id} cannot change until the outcome of {node.name} is known")
+        for node, top in doubts
+        if top.parent is owner and top.role == "step" and top.step.id in touched
+    ]
+    if problems:
+        raise InvalidPlan(problems)
+
+
+def put_forward(run: ActiveRun, version: PlanVersion, validation: float) -> None:
+    run.emit(PlanProposed if run.state.created.review else PlanCommitted, version=version, validation=validation)
+
+
+def on_drafted(flight: InFlightAttempt, message: Drafted) -> None:
+    """Start a read that the planner has finished writing, if it needs nothing and nobody could object to it."""
+    run, state = flight.run, flight.run.state
+    thinking = state.scope.thinking
+    if not thinking or thinking.call is not flight.node or state.plan or state.created.review or state.halt:
+        return
+    try:
+        step = validate([message.step], run.usable, inputs=state.created.inputs.keys(), specialists=()).steps[0]
+    except PlanrayError:
+        return
+    if step.tool is None or not step.model_fields_set <= _DRAFTABLE or step.id in (state.root.steps or ()):
+        return
+    spec = run.usable[step.tool]
+    ruling = run.world.policy.foresee(spec, state.created.principal)
+    room = len(state.root.steps or ()) < run.world.settings.planning.max_steps
+    if spec.effect == "read" and ruling and ruling.action == "allow" and room:
+        run.emit(StepDrafted, draft=step)

@@ -1,0 +1,1 @@
+"""What each kind of step does next, and how a step ends."""

@@ -1,0 +1,145 @@
+"""One SQLite file that many processes share: opening, migrating, and waiting for its lock.
+
+A piece of work runs whole on the connection's thread. So a transaction never holds the lock across a turn of the
+event loop, and cancelling the task that asked for it cannot leave it half done.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import aiosqlite
+
+from planray.contracts.errors import PlanrayError
+
+T = TypeVar("T")
+
+LOCK_PATIENCE = 120.0
+"""Seconds to wait for another process's lock."""
+
+ROWS_IN_A_STATEMENT = 2000
+
+# The wait is cut into slices, so that reads get through in between and the caller can be cancelled.
+_SLICE = 0.2
+_WAL_BYTES_KEPT = 16 * 2**20
+
+
+class Database(aiosqlite.Connection):
+    def __init__(self, path: Path) -> None:
+        super().__init__(partial(sqlite3.connect, path, timeout=_SLICE, isolation_level=None), iter_chunk_size=64)
+        self.path = path
+
+    @classmethod
+    async def open(cls, home: Path, name: str) -> Self:
+        """Open `NAME.db`, and apply each `migrations/NAME_NNN.sql` that it has not had."""
+        database = cls(home / f"{name}.db")
+        try:
+            home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            await database
+        except (OSError, sqlite3.Error) as error:
+            raise database.failure(error) from error
+        try:
+            await database.call(partial(_prepare, path=database.path))
+        except BaseException:
+            await database.close()
+            raise
+        return database
+
+    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run `work` on the connection's thread, again for as long as the file is locked."""
+        deadline = time.monotonic() + LOCK_PATIENCE
+        while True:
+            if not self._running:
+                raise PlanrayError("closed", f"the Home or Runtime that opened {self.path} has been closed")
+            try:
+                result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+                return result
+            except sqlite3.Error as error:
+                locked = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+                if not locked or time.monotonic() > deadline:
+                    raise self.failure(error) from error
+            await asyncio.sleep(0.005)
+
+    async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return await self.call(partial(transaction, work=work))
+
+    async def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
+        return await self.call(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    async def shrink(self) -> None:
+        """Give the pages that deleted rows left empty back to the file system."""
+        await self.call(lambda db: db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE);"))
+
+    def failure(self, error: Exception) -> PlanrayError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        cure = "; free some space there and try again" if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else ""
+        return PlanrayError("journal_failed", f"cannot use {self.path}: {error}{cure}")
+
+
+def transaction(connection: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        return work(connection)
+
+
+def insert(connection: sqlite3.Connection, into: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Insert many rows with few statements: `executemany` would wait for the GIL after every row."""
+    for start in range(0, len(rows), ROWS_IN_A_STATEMENT):
+        chunk = rows[start : start + ROWS_IN_A_STATEMENT]
+        row = f"({','.join('?' * len(chunk[0]))})"
+        connection.execute(f"{into} VALUES {','.join([row] * len(chunk))}", [cell for row in chunk for cell in row])
+
+
+def storable(text: str) -> str:
+    """SQLite takes only valid UTF-8, and Python's text may hold half a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _prepare(connection: sqlite3.Connection, path: Path) -> None:
+    migrations = _migrations(path.stem)
+    version = _version(connection, path)
+    connection.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {_WAL_BYTES_KEPT};")
+    if version == 0:
+        connection.executescript("PRAGMA auto_vacuum = INCREMENTAL;")
+    # A copy made by VACUUM INTO, as a backup is, has lost this mode.
+    connection.executescript("PRAGMA journal_mode = WAL;")
+    if version == len(migrations):
+        return
+
+    def migrate(connection: sqlite3.Connection) -> None:
+        # Another process may have got there first. `executescript` is of no use here, because it commits.
+        for script in migrations[_version(connection, path) :]:
+            statement = ""
+            for line in script.splitlines(keepends=True):
+                statement += line
+                if sqlite3.complete_statement(statement):
+                    connection.execute(statement)
+                    statement = ""
+        connection.execute(f"PRAGMA user_version = {len(migrations)}")
+
+    transaction(connection, migrate)
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+    known = len(_migrations(path.stem))
+    if version > known:
+        raise PlanrayError(
+            "journal_too_new",
+            f"{path} was written by a newer release of Planray (format {version}; this one reads up to {known}). "
+            "Upgrade Planray, or use another home",
+        )
+    return version
+
+
+@cache
+def _migrations(name: str) -> list[str]:
+    scripts = {
+        file.name: file for file in (files(__package__) / "migrations").iterdir() if file.name.startswith(f"{name}_")
+    }
+    return [scripts[script].read_text() for script in sorted(scripts)]

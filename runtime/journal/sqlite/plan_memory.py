@@ -1,0 +1,135 @@
+"""Plan memory's SQL, in a file of its own beside the journal. Every read is of one tenant's memories."""
+
+import json
+import re
+import sqlite3
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from planray.contracts.plan import Plan
+from planray.contracts.records import Model
+from planray.contracts.values import pack, unpack
+from planray.runtime.journal.sqlite.connection import Database, storable
+
+Kind = Literal["plan", "lesson", "preference"]
+
+KEPT = 1000
+"""Plans, and lessons, for each tenant. The oldest go first."""
+
+_COLUMNS = "id, tenant, kind, goal, text, plan, run, at"
+_IDEOGRAPHS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]+")
+_FILLER = re.compile("a|all|an|and|are|as|at|be|by|for|from|in|is|it|me|my|of|on|or|our|that|the|this|to|with")
+
+
+class Remembered(Model):
+    """A plan that worked, a lesson from a failure, or a standing preference."""
+
+    id: int = 0
+    tenant: str
+    kind: Kind
+    goal: str | None = None
+    text: str | None = None
+    plan: Plan | None = None
+    run: str | None = None
+    at: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A memory to keep under `key`, in place of the one that is there. A plan with no `plan` only removes that one."""
+
+    key: str
+    memory: Remembered
+
+
+class Memories:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    @staticmethod
+    def exist(home: Path) -> bool:
+        return (home / "memory.db").exists()
+
+    @classmethod
+    async def open(cls, home: Path) -> Self:
+        return cls(await Database.open(home, "memory"))
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    async def expect(self, run: str, untrusted_tools: Collection[str]) -> None:
+        await self._database.rows("REPLACE INTO expected VALUES (?, ?)", [run, json.dumps(list(untrusted_tools))])
+
+    async def expected(self) -> dict[str, list[str]]:
+        rows = await self._database.rows("SELECT json_group_object(run, json(untrusted_tools)) FROM expected")
+        expected: dict[str, list[str]] = json.loads(rows[0][0])
+        return expected
+
+    async def keep(self, notes: Sequence[Note], run: str | None = None) -> None:
+        """With `run`, only if it is still expected: two processes may learn from it at once."""
+
+        def store(db: sqlite3.Connection) -> None:
+            if run is None or db.execute("DELETE FROM expected WHERE run = ?", [run]).rowcount:
+                for note in notes:
+                    _keep(db, note.key, note.memory)
+
+        await self._database.transact(store)
+
+    async def plan(self, tenant: str, keys: Sequence[str]) -> Plan | None:
+        where = "tenant = ? AND kind = 'plan' AND key IN (SELECT value FROM json_each(?)) ORDER BY id DESC"
+        found = await self._select(f"FROM memories WHERE {where}", [tenant, json.dumps(keys)])
+        return found[0].plan if found else None
+
+    async def similar(self, tenant: str, kind: Kind, goal: str, limit: int) -> list[Remembered]:
+        """The memories whose goals share words with `goal`, best first."""
+        # Each word is quoted, so nothing in a goal is read as search syntax.
+        query = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(_words(goal)))[:64])
+        if not query:
+            return []
+        return await self._select(
+            "FROM goals CROSS JOIN memories ON id = goals.rowid "
+            "WHERE goals MATCH ? AND tenant = ? AND kind = ? ORDER BY rank, id DESC LIMIT ?",
+            [query, tenant, kind, limit],
+        )
+
+    async def all(self, tenant: str, kind: Kind | None = None) -> list[Remembered]:
+        where = "tenant = ? AND kind = coalesce(?, kind) ORDER BY id"
+        return await self._select(f"FROM memories WHERE {where}", [tenant, kind])
+
+    async def clear(self, tenant: str, id: int | None) -> int:
+        delete = "DELETE FROM memories WHERE tenant = ? AND id = coalesce(?, id) RETURNING id"
+        gone = await self._database.rows(delete, [tenant, id])
+        await self._database.shrink()
+        return len(gone)
+
+    async def _select(self, clauses: str, parameters: list[Any]) -> list[Remembered]:
+        rows = await self._database.rows(f"SELECT {_COLUMNS} {clauses}", parameters)
+        records = [dict(zip(_COLUMNS.split(", "), row, strict=True)) for row in rows]
+        return [Remembered(**record | {"plan": record["plan"] and unpack(record["plan"])}) for record in records]
+
+
+def _keep(db: sqlite3.Connection, key: str, memory: Remembered) -> None:
+    place = [memory.tenant, memory.kind]
+    db.execute("DELETE FROM memories WHERE tenant = ? AND kind = ? AND key = ?", [*place, key])
+    if memory.kind == "plan" and memory.plan is None:
+        return
+    goal, text = (part and storable(part) for part in (memory.goal, memory.text))
+    row = [*place, key, goal, text, memory.plan and pack(memory.plan), memory.run, time.time()]
+    added = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+    if goal:
+        db.execute("INSERT INTO goals (rowid, words) VALUES (?, ?)", [added, " ".join(_words(goal))])
+        oldest = "SELECT id FROM memories WHERE tenant = ? AND kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
+        db.execute(f"DELETE FROM memories WHERE id IN ({oldest})", [*place, KEPT])
+
+
+def _words(text: str) -> list[str]:
+    """Chinese and Japanese put no spaces between words, so each pair of their characters counts as one."""
+
+    def pairs(found: re.Match[str]) -> str:
+        return "".join(f" {found[0][start : start + 2]} " for start in range(max(len(found[0]) - 1, 1)))
+
+    words = re.findall(r"[^\W_]+", _IDEOGRAPHS.sub(pairs, text.lower()))
+    return [word for word in words if not _FILLER.fullmatch(word)]

@@ -1,0 +1,1 @@
+"""Ordered, exactly-once delivery of messages between actors, with no I/O."""

@@ -1,0 +1,227 @@
+"""The attempts that wait for a slot, and whose turn it is.
+
+The highest priority goes first; then tenants take turns, and within a tenant, runs; within a run, the highest rank and
+then the earliest. Attempts wait in *lanes*, one for each tool in each pool, so that a blocked tool is passed over in
+one step. No operation looks at more than the lanes and the top of a heap, however many attempts and runs there are.
+"""
+
+from bisect import insort
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple
+
+from planray.contracts.protocol import Attempt
+
+
+class Lane(NamedTuple):
+    pool: str
+    tool: str
+    alone: bool
+
+
+@dataclass(slots=True)
+class _Backlog:
+    """One run's attempts in one lane. A withdrawn one stays in the heap until it comes to the top."""
+
+    heap: list[tuple[float, int, int]] = field(default_factory=list)
+    size: int = 0
+
+
+@dataclass(slots=True, eq=False)
+class _Run:
+    tenant: str
+    priority: int
+    limit: int | None
+    running: int = 0
+    backlogs: dict[Lane, _Backlog] = field(default_factory=dict)
+
+    @property
+    def has_room(self) -> bool:
+        return self.limit is None or self.running < self.limit
+
+
+@dataclass(slots=True)
+class _Tenant:
+    since: int
+    runs: OrderedDict[_Run, int] = field(default_factory=OrderedDict)
+
+
+class _Line:
+    """The runs that could use one lane now, each with the tick since which it has waited."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.priorities: list[int] = []
+        self._tenants: dict[int, OrderedDict[str, _Tenant]] = {}
+
+    def join(self, run: _Run, tick: int) -> None:
+        if run.priority not in self._tenants:
+            self._tenants[run.priority] = OrderedDict()
+            insort(self.priorities, run.priority)
+        self._tenants[run.priority].setdefault(run.tenant, _Tenant(tick)).runs[run] = tick
+
+    def leave(self, run: _Run) -> None:
+        tenants = self._tenants[run.priority]
+        del tenants[run.tenant].runs[run]
+        if not tenants[run.tenant].runs:
+            del tenants[run.tenant]
+        if not tenants:
+            del self._tenants[run.priority]
+            self.priorities.remove(run.priority)
+
+    def first(self) -> tuple[tuple[int, int, int], _Run]:
+        """The run at the head, after a key that is least for the line that should move next."""
+        priority = self.priorities[-1]
+        tenant = next(iter(self._tenants[priority].values()))
+        run, since = next(iter(tenant.runs.items()))
+        return (-priority, tenant.since, since), run
+
+    def send_back(self, run: _Run, tick: int) -> None:
+        tenants = self._tenants.get(run.priority)
+        if tenants and (tenant := tenants.get(run.tenant)):
+            tenant.since = tick
+            tenants.move_to_end(run.tenant)
+            if run in tenant.runs:
+                tenant.runs[run] = tick
+                tenant.runs.move_to_end(run)
+
+
+class FairQueue:
+    def __init__(self, shared_limit: bool) -> None:
+        """`shared_limit` says whether all pools compete for one limit."""
+        self._shared_limit = shared_limit
+        self._ticks = count()
+        self._attempts: dict[int, Attempt] = {}
+        self._delayed: dict[int, Attempt] = {}
+        self._alarms: list[tuple[float, int]] = []
+        self._runs: dict[str, _Run] = {}
+        self._lines: dict[Lane, _Line] = {}
+        self.queued: Counter[str] = Counter()
+        """Attempts by pool, the delayed ones included."""
+
+    def lanes(self) -> list[Lane]:
+        """Those with an attempt that is due, in a run that is within its limit."""
+        return list(self._lines)
+
+    def waiting(self, lane: Lane) -> int:
+        return self._lines[lane].size
+
+    @property
+    def next_due(self) -> float | None:
+        while self._alarms and self._alarms[0][1] not in self._delayed:
+            heappop(self._alarms)
+        return self._alarms[0][0] if self._alarms else None
+
+    def add(self, attempt: Attempt, now: float) -> None:
+        self.queued[attempt.pool] += 1
+        if attempt.not_before > now:
+            self._delayed[attempt.ticket] = attempt
+            heappush(self._alarms, (attempt.not_before, attempt.ticket))
+        else:
+            self._enqueue(attempt)
+
+    def advance(self, now: float) -> None:
+        while (due := self.next_due) is not None and due <= now:
+            self._enqueue(self._delayed.pop(heappop(self._alarms)[1]))
+
+    def remove(self, ticket: int) -> bool:
+        """Whether the attempt was here."""
+        if attempt := self._delayed.pop(ticket, None):
+            self.queued[attempt.pool] -= 1
+        elif attempt := self._attempts.get(ticket):
+            self._dequeue(attempt)
+            self._forget_if_idle(attempt.run)
+        return attempt is not None
+
+    def take(self, lanes: Sequence[Lane]) -> Attempt:
+        """The next attempt from among these lanes, which from now on counts as running."""
+        first = min(lanes, key=lambda lane: self._lines[lane].first()[0])
+        _, run = self._lines[first].first()
+        # A turn is spent only where it was contested: a run that is busy in one pool keeps its place in another.
+        shared = self._shared_limit or run.limit is not None
+        rivals = [lane for lane in lanes if shared or lane.pool == first.pool]
+        _, _, ticket = min(run.backlogs[lane].heap[0] for lane in rivals if lane in run.backlogs)
+        tick = next(self._ticks)
+        for lane in rivals:
+            self._lines[lane].send_back(run, tick)
+        attempt = self._attempts[ticket]
+        self._dequeue(attempt)
+        self.started(attempt)
+        return attempt
+
+    def started(self, attempt: Attempt) -> None:
+        self._count(self._run(attempt), 1)
+
+    def ended(self, attempt: Attempt) -> None:
+        self._count(self._runs[attempt.run], -1)
+        self._forget_if_idle(attempt.run)
+
+    def _run(self, attempt: Attempt) -> _Run:
+        if attempt.run not in self._runs:
+            self._runs[attempt.run] = _Run(attempt.tenant, attempt.priority, attempt.run_limit)
+        return self._runs[attempt.run]
+
+    def _forget_if_idle(self, name: str) -> None:
+        if not self._runs[name].running and not self._runs[name].backlogs:
+            del self._runs[name]
+
+    def _count(self, run: _Run, change: int) -> None:
+        had_room = run.has_room
+        run.running += change
+        if run.has_room != had_room:
+            for lane in run.backlogs:
+                (self._leave if had_room else self._join)(run, lane)
+
+    def _enqueue(self, attempt: Attempt) -> None:
+        run, lane = self._run(attempt), Lane(attempt.pool, attempt.tool, attempt.alone)
+        if (run.priority, run.limit) != (attempt.priority, attempt.run_limit):
+            self._revise(run, attempt.priority, attempt.run_limit)
+        if lane not in run.backlogs:
+            run.backlogs[lane] = _Backlog()
+            if run.has_room:
+                self._join(run, lane)
+        self._attempts[attempt.ticket] = attempt
+        heappush(run.backlogs[lane].heap, (-attempt.rank, next(self._ticks), attempt.ticket))
+        self._resize(run, lane, 1)
+
+    def _dequeue(self, attempt: Attempt) -> None:
+        run, lane = self._runs[attempt.run], Lane(attempt.pool, attempt.tool, attempt.alone)
+        del self._attempts[attempt.ticket]
+        self.queued[attempt.pool] -= 1
+        self._resize(run, lane, -1)
+        heap = run.backlogs[lane].heap
+        while heap and heap[0][2] not in self._attempts:
+            heappop(heap)
+        if not heap:
+            if run.has_room:
+                self._leave(run, lane)
+            del run.backlogs[lane]
+
+    def _revise(self, run: _Run, priority: int, limit: int | None) -> None:
+        """A new plan version may change these; the latest attempt speaks for the whole run."""
+        for lane in run.backlogs if run.has_room else ():
+            self._leave(run, lane)
+        run.priority, run.limit = priority, limit
+        for lane in run.backlogs if run.has_room else ():
+            self._join(run, lane)
+
+    def _resize(self, run: _Run, lane: Lane, change: int) -> None:
+        run.backlogs[lane].size += change
+        if run.has_room:
+            self._lines[lane].size += change
+
+    def _join(self, run: _Run, lane: Lane) -> None:
+        if lane not in self._lines:
+            self._lines[lane] = _Line()
+        self._lines[lane].join(run, next(self._ticks))
+        self._lines[lane].size += run.backlogs[lane].size
+
+    def _leave(self, run: _Run, lane: Lane) -> None:
+        line = self._lines[lane]
+        line.leave(run)
+        line.size -= run.backlogs[lane].size
+        if not line.priorities:
+            del self._lines[lane]

@@ -1,0 +1,164 @@
+"""How the tree of a run grows, and how a new version is grafted onto what has already happened."""
+
+from collections.abc import Collection
+
+from planray.contracts.plan import PlanVersion, Step
+from planray.contracts.units import higher
+from planray.contracts.values import fingerprint
+from planray.runtime.language.graph import Graph, Vertex, build
+from planray.runtime.state.node import PLANNED_ROLES, Kind, Node, Origin, Role
+from planray.runtime.state.run_state import RunState, every, tools_of
+
+
+def add(state: RunState, parent: Node, role: Role, label: str, vertex: Vertex | None = None, index: int = 0) -> Node:
+    """A new node under `parent`, keyed by `label` and, if that key has been used, by its instance."""
+    key = base = parent.key + label
+    instance = 1
+    while key in state.nodes:
+        instance += 1
+        key = f"{base}@{instance}"
+    vertex = vertex or parent.vertex
+    node = state.nodes[key] = Node(key, parent, role, _kind(role, vertex.step), vertex, parent.origin, index)
+    return node
+
+
+def add_step(state: RunState, parent: Node, vertex: Vertex) -> Node:
+    return add(state, parent, "step", f".{vertex.step.id}" if parent.key else vertex.step.id, vertex)
+
+
+def _kind(role: Role, step: Step) -> Kind:
+    if role not in PLANNED_ROLES:
+        return "call"
+    if role == "step" and step.for_each is not None:
+        return "each"
+    if role != "round" and step.until is not None:
+        return "loop"
+    kind = step.kind
+    return "call" if kind == "tool" else kind
+
+
+def open_block(state: RunState, node: Node) -> None:
+    graph = node.vertex.body
+    assert graph
+    _link(state, node, graph, {id: add_step(state, node, vertex) for id, vertex in graph.vertices.items()})
+
+
+def _link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -> None:
+    parent.graph, parent.steps, parent.open = graph, steps, 0
+    for id, node in steps.items():
+        node.vertex = graph.vertices[id]
+        node.unmet = sum(not steps[need].finished for need in node.vertex.needs)
+        if not node.finished:
+            parent.open += 1
+            if not node.unmet:
+                state.touch(node)
+    state.touch(parent)
+
+
+def install(state: RunState, owner: Node, version: PlanVersion, failed: Collection[Node]) -> None:
+    """Make `version` the plan of `owner`. Unchanged steps keep their nodes; the `failed` ones get another try."""
+    graph = build(version.plan.steps, version.plan.output)
+    old = owner.steps or {}
+    changed = {id for id, vertex in graph.vertices.items() if id not in old or not _same(old[id], vertex.step)}
+    retried = {id for id, node in old.items() if node in failed or (node.draft and _fell_short(node))}
+    # A first sub-plan restates nothing, so its writes count as those of the version that it is part of.
+    state.revisions += version.parent is not None
+    born = state.revisions if version.parent else owner.origin.born
+    fresh = Origin(born, born, "", state.uid, version.by_planner, tuple(version.untrusted))
+    if not version.parent and owner.role != "root":
+        fresh = fresh._replace(written=owner.origin.written, step=owner.origin.step)
+    _renew(state, owner, graph, changed, retried, fresh, carry=True)
+    _keep_safeguards(state, version)
+
+
+def rewind(state: RunState, kept: Collection[str]) -> None:
+    """Put every top-level step but the `kept` ones back to its start."""
+    root = state.root
+    state.revisions += 1
+    state.carried.clear()
+    state.checkpoints = {id: checkpoint for id, checkpoint in state.checkpoints.items() if id in kept}
+    if root.graph:
+        again = {id for id in root.graph.vertices if id not in kept}
+        _renew(state, root, root.graph, set(), again, root.origin._replace(born=state.revisions), carry=False)
+
+
+def _renew(
+    state: RunState, owner: Node, graph: Graph, changed: set[str], retried: set[str], fresh: Origin, *, carry: bool
+) -> None:
+    old = owner.steps or {}
+    renewed = changed | (retried & graph.vertices.keys())
+    todo = list(renewed) if old else []
+    while todo:
+        for id in graph.vertices[todo.pop()].dependents:
+            if id not in renewed and _fell_short(old[id]):
+                renewed.add(id)
+                todo.append(id)
+
+    replaced = {id: node for id, node in old.items() if id in renewed or id not in graph.vertices}
+    steps = {}
+    for id, vertex in graph.vertices.items():
+        if id not in renewed:
+            node = old[id]
+            node.draft = False
+            if node.status != "pending" and (pins := replaced.keys() & set(node.vertex.needs)):
+                node.pinned = {need: replaced[need] for need in pins} | (node.pinned or {})
+        elif id in changed:
+            node = add_step(state, owner, vertex)
+            node.origin = fresh._replace(step=fresh.step or node.name)
+        else:
+            node = add_step(state, owner, vertex)
+            node.origin = old[id].origin._replace(born=fresh.born, uid=state.uid)
+        steps[id] = node
+    for id, node in replaced.items():
+        if carry and node.status != "succeeded":
+            _carry_reads(state, node)
+        if owner is state.root:
+            state.checkpoints.pop(id, None)
+        retire(state, node)
+    _link(state, owner, graph, steps)
+
+
+def _fell_short(node: Node) -> bool:
+    return node.finished and node.status != "succeeded"
+
+
+def _same(node: Node, step: Step) -> bool:
+    """Whether the node can stand for `step`. Its order and its wording no longer matter once it has started."""
+    settled = ("description", "estimate", "checkpoint") if node.draft else ("description", "estimate", "depends_on")
+    blank = dict.fromkeys(settled if node.status == "running" or node.status == "succeeded" else ())
+    return node.step.__dict__ | blank == step.__dict__ | blank
+
+
+def retire(state: RunState, top: Node) -> None:
+    for node in top.subtree():
+        node.retired = True
+        if not node.finished:
+            state.touch(node)
+
+
+def _carry_reads(state: RunState, node: Node) -> None:
+    # Rounds and turns are meant to look again, and a failed postcondition discredits what was read.
+    if node.kind in ("loop", "task") or (node.error and node.error.code == "postcondition_failed"):
+        return
+    call = node.call
+    if call and call.answered and call.effect_class == "read" and not call.leader:
+        state.carried[node.name, fingerprint([call.tool, call.args])] = node
+    for member in node.members():
+        _carry_reads(state, member)
+
+
+def _keep_safeguards(state: RunState, version: PlanVersion) -> None:
+    if not version.by_planner and not version.scope:
+        state.gated_tools.clear()
+        state.raised_risks.clear()
+    for step in every(version.plan.steps):
+        for tool in (tool for inner in every([step]) for tool in tools_of(inner)) if step.approval or step.risk else ():
+            if step.approval:
+                state.gated_tools.setdefault(tool, step.approval)
+            state.raised_risks[tool] = higher(state.raised_risks.get(tool), step.risk)
+
+
+def progress(state: RunState) -> int:
+    """How many different calls have succeeded."""
+    calls = [node.call for node in state.nodes.values() if node.call and node.status == "succeeded"]
+    return len({fingerprint([call.tool, call.args]) for call in calls if call.kind == "call"})

@@ -1,0 +1,102 @@
+"""A run's state as its readers see it."""
+
+from typing import Any
+
+from planray.contracts.records import in_bulk
+from planray.contracts.results import Effect, Result, StepReport, StepStatus
+from planray.runtime.state.bindings import output_of
+from planray.runtime.state.node import Node
+from planray.runtime.state.run_state import RunState
+
+_GRAVITY: tuple[Effect, ...] = ("none", "compensated", "applied", "unknown")
+
+
+@in_bulk()
+def report(state: RunState) -> Result:
+    """Outputs and arguments in the result may be references."""
+    steps: dict[str, StepReport] = {}
+    for node in state.root.members():
+        _describe(state, node, steps)
+    if state.revisions:
+        _describe_replaced(state, steps)
+    standing = state.standing
+    return Result(
+        run=state.id,
+        status=standing.status,
+        output=_output(state),
+        error=standing.error,
+        plan_version=state.scope.version.version if state.scope.version else 0,
+        steps=steps,
+        waiting=[node.wait.wait for node in state.waits.values() if node.wait],
+        usage=state.ledger.usage(),
+        not_undone={node.name: reason for node, reason in state.not_undone.items()},
+    )
+
+
+def _output(state: RunState) -> Any:
+    root = state.root
+    if state.status in ("succeeded", "partial") and state.plan and state.plan.output is None:
+        assert root.graph and root.steps is not None
+        return {id: output_of(state, root.steps[id]) for id in root.graph.sinks}
+    return state.standing.output
+
+
+def status_of(node: Node) -> StepStatus:
+    call = node.call
+    if node.finished:
+        return node.status
+    if node.wait or (call and call.leader and call.leader.wait):
+        return "waiting"
+    return "pending" if call and not call.attempts and not call.leader else node.status
+
+
+def effect_of(node: Node) -> Effect:
+    """The gravest effect of the node, or of anything beneath it."""
+    return max(map(_own_effect, node.subtree()), key=_GRAVITY.index)
+
+
+def _own_effect(node: Node) -> Effect:
+    call = node.call
+    if call is None:
+        return "none"
+    if call.leader:
+        return _own_effect(call.leader)
+    return "unknown" if call.writing else call.effect
+
+
+def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: str | None = None) -> StepReport:
+    call = node.call
+    entry = steps[name or node.name] = StepReport(status=status_of(node), attempts=call.attempts if call else 0)
+    if node.status == "succeeded":
+        entry.output = output_of(state, node) if node.kind == "each" else node.output
+    elif node.error:
+        entry.error = node.error
+    effect = _own_effect(node)
+    if name is None and (node.steps or node.children or node.fallback):
+        inner = [_describe(state, member, steps) for member in node.members()]
+        effect = max(effect, *(member.effect for member in inner), key=_GRAVITY.index)
+        unfinished = {member.status for member in inner} & {"running", "waiting"}
+        if entry.status == "running" and unfinished == {"waiting"}:
+            entry.status = "waiting"
+    if effect != "none":
+        entry.effect = effect
+    if call and call.leader:
+        entry.note = f"not sent again: it takes the outcome of the same call by {call.leader.name}"
+    elif node.fallback and node.status == "succeeded":
+        entry.note = "the output is the fallback's"
+    if node.undo:
+        _describe(state, node.undo, steps, f"{name or node.name}/undo")
+    return entry
+
+
+def _describe_replaced(state: RunState, steps: dict[str, StepReport]) -> None:
+    """What earlier versions achieved stays in the report: their writes, and the steps that they finished."""
+    for node in state.nodes.values():
+        if not node.retired or node.draft or node.role in ("plan", "undo"):
+            continue
+        wrote = node.call is not None and not node.call.leader and _own_effect(node) != "none"
+        name = node.name
+        if wrote and name in steps:
+            name = node.key if "@" in node.key else f"{name}@1"
+        if wrote or (node.status == "succeeded" and node.parent is state.root and name not in steps):
+            _describe(state, node, steps, name).note = "not in the current plan"

@@ -1,0 +1,158 @@
+"""One connection to an MCP server, from its start to its end. Closing it ends the server's process."""
+
+import asyncio
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+import httpx2
+import mcp
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types import METHOD_NOT_FOUND, CallToolResult
+from mcp_types import Tool as Listing
+
+from planray.contracts.errors import ToolError, TransientError
+from planray.contracts.limits import MAX_VALUE_BYTES
+from planray.contracts.settings.integrations import McpServer
+from planray.specialists.variables import expanded
+
+
+class Disconnected(Exception):
+    """The connection ended after a call was sent. The server may have acted on it."""
+
+
+class Connection:
+    """A task of its own holds it, because the MCP client must be closed by the task that opened it."""
+
+    def __init__(self, name: str, server: McpServer) -> None:
+        self.title = f"the MCP server {name}"
+        self.listings: list[Listing] = []
+        self.ended = asyncio.Event()
+        self._server = server
+        self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (closed by `_hold`)
+        self._last_words = ""
+        self._client: asyncio.Future[mcp.Client | Exception] = asyncio.get_running_loop().create_future()
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.start_timeout)
+        self._holder = asyncio.create_task(self._hold())
+
+    async def ready(self) -> mcp.Client:
+        client = await asyncio.shield(self._client)
+        if isinstance(client, Exception):
+            raise client
+        return client
+
+    async def call(self, tool: str, args: dict[str, Any], key: str) -> CallToolResult:
+        """Raises `ToolError` or `TransientError` only if the server cannot have acted."""
+        client = await self.ready()
+        if self.ended.is_set():
+            raise self._unavailable("has stopped")
+        meta: Any = {"planray/operation-key": key}
+        try:
+            return await client.call_tool(tool, args, meta=meta)
+        except SessionNotFoundError:
+            self.ended.set()
+            raise self._unavailable("has forgotten this session") from None
+        except ConnectionClosedError as error:
+            self.ended.set()
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+                raise self._unavailable("cannot be reached") from None
+            raise Disconnected(f"{self.title} stopped during the call{self._said()}") from None
+        except MCPError as error:
+            if error.code == METHOD_NOT_FOUND:
+                raise ToolError(f"{self.title} no longer has {tool}", code="tool_unavailable") from None
+            return CallToolResult.model_validate({"content": [{"type": "text", "text": str(error)}], "isError": True})
+
+    async def close(self) -> None:
+        self.ended.set()
+        if not self._client.done():
+            self._scope.cancel()
+        await asyncio.wait([self._holder])
+
+    async def _hold(self) -> None:
+        failure: Exception = self._unavailable(f"did not answer within {self._server.start_timeout:g} s")
+        try:
+            with self._scope:
+                async with mcp.Client(self._streams(), validate_tool_results=False, cache=None) as client:
+                    await self._list(client)
+                    self._scope.deadline = float("inf")
+                    self._client.set_result(client)
+                    await self.ended.wait()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            reason = error.__cause__ or error
+            declared = isinstance(error, ToolError)
+            failure = error if declared else self._unavailable(f"did not start: {reason or type(reason).__name__}")
+        finally:
+            self.ended.set()
+            self._said()
+            self._log.close()
+            if not self._client.done():
+                self._client.set_result(failure)
+
+    async def _list(self, client: mcp.Client) -> None:
+        cursor = None
+        while True:
+            page = await client.list_tools(cursor=cursor)
+            self.listings += page.tools
+            if not (cursor := page.next_cursor):
+                return
+
+    @asynccontextmanager
+    async def _streams(self) -> AsyncIterator[Any]:
+        """The transport, watched for its end. The client would tell of it only by failing a call, which is too late."""
+        async with AsyncExitStack() as exits:
+            incoming, outgoing = await exits.enter_async_context(await self._transport(exits))
+            sink, source = anyio.create_memory_object_stream[Any]()
+
+            async def relay() -> None:
+                with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
+                    async for message in incoming:
+                        await sink.send(message)
+                self.ended.set()
+
+            exits.enter_context(source)
+            exits.callback(asyncio.create_task(relay()).cancel)
+            yield source, outgoing
+
+    async def _transport(self, exits: AsyncExitStack) -> Any:
+        server = self._server
+
+        def filled(text: str) -> str:
+            return expanded(text, self.title)
+
+        if server.url:
+            headers = {name: filled(value).strip() for name, value in server.headers.items()}
+            http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=10))
+            return streamable_http_client(
+                filled(server.url),
+                http_client=await exits.enter_async_context(http),
+                keep_open_on_network_error=True,
+                max_sse_event_size=MAX_VALUE_BYTES,
+            )
+        command, folder = (os.path.expanduser(filled(text or ".")) for text in (server.command, server.cwd))
+        env = {name: filled(value) for name, value in server.env.items()}
+        if not shutil.which(os.path.join(folder, command) if os.sep in command else command, path=env.get("PATH")):
+            cure = "its arguments belong in args" if " " in command else "install it, or give its full path"
+            raise ToolError(
+                f"{self.title} cannot start: there is no program {command!r}; {cure}", code="tool_unavailable"
+            )
+        launch = mcp.StdioServerParameters(command=command, args=list(map(filled, server.args)), env=env, cwd=folder)
+        return stdio_client(launch, errlog=self._log)
+
+    def _unavailable(self, what: str) -> TransientError:
+        return TransientError(f"{self.title} {what}{self._said()}", code="tool_unavailable")
+
+    def _said(self) -> str:
+        """The last lines of the server's standard error."""
+        if not self._log.closed:
+            size = os.fstat(self._log.fileno()).st_size
+            tail = os.pread(self._log.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
+            self._last_words = "\n".join(tail.strip().splitlines()[size > 2000 :][-5:])
+        return f"; it last wrote: {self._last_words}" if self._last_words else ""

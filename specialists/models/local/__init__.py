@@ -1,0 +1,1 @@
+"""Models that run on this machine. These need the extra `planray[local]`."""

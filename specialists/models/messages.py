@@ -1,0 +1,97 @@
+"""What is said to a model and what comes back, in no provider's terms. Nothing here imports a provider's library."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, TypeVar
+
+from planray.contracts.records import Model
+from planray.contracts.settings.core import Settings
+from planray.contracts.usage import Usage
+from planray.contracts.values import pack, to_json, unpack
+from planray.specialists.secrets import Redactor
+
+M = TypeVar("M", bound=Model)
+
+_FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
+_FRAMING_TOKENS = 64
+"""For the marks that a chat template puts around one message."""
+_PREAMBLE_TOKENS = 1024
+"""For the instructions that a provider adds when a request has tools or a schema."""
+
+
+@dataclass(frozen=True)
+class FunctionCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON, unless the model slipped."""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Utterance:
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    calls: list[FunctionCall] = field(default_factory=list)
+    """For `assistant`, the calls that it asks for; for `tool`, the one that it answers."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    system: str
+    messages: list[Utterance]
+    functions: list[Function] = field(default_factory=list)
+    schema: dict[str, Any] | None = None
+    """What the provider must hold the reply to."""
+
+    def most_tokens(self) -> int:
+        """An upper bound on the input tokens, for any tokenizer: a token is never shorter than a byte."""
+        framing = _FRAMING_TOKENS * (len(self.messages) + 1)
+        preamble = _PREAMBLE_TOKENS if self.functions or self.schema else 0
+        return len(to_json(asdict(self)).encode()) + framing + preamble
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    calls: list[FunctionCall]
+    cut: bool
+    """Whether it ran into the limit on tokens."""
+    usage: Usage
+    input_tokens: int
+
+
+def redacted(request: M, settings: Settings) -> M:
+    """`request` without secrets. They go before anything is escaped or shortened, which would disguise them."""
+    return type(request).model_validate(Redactor(settings).value(unpack(pack(request))))
+
+
+def compact(value: Any) -> str:
+    """`value` as one line of JSON without spaces, so that it can neither waste tokens nor pose as a heading."""
+    text = json.dumps(json.loads(to_json(value)), separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def json_in(text: str) -> Any:
+    """The JSON in a reply, which may stand in a code fence or among words. Raises `ValueError` if there is none."""
+    decoder = json.JSONDecoder(strict=False)
+    fence = _FENCE.search(text)
+    text = (fence[1] if fence else text).strip()
+    try:
+        try:
+            return decoder.decode(text)
+        except json.JSONDecodeError:
+            # Only the first bracket: a later one would pass off a part of a broken reply as the whole.
+            start = re.search(r'\{\s*"|\[\s*[{"]', text)
+            if not start:
+                raise
+            return decoder.raw_decode(text, start.start())[0]
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

@@ -1,0 +1,32 @@
+"""The model planner: one request in, one proposal out. Validation, repair and limits are the Orchestrator's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from planray.contracts.planning import PlanRequest, Proposal
+from planray.contracts.settings.core import Settings
+from planray.specialists.models.calls import ModelCall
+from planray.specialists.models.messages import Prompt, Utterance, redacted
+from planray.specialists.models.model_name import ModelName
+from planray.specialists.planning.parse_reply import StepStream, read_proposal
+from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
+from planray.specialists.planning.reply_schemas import exact_schema, flat_schema
+from planray.specialists.planning.tool_search import shortlist
+
+
+def prepare_plan(
+    model: str, request: PlanRequest, settings: Settings, on_step: Callable[[dict[str, Any]], None] | None = None
+) -> ModelCall[Proposal]:
+    """With `on_step` the reply is streamed, and each top-level step is passed on, in plan format, once it is whole."""
+    name = ModelName.read(model, settings)
+    request = redacted(request, settings)
+    tools = shortlist(request, settings.planning.shortlist)
+    messages = [*(EXAMPLES if name.local else ()), Utterance("user", user_text(request))]
+    schema = exact_schema(request, tools) if name.local else flat_schema(request)
+    return ModelCall(
+        name,
+        Prompt(system_text(request, tools, flat=False), messages),
+        lambda reply: read_proposal(reply, replanning=request.plan is not None),
+        structured=Prompt(system_text(request, tools, flat=not name.local), messages, schema=schema),
+        on_text=StepStream(on_step).feed if on_step else None,
+    )

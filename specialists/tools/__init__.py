@@ -1,0 +1,1 @@
+"""Tools written in Python: declaring, loading and calling them."""

@@ -1,0 +1,117 @@
+"""All the tools of a runtime: their specifications for those who decide, and their code for those who execute."""
+
+import traceback
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import Catalog, ToolSpec, names_a_module
+from planray.specialists.secrets import Redactor
+from planray.specialists.tools import loading as sources
+from planray.specialists.tools.tool import Tool
+
+AnyTool = Tool[..., Any]
+
+
+@dataclass(frozen=True)
+class PoolTools:
+    """The code of one pool's tools, by name."""
+
+    tools: dict[str, AnyTool]
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[AnyTool], settings: Settings) -> None:
+        self._tools: dict[str, AnyTool] = {}
+        for tool in tools:
+            self._add(tool)
+        redactor = Redactor(settings)
+        self.catalog: Catalog = {name: _redacted(tool.spec, redactor) for name, tool in self._tools.items()}
+
+    @classmethod
+    async def load(cls, tools: Sequence[AnyTool | ModuleType | str | Path], settings: Settings) -> "Toolbox":
+        """`tools` are tools, Python files and modules. The configured ones are added, with MCP and built-in tools."""
+        given = [_as_file(each) or each for each in (*tools, *settings.tools)]
+        files = [each for each in given if isinstance(each, Path)]
+        if files:
+            sources.forget_stale(files)
+        found = [tool for each in given for tool in _tools_of(each, settings)]
+        if len(files) > 1:
+            sources.refuse_rivals(files)
+        if any(family for _, family in settings.builtin):
+            from planray.specialists.builtin import configured
+
+            found += configured(settings)
+        if settings.mcp or settings.mcp_file:
+            from planray.specialists.mcp.tools import discover
+
+            found += await discover(settings)
+        return cls(found, settings)
+
+    def kit(self, pool: str) -> PoolTools:
+        return PoolTools({name: tool for name, tool in self._tools.items() if self.catalog[name].specialist == pool})
+
+    def _add(self, tool: AnyTool) -> None:
+        other = self._tools.setdefault(tool.name, tool)
+        if other is not tool:
+            raise PlanrayError(
+                "duplicate_tool",
+                f"two tools are called {tool.name}, at {other.function.place} and {tool.function.place}; "
+                "give one another name with @tool(name=...)",
+            )
+        if tool.undo:
+            self._add(tool.undo)
+
+
+def _redacted(spec: ToolSpec, redactor: Redactor) -> ToolSpec:
+    """A parameter's default may have been read from the environment."""
+    return spec.model_copy(update={"parameters": redactor.value(spec.parameters)})
+
+
+def _as_file(given: object) -> Path | None:
+    if names_a_module(given) or not isinstance(given, str | Path):
+        return None
+    path = Path(given).expanduser().resolve()
+    if path.is_dir():
+        path /= "__init__.py"
+    if not path.is_file():
+        raise PlanrayError("invalid_tools", f"the tools file {path} does not exist")
+    return path
+
+
+def _tools_of(given: object, settings: Settings) -> list[AnyTool]:
+    if isinstance(given, Tool):
+        return [given]
+    if not isinstance(given, ModuleType | str | Path):
+        cure = "decorate it with @planray.tool" if callable(given) else "give a tool, a Python file or a module"
+        raise PlanrayError("invalid_tools", f"{getattr(given, '__name__', type(given).__name__)} is not a tool; {cure}")
+    try:
+        if isinstance(given, Path):
+            module = sources.import_file(given)
+        else:
+            module = sources.import_named(given) if isinstance(given, str) else given
+    except PlanrayError as error:
+        if error.code == "invalid_tool":
+            raise
+        raise _import_failure(given, error, settings) from error
+    except (Exception, SystemExit) as error:
+        raise _import_failure(given, error, settings) from error
+    tools = [each for each in vars(module).values() if isinstance(each, Tool) and not each.hidden]
+    if not tools:
+        raise PlanrayError("invalid_tools", f"{given} has no tools; decorate its functions with @planray.tool")
+    return tools
+
+
+def _import_failure(given: object, error: BaseException, settings: Settings) -> PlanrayError:
+    if isinstance(error, SyntaxError):
+        place, reason = f"{error.filename or given}:{error.lineno or 1}: ", error.msg
+    else:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+        own = [frame for frame in frames if not sources.is_installed(frame.filename)] or frames
+        place, reason = f"{own[-1].filename}:{own[-1].lineno}: " if own else "", str(error)
+    message = f"cannot import the tools in {given}: {place}{type(error).__name__}: {reason}"
+    return PlanrayError("invalid_tools", Redactor(settings).text(message))
