@@ -255,7 +255,7 @@ class Host(ABC):
         if member.pool is None:
             catalog = dict(deployment.toolbox.catalog)
             return replace(recipe, catalog=catalog, custom_planner=deployment.planner is not None)
-        return recipe if refusal else replace(recipe, kit=deployment.toolbox.kit(member.pool))
+        return recipe if refusal else replace(recipe, kit=deployment.toolbox.pool_tools(member.pool))
 
     def _publish(self, roster: Roster) -> None:
         new_generation = roster.generation != self._mailbox.roster.generation

@@ -52,7 +52,7 @@ class Toolbox:
             found += await discover(settings)
         return cls(found, settings)
 
-    def kit(self, pool: str) -> PoolTools:
+    def pool_tools(self, pool: str) -> PoolTools:
         return PoolTools({name: tool for name, tool in self._tools.items() if self.catalog[name].specialist == pool})
 
     def _add(self, tool: AnyTool) -> None:

@@ -37,7 +37,7 @@ async def start(own_process):
 
     async def start(*tools, **options):
         settings = Settings(**options)
-        kit = Toolbox(tools, settings).kit("default")
+        kit = Toolbox(tools, settings).pool_tools("default")
         stages.append(Stage(lambda mailbox: Executor(mailbox, settings, kit, own_process)))
         assert await stages[-1].new_generation() == []
         return stages[-1]

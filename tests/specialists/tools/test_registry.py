@@ -27,7 +27,7 @@ async def load(*tools, **settings):
 
 
 def called(toolbox, name="who"):
-    return toolbox.kit("default").tools[name]()
+    return toolbox.pool_tools("default").tools[name]()
 
 
 def elsewhere(parcel, expression, cwd):
@@ -48,7 +48,7 @@ async def test_tools_come_from_objects_files_modules_and_settings(tmp_path, monk
     monkeypatch.chdir(tmp_path)
     toolbox = await load("from_module", "from_file.py", tool(lambda: 1, name="d"), tools=["from_settings.py"])
     assert sorted(toolbox.catalog) == ["a", "a/undo", "b", "c", "d"]
-    assert list(toolbox.kit("billing").tools) == ["a", "a/undo"]
+    assert list(toolbox.pool_tools("billing").tools) == ["a", "a/undo"]
 
 
 @pytest.mark.parametrize("sibling", ["runtime", "contracts"])
@@ -131,8 +131,8 @@ async def test_a_kit_works_where_the_files_are_absent(tmp_path):
             return HEAD.split()[-1]
 
     toolbox = await load(source / "shipped.py", source / "pack" / "member.py", closure)
-    toolbox.kit("default").tools["who"].reconcile(lambda: "added later")
-    parcel = shipping.dumps(toolbox.kit("default"))
+    toolbox.pool_tools("default").tools["who"].reconcile(lambda: "added later")
+    parcel = shipping.dumps(toolbox.pool_tools("default"))
     shutil.rmtree(source)
     answers = elsewhere(parcel, "[each() for each in tools.values()], tools['who'].reconciler.code()", tmp_path)
     assert answers == "[('deep', (1,)), 'relative', 'tool'] added later"
@@ -155,7 +155,7 @@ def norm(point: Point) -> int:
 class Point:
     x: int
 
-sys.stdout.buffer.write(shipping.dumps(asyncio.run(Toolbox.load([norm], Settings())).kit("default")))
+sys.stdout.buffer.write(shipping.dumps(asyncio.run(Toolbox.load([norm], Settings())).pool_tools("default")))
 """
 
 
@@ -170,4 +170,4 @@ async def test_a_closure_over_an_open_file_is_refused_with_the_cure(tmp_path):
     with (tmp_path / "log").open("w") as log:
         toolbox = await load(tool(lambda: log.write("x"), name="note"))
         with pytest.raises(PlanrayError, match=r"planray\.resource"):
-            shipping.dumps(toolbox.kit("default"))
+            shipping.dumps(toolbox.pool_tools("default"))
