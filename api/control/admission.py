@@ -142,7 +142,7 @@ class Admission:
         needs = _needs(state.plan) if state.plan else GOAL
         if state.goal:
             needs = Needs(GOAL.planner, needs.specialists)
-        self.models(needs, state.ledger.budget.tightened(budget))
+        self.models(needs, state.account.budget.tightened(budget))
 
     def changed_tools(self, state: RunState, accept: bool) -> dict[str, dict[str, str]] | None:
         """The new signatures of the run's tools that have changed; an empty one for a tool that is gone."""

@@ -69,7 +69,7 @@ async def _stand_in(journal: Journal, run: str) -> None:
 
 async def settle(journal: Journal, owner: str, epoch: int, state: RunState) -> None:
     """Apply the inbox of a run that `owner` has taken and that no Orchestrator holds."""
-    first = state.revision
+    first = state.event_count
     events: list[Event] = []
     answers: dict[int, Failure | None] = {}
     for posted in await journal.inbox(owner):
@@ -81,5 +81,5 @@ async def settle(journal: Journal, owner: str, epoch: int, state: RunState) -> N
         except PlanrayError as error:
             answers[posted.id] = Failure(code=error.code, message=error.message)
     if answers:
-        append = Append(state.id, epoch, first, events, state.status, state.in_doubt, state.values.unsaved)
+        append = Append(state.id, epoch, first, events, state.status, state.in_doubt, state.blobs.unsaved)
         await journal.commit([append], answers)

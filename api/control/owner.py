@@ -131,7 +131,7 @@ class LiveRuns(StoredRuns):
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
             if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
-                first = state.revision
+                first = state.event_count
                 events = decide(state, Resume(by=by, budget=budget, tools=changed), time.time())
                 await self.journal.commit([Append(run, taken.epoch, first, events, state.status, state.in_doubt)])
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.

@@ -67,7 +67,7 @@ class StoredRuns:
         head = await self.head(run)
         state = await self.state(run)
         result = self._resolved(report(state))
-        if head.status == "interrupted" and head.events == state.revision:
+        if head.status == "interrupted" and head.events == state.event_count:
             result.status = "interrupted"
         return result
 

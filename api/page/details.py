@@ -33,7 +33,7 @@ class Details:
         if type(value) is not Ref or value.size > self._room:
             return value
         self._room -= value.size
-        return self._history.state.values.get(value)
+        return self._history.state.blobs.get(value)
 
     def text(self, value: Any, length: int) -> str:
         value = self._loaded(value)
@@ -78,8 +78,8 @@ class Details:
     def _note(self, node: Node) -> str | None:
         if reason := self._history.state.not_undone.get(node):
             return clipped(f"Not undone: {reason}")
-        if node.call and node.call.leader:
-            return f"Not sent again: it takes the outcome of the same call by {node.call.leader.name}."
+        if node.call and node.call.matched:
+            return f"Not sent again: it takes the outcome of the same call by {node.call.matched.name}."
         return "A later version or a rollback replaced it." if node.retired and node.role != "plan" else None
 
     def fold(self, steps: list[Node]) -> dict[str, Any]:

@@ -37,15 +37,15 @@ def view(
     boxes = [box["key"] for box in tour.drawings[""]["boxes"]]
     tour.visit(step, [*failed, *boxes, *(each["key"] for each in (*waits, *times["rows"]))])
 
-    error = state.standing.error
+    error = state.last_status.error
     objective = state.goal.objective if state.goal else state.plan and state.plan.objective
     return {
         "run": run,
         "status": state.status,
-        "events": state.revision,
+        "events": state.event_count,
         "objective": objective and clipped(objective),
         "principal": state.created.principal.name,
-        "usage": dict(state.ledger.usage()),
+        "usage": dict(state.account.usage()),
         "tally": history.tally(node for node in state.nodes.values() if _counts(node)),
         "error": error and dict(error, message=clipped(error.message, 4 * BRIEF)),
         "output": _output(state, close),
@@ -66,7 +66,7 @@ def _counts(node: Node) -> bool:
 
 def _output(state: RunState, close: Details) -> str | None:
     """A plan with no `output` gives its last steps' outputs, which those steps show."""
-    output = state.standing.output
+    output = state.last_status.output
     return None if output is None else close.text(output, 4 * BRIEF)
 
 
@@ -83,7 +83,7 @@ def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
         return close.link(node) | {"message": clipped(message), "replaced": replaced}
 
     # What ended the run comes first: the planner's last call, or the step that the run's error names.
-    error = history.state.standing.error
+    error = history.state.last_status.error
     verdict = error.message if error else ""
     found["planning"].reverse()
     found["execution"].sort(key=lambda node: (node.retired, not verdict.startswith(f"{node.name}: ")))

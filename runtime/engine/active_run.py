@@ -49,7 +49,7 @@ class EngineContext:
     custom_planner: bool = False
     random: Random = field(default_factory=Random)
     tickets: Iterator[int] = field(default_factory=count)
-    flights: dict[int, InFlightAttempt] = field(default_factory=dict)
+    in_flight: dict[int, InFlightAttempt] = field(default_factory=dict)
     now: float = 0
     stopwatch: Callable[[], float] = float
     """Times work for the record. No decision depends on it."""
@@ -60,18 +60,18 @@ class EngineContext:
 
 
 class ActiveRun:
-    def __init__(self, state: RunState, world: EngineContext, epoch: int = 0) -> None:
+    def __init__(self, state: RunState, context: EngineContext, epoch: int = 0) -> None:
         self.state = state
-        self.world = world
+        self.context = context
         self.epoch = epoch
         self.events: list[Event] = []
-        self.commands: list[tuple[str, Message]] = []
+        self.outbox: list[tuple[str, Message]] = []
         self.alarms: list[tuple[float, Node]] = []
 
         self.frozen = False
         """Nothing may start: a cancel is on its way, the runtime is draining, or there are no actors. With no actors
         the tools and settings are unknown too, so whatever rests on them is left for the next owner."""
-        self.flights: dict[Node, InFlightAttempt] = {}
+        self.in_flight: dict[Node, InFlightAttempt] = {}
         self.overdue: dict[Node, InFlightAttempt] = {}
         """Writes that timed out and have not stopped."""
         self.lost: list[int] = []
@@ -87,23 +87,23 @@ class ActiveRun:
 
     @property
     def now(self) -> float:
-        return self.world.now
+        return self.context.now
 
     @cached_property
     def usable(self) -> dict[str, ToolSpec]:
-        return self.world.policy.usable(self.world.catalog, self.state.created.principal)
+        return self.context.policy.usable(self.context.catalog, self.state.created.principal)
 
     def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        fields["at"] = self.world.now
+        fields["at"] = self.context.now
         event = kind.__pydantic_validator__.validate_python(fields)  # As `kind(**fields)`, in half the time.
         self.events.append(event)
         apply(self.state, event)
 
     def send(self, message: Message, to: str = SCHEDULER) -> None:
-        self.commands.append((to, message))
+        self.outbox.append((to, message))
 
     def names(self, node: Node, **options: Any) -> Bindings:
-        return Bindings(self.state, node, self.world.now, **options)
+        return Bindings(self.state, node, self.context.now, **options)
 
     def stops(self, node: Node) -> bool:
         """Whether the node must wind down."""

@@ -36,7 +36,7 @@ def advance(run: ActiveRun) -> bool:
 def _to_undo(state: RunState) -> list[Node]:
     assert state.halt
     kept = [node for id in kept_at(state, state.halt.to) for node in (state.root.steps or {})[id].subtree()]
-    staying = {*kept, *(node.call.leader for node in kept if node.call)}
+    staying = {*kept, *(node.call.matched for node in kept if node.call)}
     return [write for write in state.applied if write not in staying]
 
 
@@ -66,7 +66,7 @@ def _undo(run: ActiveRun, write: Node) -> bool:
 def _obstacle(run: ActiveRun, write: Node) -> str | None:
     """Why the write cannot be undone, if it cannot."""
     assert write.call
-    spec = run.world.catalog.get(write.call.tool)
+    spec = run.context.catalog.get(write.call.tool)
     own = write.step.undo if write.role not in ("fallback", "inner") else None
     if not own and not (spec and spec.compensator):
         return "it has no undo, and its tool has no compensation"

@@ -61,10 +61,10 @@ def _approve(run: ActiveRun, decision: dec.Approve) -> None:
         opened = nodes[0].wait if len(nodes) == 1 else None
         if not opened or opened.parameters is None or opened.wait.args is None:
             raise PlanrayError("wrong_decision", "arguments can be edited for one call at a time")
-        edited = run.state.values.get_each(opened.wait.args) | decision.args
+        edited = run.state.blobs.get_each(opened.wait.args) | decision.args
         if problems := check_arguments(opened.parameters, edited):
             raise PlanrayError("invalid_arguments", "; ".join(map(str, problems)))
-        edits = {"value": run.state.values.stow_each(decision.args, nodes[0].name)}
+        edits = {"value": run.state.blobs.stow_each(decision.args, nodes[0].name)}
     for node in nodes:
         run.close_wait(node, "approved", by=decision.by, **edits)
 
@@ -86,7 +86,7 @@ def _answer(run: ActiveRun, decision: dec.Answer) -> None:
         if not spelt:
             raise PlanrayError("invalid_answer", f"the answer must be one of: {', '.join(map(str, choices))}")
         value = spelt[0]
-    run.close_wait(node, "answered", by=decision.by, value=run.state.values.stow(value, "the answer"))
+    run.close_wait(node, "answered", by=decision.by, value=run.state.blobs.stow(value, "the answer"))
 
 
 def _spelling(value: Any) -> str:
@@ -95,7 +95,7 @@ def _spelling(value: Any) -> str:
 
 def _resolve(run: ActiveRun, decision: dec.Resolve) -> None:
     node = _waiting(run, decision.wait, "outcome_unknown")
-    output = run.state.values.stow(decision.output, "the output") if decision.applied else None
+    output = run.state.blobs.stow(decision.output, "the output") if decision.applied else None
     run.close_wait(node, "applied" if decision.applied else "not_applied", by=decision.by, value=output)
     run.emit(EffectChanged, step=node.key, effect="applied" if decision.applied else "none")
 

@@ -57,7 +57,7 @@ def decide(state: RunState, decision: Decision, now: float) -> list[Event]:
         recovery.interrupt_the_rest(run, may_be_alive=lambda executor: True)
     lifecycle.work(run)
     if downtime and run.events:
-        state.revision += 1
+        state.event_count += 1
         return [RunAdopted(at=now), *run.events]
     return run.events
 
@@ -66,7 +66,7 @@ def fork(state: RunState, *, at: str | None, uid: str, by: str, now: float) -> l
     """Keep the checkpoint `at`, or else every step that has succeeded, and put the rest back to its start."""
     if state.plan is None:
         raise PlanrayError("no_plan", f"run {state.id} has no plan yet, so there is nothing to fork")
-    if any(node.call and node.call.writing for node in state.unsettled) or _undoing(state):
+    if any(node.call and node.call.writing for node in state.unresolved) or _undoing(state):
         raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
     steps = state.root.steps or {}
     if at is None:
@@ -79,7 +79,7 @@ def fork(state: RunState, *, at: str | None, uid: str, by: str, now: float) -> l
     run.emit(RunAdopted)
     recovery.interrupt_the_rest(run, may_be_alive=lambda executor: True)
     run.close_wait(state.root)
-    usage = checkpoint.usage if checkpoint else state.ledger.usage()
+    usage = checkpoint.usage if checkpoint else state.account.usage()
     run.emit(RunForked, parent=state.id, uid=uid, by=by, kept=kept, usage=usage)
     if checkpoint:
         lifecycle.restore(run, checkpoint.version, by, "fork", checkpoint.step)

@@ -59,9 +59,9 @@ class _Census:
 
 class OrchestratorCore:
     def __init__(
-        self, world: EngineContext, load: Callable[[str], bytes], on_fault: Callable[[str, Exception], None]
+        self, context: EngineContext, load: Callable[[str], bytes], on_fault: Callable[[str, Exception], None]
     ) -> None:
-        self.world = world
+        self.context = context
         self.runs: dict[str, ActiveRun] = {}
         self.to_load: dict[str, None] = {}
         """The runs that the driver must read from the journal and pass to `load`."""
@@ -93,7 +93,7 @@ class OrchestratorCore:
         return 0 if self._busy else self._alarms[0][0] if self._alarms else None
 
     def handle(self, sender: str, message: Message, now: float) -> None:
-        self.world.now = now
+        self.context.now = now
         if isinstance(message, msg.Roster):
             self._on_roster(message)
         elif isinstance(message, msg.Adopt):
@@ -117,8 +117,8 @@ class OrchestratorCore:
         earlier, self._roster = self._roster, roster
         if roster.generation != earlier.generation:
             self._census = _Census({msg.HOST, *roster.executors()})
-            self.world.tickets = count(roster.generation * TICKETS_PER_GENERATION)
-            self.world.flights.clear()
+            self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
+            self.context.in_flight.clear()
             self._outbox = [(to, message) for to, message in self._outbox if isinstance(message, msg.Dismissed)]
             self._strays, self._watches, self._cancels = {}, {}, {}
             for run in self.runs.values():
@@ -128,15 +128,15 @@ class OrchestratorCore:
 
     def load(self, adopted: Mapping[str, Adopted], now: float) -> None:
         """Take up those of `to_load` that the journal gave us."""
-        self.world.now = now
+        self.context.now = now
         for id, stored in adopted.items():
             del self.to_load[id]
             try:
-                run = self.runs[id] = ActiveRun(replay(id, stored.events, self._load), self.world, stored.epoch)
+                run = self.runs[id] = ActiveRun(replay(id, stored.events, self._load), self.context, stored.epoch)
             except Exception as error:
                 self._dismiss(id, self._fault(id, error))
                 continue
-            if run.state.status in ACTIVE or run.state.unsettled:
+            if run.state.status in ACTIVE or run.state.unresolved:
                 run.emit(RunAdopted)
             if not self._census:
                 self._guarded(run, self._recover, run)
@@ -162,18 +162,18 @@ class OrchestratorCore:
         for run in list(self.runs.values()):
             self._guarded(run, self._recover, run)
         for sender, message in census.deferred:
-            self.handle(sender, message, self.world.now)
+            self.handle(sender, message, self.context.now)
 
     def _abandon(self, placement: msg.Placement) -> None:
         attempt = placement.attempt
-        spec = self.world.catalog.get(attempt.tool)
+        spec = self.context.catalog.get(attempt.tool)
         writes = attempt.kind == "call" and (spec is None or spec.effect != "read")
         if writes:
             self._strays[attempt.ticket] = placement
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
     def _on_ticket(self, sender: str, ticket: int, message: Message) -> None:
-        flight = self.world.flights.get(ticket)
+        flight = self.context.in_flight.get(ticket)
         over = isinstance(message, msg.Finished) and message.over
         if flight:
             self._guarded(flight.run, _follow, flight, sender, message)
@@ -181,7 +181,7 @@ class OrchestratorCore:
             self._strays.pop(ticket, None)
         if over or (not flight and isinstance(message, msg.Claim)):
             # After the run's own commands, so that a throttle is in place before the slot is free.
-            (flight.run.commands if flight and self._holds(flight.run) else self._outbox).append(
+            (flight.run.outbox if flight and self._holds(flight.run) else self._outbox).append(
                 (SCHEDULER, msg.Release(ticket=ticket))
             )
 
@@ -207,7 +207,7 @@ class OrchestratorCore:
 
     def decide(self, inbox: Iterable[InboxEntry], now: float) -> None:
         """Apply the inbox's unanswered decisions. One that cannot be applied yet stays there, with those after it."""
-        self.world.now, self.wants_inbox = now, False
+        self.context.now, self.wants_inbox = now, False
         for posted in () if self._census else inbox:
             id, decision, run = posted.id, posted.decision, self.runs.get(posted.run)
             if run is None or id in self._answers or any(run is other for other, _ in self._cancels.values()):
@@ -222,7 +222,7 @@ class OrchestratorCore:
 
     def _freeze(self, run: ActiveRun) -> None:
         run.frozen, self._touched[run] = True, None
-        for flight in run.flights.values():
+        for flight in run.in_flight.values():
             dispatch.recall(flight)
 
     def _apply(self, id: int, run: ActiveRun, decision: Decision) -> None:
@@ -234,7 +234,7 @@ class OrchestratorCore:
 
     def advance(self, now: float, has_time: Callable[[], bool]) -> None:
         """Give each run with something to do a turn, round and round, for as long as `has_time`."""
-        self.world.now = now
+        self.context.now = now
         if self._census and not self._census.awaited and not self.to_load:
             self._close_census(self._census)
         if self._census:
@@ -278,9 +278,9 @@ class OrchestratorCore:
         appends = []
         for run in self._touched:
             state = run.state
-            if run.events or state.values.unsaved:
-                first = state.revision - len(run.events)
-                blobs = state.values.unsaved
+            if run.events or state.blobs.unsaved:
+                first = state.event_count - len(run.events)
+                blobs = state.blobs.unsaved
                 appends.append(Append(state.id, run.epoch, first, run.events, state.status, state.in_doubt, blobs))
         return Pending(appends, {id: error for id, (_, error) in self._answers.items()})
 
@@ -291,9 +291,9 @@ class OrchestratorCore:
         """What may happen now that all that was pending is on disk."""
         touched, self._touched, self._answers = self._touched, {}, {}
         for run in touched:
-            run.events, run.state.values.unsaved = [], {}
-            self._outbox += run.commands
-            run.commands.clear()
+            run.events, run.state.blobs.unsaved = [], {}
+            self._outbox += run.outbox
+            run.outbox.clear()
             for at, node in run.alarms:
                 heappush(self._alarms, (at, next(self._order), run.state.id, node))
             run.alarms.clear()
@@ -316,7 +316,7 @@ class OrchestratorCore:
                 self._outbox += [(msg.HOST, msg.Reply(id=watch, result=result)) for watch in watches]
             if run and run.state.status in ENDED and not run.overdue:
                 self._dismiss(id, None)
-        if self._drains and not self._busy and not any(map(_is_writing, self.world.flights.values())):
+        if self._drains and not self._busy and not any(map(_is_writing, self.context.in_flight.values())):
             self._outbox += [(msg.HOST, msg.Reply(id=id)) for id in self._drains]
             self._drains = []
 
@@ -324,13 +324,15 @@ class OrchestratorCore:
         """Let go of runs whose pending events cannot be stored. Nothing that rested on those events is sent."""
         for id in list(ids):
             run = self.runs[id]
-            unsent = {message.ticket for _, message in run.commands if isinstance(message, msg.Grant)}
+            unsent = {message.ticket for _, message in run.outbox if isinstance(message, msg.Grant)}
             self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in unsent]
-            self._outbox += [command for command in run.commands if isinstance(command[1], msg.Release | msg.Withdraw)]
-            for flight in (*run.flights.values(), *run.overdue.values()):
-                del self.world.flights[flight.attempt.ticket]
+            self._outbox += [command for command in run.outbox if isinstance(command[1], msg.Release | msg.Withdraw)]
+            for flight in (*run.in_flight.values(), *run.overdue.values()):
+                del self.context.in_flight[flight.attempt.ticket]
                 if flight.attempt.ticket not in unsent:
-                    started = flight.node.call and (flight.node.call.open or flight.node.call.lingering)
+                    started = flight.node.call and (
+                        flight.node.call.current_attempt or flight.node.call.unconfirmed_attempt
+                    )
                     self._abandon(msg.Placement(attempt=flight.attempt, executor=started.executor if started else ""))
             self._answers = {row: answer for row, answer in self._answers.items() if answer[0] is not run}
             self._cancels = {row: cancel for row, cancel in self._cancels.items() if cancel[0] is not run}
@@ -343,14 +345,14 @@ class OrchestratorCore:
             self._busy.pop(run, None)
             self._touched.pop(run, None)
             for ticket in run.lost:
-                self.world.flights.pop(ticket, None)
+                self.context.in_flight.pop(ticket, None)
         self._released.append(id)
         self._outbox.append((msg.HOST, msg.Dismissed(run=id, error=error)))
 
 
 def _is_settled(run: ActiveRun) -> bool:
     status = run.state.status
-    return not (run.flights or run.sleeping or status in ACTIVE) and (status in ENDED or not run.frozen)
+    return not (run.in_flight or run.sleeping or status in ACTIVE) and (status in ENDED or not run.frozen)
 
 
 def _is_writing(flight: InFlightAttempt) -> bool:

@@ -8,11 +8,11 @@ from planray.runtime.engine.calls import result as results
 
 
 def forget_flights(run: ActiveRun) -> None:
-    run.flights.clear()
+    run.in_flight.clear()
     run.overdue.clear()
     run.lost.clear()
     run.starved.clear()
-    run.commands.clear()
+    run.outbox.clear()
 
 
 def reclaim(run: ActiveRun, placement: Placement) -> bool:
@@ -23,15 +23,17 @@ def reclaim(run: ActiveRun, placement: Placement) -> bool:
     if node is None or call is None:
         return False
     flight = InFlightAttempt(run, node, attempt)
-    known = call.open or (call.lingering if call.effect_class != "read" else None)
+    known = call.current_attempt or (call.unconfirmed_attempt if call.effect_class != "read" else None)
     if known and (known.ticket, known.executor) == (attempt.ticket, placement.executor):
-        flight.started, flight.ended = True, call.open is None
+        flight.started, flight.ended = True, call.current_attempt is None
     else:
         # The journal has no word of a read that needed no claim, so the attempt's number must vouch for it.
-        awaited = not (call.open or call.answered or call.exhausted or node.finished or node in run.flights)
+        awaited = not (
+            call.current_attempt or call.answered or call.exhausted or node.finished or node in run.in_flight
+        )
         if attempt.claim or attempt.kind != "call" or attempt.number != call.attempts + 1 or not awaited:
             return False
-    (run.overdue if flight.ended else run.flights)[node] = run.world.flights[attempt.ticket] = flight
+    (run.overdue if flight.ended else run.in_flight)[node] = run.context.in_flight[attempt.ticket] = flight
     return True
 
 
@@ -39,8 +41,8 @@ def interrupt_the_rest(run: ActiveRun, may_be_alive: Callable[[str], bool]) -> N
     """End each attempt that the journal has open and no executor holds."""
     for node in list(run.state.nodes.values()):
         call = node.call
-        started = call and (call.open or (call.lingering if call.effect == "unknown" else None))
-        if started and node not in run.flights and node not in run.overdue:
+        started = call and (call.current_attempt or (call.unconfirmed_attempt if call.effect == "unknown" else None))
+        if started and node not in run.in_flight and node not in run.overdue:
             results.interrupt(run, node, started, over=not may_be_alive(started.executor))
     run.state.touch_all()
 

@@ -32,19 +32,19 @@ def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
                 steps.advance(run, node)
             if not may_go_on():
                 return False
-        revision = state.revision
+        revision = state.event_count
         if state.status not in ENDED:
             _review(run)
-        if state.revision == revision:
+        if state.event_count == revision:
             return True
 
 
 def _watch_the_clock(run: ActiveRun) -> None:
     state = run.state
-    limit = state.ledger.budget.time
+    limit = state.account.budget.time
     if limit is None or state.status not in ACTIVE or state.halt or run.suspended:
         return
-    deadline = state.last_at + limit - state.ledger.spent["time"]
+    deadline = state.last_at + limit - state.account.spent["time"]
     if run.now >= deadline:
         exhaust(run, "time")
     elif state.root not in run.timed or deadline < run.timed[state.root] - 0.01:
@@ -53,11 +53,11 @@ def _watch_the_clock(run: ActiveRun) -> None:
 
 def _advance_root(run: ActiveRun) -> None:
     state, root = run.state, run.state.root
-    if root.wait and (state.halt or not state.scope.thinking):
+    if root.wait and (state.halt or not state.scope.round):
         run.close_wait(root)
     if state.halt or state.status in ENDED:
         return
-    if root.open and state.plan and state.plan.stop_when is not None:
+    if root.open_children and state.plan and state.plan.stop_when is not None:
         _check_stop_when(run)
     if not state.halt:
         replanning.advance(run, root, state.scope)
@@ -91,26 +91,26 @@ def _check_stop_when(run: ActiveRun) -> None:
 
 
 def _review(run: ActiveRun) -> None:
-    state, revision = run.state, run.state.revision
+    state, revision = run.state, run.state.event_count
     if state.halt:
         _finish_halting(run, state.halt)
-    elif replanning.is_over(state.root, state.scope) and not state.unsettled and not _rewound(run):
+    elif replanning.is_over(state.root, state.scope) and not state.unresolved and not _rewound(run):
         unmet = replanning.judge(run, state.root, state.scope)
-        if state.revision == revision:
+        if state.event_count == revision:
             _end(run, unmet)
-    if state.revision == revision and (status := _standing(run)) and status != state.status:
+    if state.event_count == revision and (status := _standing(run)) and status != state.status:
         run.emit(StatusChanged, status=status, error=state.pause.error if state.pause and status == "paused" else None)
 
 
 def _rewound(run: ActiveRun) -> bool:
     """A person's pause holds even a run with nothing left to do, so that it can still be amended."""
-    return run.state.pause is not None and run.state.pause.error is None and run.state.revisions > 0
+    return run.state.pause is not None and run.state.pause.error is None and run.state.replacements > 0
 
 
 def _standing(run: ActiveRun) -> RunStatus | None:
     state = run.state
     active: RunStatus = "running" if state.plan else "planning"
-    if run.flights:
+    if run.in_flight:
         return active
     if state.pause:
         return "paused"
@@ -124,14 +124,14 @@ def _standing(run: ActiveRun) -> RunStatus | None:
 
 def _finish_halting(run: ActiveRun, halt: RunHalted) -> None:
     state = run.state
-    if state.root.open:
+    if state.root.open_children:
         return
     if halt.cause in ("cancel", "fail"):
         # An unknown that only a person can settle does not keep the run from ending. Its wait stays open.
-        if not run.flights and not run.sleeping and all(node.wait for node in state.unsettled):
+        if not run.in_flight and not run.sleeping and all(node.wait for node in state.unresolved):
             status = "cancelled" if halt.cause == "cancel" else "failed"
             run.emit(StatusChanged, status=status, error=halt.error)
-    elif state.unsettled:
+    elif state.unresolved:
         return
     elif halt.cause == "stop_when":
         _end(run, None)
@@ -172,7 +172,7 @@ def _end(run: ActiveRun, unmet: Failure | None) -> None:
         try:
             whole = all(node.status == "succeeded" for node in state.root.members())
             rendered = (steps.scope_output if whole else _what_there_is)(run, state.root, state.plan.output)
-            output = state.values.stow(rendered, "the run's output")
+            output = state.blobs.stow(rendered, "the run's output")
         except PlanrayError as problem:
             if not error:
                 status, error = "failed", Failure(code=problem.code, message=f"output: {failure(problem).message}")

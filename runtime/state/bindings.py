@@ -28,7 +28,7 @@ class Bindings:
         if name == "inputs":
             return inputs_of(self._state, self._node if self._inside and self._node.scope else self._node.owner()[0])
         if name == "output" and self._output is not _ABSENT:
-            return self._state.values.get(self._output)
+            return self._state.blobs.get(self._output)
         if name == "previous":
             return self._previous()
         if name == "now":
@@ -90,7 +90,7 @@ def output_of(state: RunState, node: Node) -> Any:
         return None
     if node.kind == "each" and node.output is None:
         node.output = [output_of(state, item) for item in node.children or ()]
-    return state.values.get(node.output)
+    return state.blobs.get(node.output)
 
 
 def dependencies(node: Node) -> dict[str, Node]:
@@ -111,6 +111,6 @@ def inputs_of(state: RunState, owner: Node) -> dict[str, Any]:
     scope = owner.scope
     assert scope
     if scope.inputs is None:
-        given = state.values.get_each(state.created.inputs) if owner is state.root else context_of(state, owner)
+        given = state.blobs.get_each(state.created.inputs) if owner is state.root else context_of(state, owner)
         scope.inputs = (scope.version.plan.inputs if scope.version else {}) | given
     return scope.inputs

@@ -12,8 +12,7 @@ from planray.contracts.usage import METERS
 from planray.contracts.values import preview
 from planray.runtime.language.diff import shape
 from planray.runtime.language.graph import build
-from planray.runtime.state import graft as tree
-from planray.runtime.state import taint as provenance
+from planray.runtime.state import graft, taint
 from planray.runtime.state.blobs import BlobCache
 from planray.runtime.state.fold_calls import CALL_FOLDS, close_call_wait, reset_call
 from planray.runtime.state.node import CallState, Node, PlanningRound, PlanScope, ReplanReason
@@ -47,10 +46,10 @@ def replay(run: str, events: Iterable[ev.Event], load: Callable[[str], bytes]) -
 
 def apply(state: RunState, event: ev.Event) -> None:
     if event.at > state.last_at:
-        if state.standing.status in ACTIVE and type(event) is not ev.RunAdopted:
-            state.ledger.spent["time"] += event.at - state.last_at
+        if state.last_status.status in ACTIVE and type(event) is not ev.RunAdopted:
+            state.account.spent["time"] += event.at - state.last_at
         state.last_at = event.at
-    state.revision += 1
+    state.event_count += 1
     _FOLDS[type(event)](state, event)
 
 
@@ -58,7 +57,7 @@ def _run_adopted(state: RunState, event: ev.RunAdopted) -> None:
     # A `reconcile` that could not tell may be able to now.
     for node in state.unknown():
         assert node.call
-        node.call.inconclusive, node.call.inquire_at = 0, 0
+        node.call.inconclusive, node.call.reconcile_at = 0, 0
 
 
 def _run_forked(state: RunState, event: ev.RunForked) -> None:
@@ -66,7 +65,7 @@ def _run_forked(state: RunState, event: ev.RunForked) -> None:
     state.applied.clear()
     state.not_undone.clear()
     state.replans = 0
-    state.ledger.spent.update({meter: getattr(event.usage, meter) for meter in METERS}, time=0)
+    state.account.spent.update({meter: getattr(event.usage, meter) for meter in METERS}, time=0)
     _rewind(state, event.kept, event.by)
 
 
@@ -76,15 +75,15 @@ def _rolled_back(state: RunState, event: ev.RolledBack) -> None:
 
 
 def _rewind(state: RunState, kept: list[str], by: str | None) -> None:
-    state.halt, state.pause, state.standing = None, ev.RunPaused(by=by), ev.StatusChanged(status="running")
+    state.halt, state.pause, state.last_status = None, ev.RunPaused(by=by), ev.StatusChanged(status="running")
     _stop_thinking(state, state.root)
-    state.scope.troubles, state.scope.shapes = [], {}
+    state.scope.replan_reasons, state.scope.shapes = [], {}
     state.scope.gave_up, state.scope.accepted, state.scope.unreviewed = None, False, 0
-    tree.rewind(state, set(kept))
+    graft.rewind(state, set(kept))
 
 
 def _status_changed(state: RunState, event: ev.StatusChanged) -> None:
-    state.standing = event
+    state.last_status = event
 
 
 def _run_halted(state: RunState, event: ev.RunHalted) -> None:
@@ -105,7 +104,7 @@ def _run_paused(state: RunState, event: ev.RunPaused) -> None:
 def _run_resumed(state: RunState, event: ev.RunResumed) -> None:
     state.pause = None
     if event.budget:
-        state.ledger.budget = state.ledger.budget.model_copy(update=event.budget.limits())
+        state.account.budget = state.account.budget.model_copy(update=event.budget.limits())
     if event.tools:
         changed = {name for name, signature in event.tools.items() if state.tools.get(name) != signature}
         state.tools.update(event.tools)
@@ -119,7 +118,7 @@ def _goal_amended(state: RunState, event: ev.GoalAmended) -> None:
     scope = state.scope
     _stop_thinking(state, state.root)
     scope.goal, scope.gave_up, scope.shapes = event.goal, None, {}
-    scope.troubles.insert(0, ReplanReason("amended", f"{event.by} changed the goal"))
+    scope.replan_reasons.insert(0, ReplanReason("amended", f"{event.by} changed the goal"))
 
 
 def _scope(state: RunState, key: str) -> tuple[Node, PlanScope]:
@@ -131,32 +130,32 @@ def _scope(state: RunState, key: str) -> tuple[Node, PlanScope]:
 
 def _stop_thinking(state: RunState, owner: Node) -> None:
     assert owner.scope
-    thinking, owner.scope.thinking = owner.scope.thinking, None
+    thinking, owner.scope.round = owner.scope.round, None
     if thinking and thinking.call:
-        tree.retire(state, thinking.call)
+        graft.retire(state, thinking.call)
     state.touch(owner)
 
 
 def _planning_started(state: RunState, event: ev.PlanningStarted) -> None:
     _, scope = _scope(state, event.scope)
-    scope.thinking, scope.unreviewed = PlanningRound(event.trigger, event.reason), 0
+    scope.round, scope.unreviewed = PlanningRound(event.trigger, event.reason), 0
     state.replans += event.trigger not in ("initial", "amended")
     state.budget_reviewed |= event.trigger == "budget_low"
     if scope.version and event.trigger != "amended":
-        scope.shapes[shape(scope.version.plan)] = tree.progress(state)
+        scope.shapes[shape(scope.version.plan)] = graft.progress(state)
 
 
 def _step_drafted(state: RunState, event: ev.StepDrafted) -> None:
     root = state.root
     assert root.steps is not None
-    node = root.steps[event.draft.id] = tree.add_step(state, root, build([event.draft]).vertices[event.draft.id])
+    node = root.steps[event.draft.id] = graft.add_step(state, root, build([event.draft]).vertices[event.draft.id])
     node.draft, node.origin = True, root.origin._replace(step=node.name, by_planner=True)
-    root.open += 1
+    root.open_children += 1
     state.touch(node)
 
 
 def _plan_rejected(state: RunState, event: ev.PlanRejected) -> None:
-    thinking = _scope(state, event.scope)[1].thinking
+    thinking = _scope(state, event.scope)[1].round
     assert thinking
     thinking.rejections.append(event.rejection)
     thinking.repairs += 1
@@ -164,7 +163,7 @@ def _plan_rejected(state: RunState, event: ev.PlanRejected) -> None:
 
 
 def _plan_proposed(state: RunState, event: ev.PlanProposed) -> None:
-    thinking = _scope(state, event.version.scope)[1].thinking
+    thinking = _scope(state, event.version.scope)[1].round
     assert thinking
     thinking.proposed, thinking.review = event.version, None
 
@@ -172,33 +171,35 @@ def _plan_proposed(state: RunState, event: ev.PlanProposed) -> None:
 def _plan_committed(state: RunState, event: ev.PlanCommitted) -> None:
     version = event.version
     owner, scope = _scope(state, version.scope)
-    seen = scope.thinking.troubles_seen if scope.thinking and version.by_planner else len(scope.troubles)
-    failed = {trouble.failed.top() for trouble in scope.troubles[:seen] if trouble.failed}
+    seen = scope.round.reasons_seen if scope.round and version.by_planner else len(scope.replan_reasons)
+    failed = {trouble.failed.top() for trouble in scope.replan_reasons[:seen] if trouble.failed}
     earlier, scope.version = scope.version, version
     state.versions.append(version)
-    state.untrusted = provenance.merge(state.untrusted, tuple(version.untrusted))
+    state.untrusted = taint.merge(state.untrusted, tuple(version.untrusted))
     if earlier:
         scope.history.append(f"version {version.version}, after {version.trigger}: {version.reason}")
     if not earlier or earlier.plan.budget != version.plan.budget:
-        state.ledger.budget = state.ledger.budget.tightened(version.plan.budget)
+        state.account.budget = state.account.budget.tightened(version.plan.budget)
     if version.plan.concurrency:
         state.concurrency = min(version.plan.concurrency, state.concurrency or version.plan.concurrency)
     _stop_thinking(state, owner)
-    tree.install(state, owner, version, failed)
-    scope.troubles = [trouble for trouble in scope.troubles[seen:] if not (trouble.failed and trouble.failed.retired)]
+    graft.install(state, owner, version, failed)
+    scope.replan_reasons = [
+        trouble for trouble in scope.replan_reasons[seen:] if not (trouble.failed and trouble.failed.retired)
+    ]
     scope.inputs, scope.accepted, scope.gave_up = None, False, None
 
 
 def _planning_ended(state: RunState, event: ev.PlanningEnded) -> None:
     owner, scope = _scope(state, event.scope)
-    thinking = scope.thinking
+    thinking = scope.round
     _stop_thinking(state, owner)
     if event.error:
         scope.history.append(f"no new version: {event.error.message}")
         if not event.again:
-            scope.gave_up, scope.troubles = event.error, []
+            scope.gave_up, scope.replan_reasons = event.error, []
     elif thinking:
-        del scope.troubles[: thinking.troubles_seen]
+        del scope.replan_reasons[: thinking.reasons_seen]
         scope.accepted |= thinking.trigger == "success_failed"
         state.replans -= thinking.trigger in REVIEWS
 
@@ -207,15 +208,15 @@ def _step_started(state: RunState, event: ev.StepStarted) -> None:
     node = state.nodes[event.step]
     node.become("running")
     if state.untrusted:
-        provenance.mark_start(node)
-    node.value = state.values.get(event.value)
+        taint.mark_start(node)
+    node.value = state.blobs.get(event.value)
     if node.kind == "call":
         node.call = CallState("call", event.tool or "", event.args or {}, event.gated)
     elif node.kind == "block":
-        tree.open_block(state, node)
+        graft.open_block(state, node)
     elif node.kind == "each":
-        node.children = [tree.add(state, node, "item", f"[{index}]", index=index) for index in range(len(node.value))]
-        node.open = len(node.children)
+        node.children = [graft.add(state, node, "item", f"[{index}]", index=index) for index in range(len(node.value))]
+        node.open_children = len(node.children)
         state.backlog.extend(node.children)
     elif node.kind == "goal":
         outer = node.owner()[1]
@@ -226,26 +227,26 @@ def _step_started(state: RunState, event: ev.StepStarted) -> None:
 def _child_added(state: RunState, event: ev.ChildAdded) -> None:
     node = state.nodes[event.step]
     if event.role == "plan":
-        assert node.scope and node.scope.thinking
+        assert node.scope and node.scope.round
         node.scope.calls += 1
-        child = node.scope.thinking.call = tree.add(state, node, "plan", f"/plan{node.scope.calls}")
-        node.scope.thinking.troubles_seen = len(node.scope.troubles)
-        node.scope.thinking.review = None
+        child = node.scope.round.call = graft.add(state, node, "plan", f"/plan{node.scope.calls}")
+        node.scope.round.reasons_seen = len(node.scope.replan_reasons)
+        node.scope.round.review = None
         child.status, child.call = "running", CallState("plan", event.tool or "", {})
         added = [child]
     elif event.role == "undo":
-        node.undo = tree.add(state, node, "undo", "/undo")
+        node.undo = graft.add(state, node, "undo", "/undo")
         node.undo.origin = node.origin._replace(uid=state.uid)
         added = [node.undo]
     elif event.role == "fallback":
-        node.fallback = tree.add(state, node, "fallback", "/fallback")
+        node.fallback = graft.add(state, node, "fallback", "/fallback")
         added = [node.fallback]
     else:
         added = _next_children(state, node, event)
         node.children = node.children or []
         node.children += added
     for child in added:
-        node.open += child.attached
+        node.open_children += child.attached
         state.touch(child)
 
 
@@ -253,14 +254,14 @@ def _next_children(state: RunState, node: Node, event: ev.ChildAdded) -> list[No
     last = node.children[-1] if node.children else None
     index = last.index + 1 if last else 0
     if event.role == "round":
-        return [tree.add(state, node, "round", f"/{index + 1}", index=index)]
+        return [graft.add(state, node, "round", f"/{index + 1}", index=index)]
     if event.role == "turn":
-        turn = tree.add(state, node, "turn", f"/{index + 1}", index=index)
+        turn = graft.add(state, node, "turn", f"/{index + 1}", index=index)
         turn.status, turn.call = "running", CallState("turn", event.tool or "", {})
         return [turn]
     assert last
-    asked = TurnReply.model_validate(state.values.get(last.output)).calls
-    calls = [tree.add(state, node, "inner", f"/{index}.{n + 1}", index=last.index) for n in range(len(asked))]
+    asked = TurnReply.model_validate(state.blobs.get(last.output)).calls
+    calls = [graft.add(state, node, "inner", f"/{index}.{n + 1}", index=last.index) for n in range(len(asked))]
     for child, call in zip(calls, asked, strict=True):
         child.value = call
     return calls
@@ -270,8 +271,8 @@ def _step_finished(state: RunState, event: ev.StepFinished) -> None:
     node = state.nodes[event.step]
     if state.untrusted:
         if node.status == "pending":
-            provenance.mark_start(node)
-        provenance.mark_end(node)
+            taint.mark_start(node)
+        taint.mark_end(node)
     node.become(event.status)
     node.error, node.finished_at, node.reply = event.error, event.at, None
     if event.output is not None or node.fallback:
@@ -282,14 +283,14 @@ def _step_finished(state: RunState, event: ev.StepFinished) -> None:
         assert event.error
         owner, scope = node.owner()
         trigger = _TRIGGERS.get(event.error.code, "retries_exhausted")
-        scope.troubles.append(ReplanReason(trigger, f"{node.name} failed: {event.error.message}", node))
+        scope.replan_reasons.append(ReplanReason(trigger, f"{node.name} failed: {event.error.message}", node))
         state.touch(owner)
 
     parent = node.parent
     if not node.attached:
         state.touch(parent)
         return
-    parent.open -= 1
+    parent.open_children -= 1
     if node.role == "step":
         assert parent.steps
         for id in node.vertex.dependents:
@@ -300,9 +301,9 @@ def _step_finished(state: RunState, event: ev.StepFinished) -> None:
         if parent.scope and event.status == "succeeded":
             parent.scope.unreviewed += 1
             if node.step.checkpoint and parent is state.root and parent.scope.version:
-                version, usage = parent.scope.version.version, state.ledger.usage()
+                version, usage = parent.scope.version.version, state.account.usage()
                 state.checkpoints[node.name] = Checkpoint(step=node.name, version=version, at=event.at, usage=usage)
-    if parent.scope or not parent.open:
+    if parent.scope or not parent.open_children:
         state.touch(parent)
 
 
@@ -324,7 +325,7 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
     state.touch(node)
     if event.verdict == "superseded":
         return
-    thinking = node.scope.thinking if node.scope and not opened.error else None
+    thinking = node.scope.round if node.scope and not opened.error else None
     if opened.wait.kind in ("approval", "outcome_unknown"):
         close_call_wait(state, node, opened, event)
     elif thinking and opened.wait.kind == "plan_review":
@@ -336,7 +337,7 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
             )
             thinking.call = thinking.proposed = None
     elif thinking and node.scope:
-        answer = f"No answer. {event.reason}" if event.verdict == "denied" else str(state.values.get(event.value))
+        answer = f"No answer. {event.reason}" if event.verdict == "denied" else str(state.blobs.get(event.value))
         node.scope.answers.append((opened.wait.message, answer))
         thinking.call = None
     elif opened.error and event.value == "retry":

@@ -7,7 +7,7 @@ from planray.contracts import events as ev
 from planray.contracts.results import Failure
 from planray.contracts.usage import Usage
 from planray.contracts.values import preview
-from planray.runtime.state import taint as provenance
+from planray.runtime.state import taint
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
 from planray.runtime.state.node import EDITED, CallState, Node, ReplanReason
 from planray.runtime.state.run_state import RunState
@@ -25,48 +25,48 @@ def _reserved(started: ev.AttemptStarted) -> Usage:
 
 def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
     node, call = _call(state, event)
-    call.open = event
-    state.ledger.charge(_reserved(event))
-    state.ledger.reservations += event.reserved is not None
+    call.current_attempt = event
+    state.account.charge(_reserved(event))
+    state.account.reservations += event.reserved is not None
     if event.kind == "reconcile":
-        call.inquiries = event.attempt
+        call.reconcile_attempts = event.attempt
         return
     call.attempts, call.effect_class, call.earlier_effect = event.attempt, event.effect, call.effect
-    call.lingering, call.unedited = None, None
+    call.unconfirmed_attempt, call.unedited = None, None
     if call.approved == EDITED:
         call.approved = event.call
     if event.untrusted:
-        node.taint = provenance.merge(node.taint, (node.name,))
-        state.untrusted = provenance.merge(state.untrusted, node.taint)
+        node.output_taint = taint.merge(node.output_taint, (node.name,))
+        state.untrusted = taint.merge(state.untrusted, node.output_taint)
     if event.effect != "read":
         assert event.call
         if call.fingerprint != event.call:
             call.fingerprint = event.call
             state.writes.setdefault(event.call, []).append(node)
-        call.inconclusive, call.inquire_at = 0, 0
-        state.unsettled[node] = None
+        call.inconclusive, call.reconcile_at = 0, 0
+        state.unresolved[node] = None
         state.carried.clear()
 
 
 def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     node, call = _call(state, event)
-    started = call.open
+    started = call.current_attempt
     late = event.late
     if not late:
         assert started
-        call.open = None
-        state.ledger.reservations -= started.reserved is not None
+        call.current_attempt = None
+        state.account.reservations -= started.reserved is not None
         if event.usage is not None:
-            state.ledger.charge(_reserved(started), -1)
-            state.ledger.charge(event.usage)
+            state.account.charge(_reserved(started), -1)
+            state.account.charge(event.usage)
     if event.outcome == "returned" and not event.error:
         node.output, call.answered = event.output, True
     if not late and started and started.kind == "reconcile":
         if event.counted:
             call.inconclusive += 1
-            call.inquire_at = event.retry_at
+            call.reconcile_at = event.retry_at
     else:
-        call.lingering = None if event.over else call.lingering if late else started
+        call.unconfirmed_attempt = None if event.over else call.unconfirmed_attempt if late else started
         call.ended = event.ended
         if not late:
             call.losses += event.outcome == "lost"
@@ -83,7 +83,7 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     for note in event.notes:
         owner, scope = node.owner()
         if note.refutes and node.on_failure() == "replan" and not scope.gave_up and not node.retired:
-            scope.troubles.append(
+            scope.replan_reasons.append(
                 ReplanReason("assumption_refuted", f"{node.name} refutes {note.refutes!r}: {note.text}")
             )
             state.touch(owner)
@@ -101,14 +101,14 @@ def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
 
 def _settle(state: RunState, node: Node, call: CallState) -> None:
     if call.writing or call.effect == "unknown":
-        state.unsettled[node] = None
+        state.unresolved[node] = None
         return
-    state.unsettled.pop(node, None)
+    state.unresolved.pop(node, None)
     state.due.extend(call.followers)
     owner, scope = node.owner()
-    if scope.troubles:
+    if scope.replan_reasons:
         state.touch(owner)
-    if not state.unsettled and not state.root.open:
+    if not state.unresolved and not state.root.open_children:
         state.touch(state.root)
 
 
@@ -126,11 +126,11 @@ def _deny(state: RunState, call: CallState, fingerprint: str, args: Any, reason:
 
 def _call_matched(state: RunState, event: ev.CallMatched) -> None:
     node, call = _call(state, event)
-    if call.leader and call.leader.call:
-        call.leader.call.followers = tuple(other for other in call.leader.call.followers if other is not node)
-    call.leader = None if event.earlier is None else state.nodes[event.earlier]
-    if call.leader and call.leader.call:
-        call.leader.call.followers += (node,)
+    if call.matched and call.matched.call:
+        call.matched.call.followers = tuple(other for other in call.matched.call.followers if other is not node)
+    call.matched = None if event.earlier is None else state.nodes[event.earlier]
+    if call.matched and call.matched.call:
+        call.matched.call.followers += (node,)
     state.touch(node)
 
 

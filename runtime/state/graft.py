@@ -44,12 +44,12 @@ def open_block(state: RunState, node: Node) -> None:
 
 
 def _link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -> None:
-    parent.graph, parent.steps, parent.open = graph, steps, 0
+    parent.graph, parent.steps, parent.open_children = graph, steps, 0
     for id, node in steps.items():
         node.vertex = graph.vertices[id]
         node.unmet = sum(not steps[need].finished for need in node.vertex.needs)
         if not node.finished:
-            parent.open += 1
+            parent.open_children += 1
             if not node.unmet:
                 state.touch(node)
     state.touch(parent)
@@ -62,8 +62,8 @@ def install(state: RunState, owner: Node, version: PlanVersion, failed: Collecti
     changed = {id for id, vertex in graph.vertices.items() if id not in old or not _same(old[id], vertex.step)}
     retried = {id for id, node in old.items() if node in failed or (node.draft and _fell_short(node))}
     # A first sub-plan restates nothing, so its writes count as those of the version that it is part of.
-    state.revisions += version.parent is not None
-    born = state.revisions if version.parent else owner.origin.born
+    state.replacements += version.parent is not None
+    born = state.replacements if version.parent else owner.origin.born
     fresh = Origin(born, born, "", state.uid, version.by_planner, tuple(version.untrusted))
     if not version.parent and owner.role != "root":
         fresh = fresh._replace(written=owner.origin.written, step=owner.origin.step)
@@ -74,12 +74,12 @@ def install(state: RunState, owner: Node, version: PlanVersion, failed: Collecti
 def rewind(state: RunState, kept: Collection[str]) -> None:
     """Put every top-level step but the `kept` ones back to its start."""
     root = state.root
-    state.revisions += 1
+    state.replacements += 1
     state.carried.clear()
     state.checkpoints = {id: checkpoint for id, checkpoint in state.checkpoints.items() if id in kept}
     if root.graph:
         again = {id for id in root.graph.vertices if id not in kept}
-        _renew(state, root, root.graph, set(), again, root.origin._replace(born=state.revisions), carry=False)
+        _renew(state, root, root.graph, set(), again, root.origin._replace(born=state.replacements), carry=False)
 
 
 def _renew(
@@ -141,7 +141,7 @@ def _carry_reads(state: RunState, node: Node) -> None:
     if node.kind in ("loop", "task") or (node.error and node.error.code == "postcondition_failed"):
         return
     call = node.call
-    if call and call.answered and call.effect_class == "read" and not call.leader:
+    if call and call.answered and call.effect_class == "read" and not call.matched:
         state.carried[node.name, fingerprint([call.tool, call.args])] = node
     for member in node.members():
         _carry_reads(state, member)

@@ -54,7 +54,7 @@ class CallState:
     attempts: int = 0
     failures: int = 0
     losses: int = 0
-    open: AttemptStarted | None = None
+    current_attempt: AttemptStarted | None = None
     """The attempt that has started and not ended."""
     retry_at: float = 0
     answered: bool = False
@@ -69,22 +69,22 @@ class CallState:
     effect_class: EffectClass = "read"
     earlier_effect: Effect = "none"
     """The effect before the latest attempt, which that attempt's word cannot clear."""
-    lingering: AttemptStarted | None = None
+    unconfirmed_attempt: AttemptStarted | None = None
     """The latest attempt, if it has ended and its function may still be running."""
     ended: float = 0
-    inquiries: int = 0
+    reconcile_attempts: int = 0
     """Attempts at `reconcile`."""
     inconclusive: int = 0
-    inquire_at: float | None = 0
+    reconcile_at: float | None = 0
     """When to ask `reconcile`; None once it has shown that it cannot tell."""
 
-    leader: "Node | None" = None
+    matched: "Node | None" = None
     """The equal, earlier call whose outcome this one takes."""
     followers: tuple["Node", ...] = ()
 
     @property
     def writing(self) -> bool:
-        return self.open is not None and self.open.effect != "read"
+        return self.current_attempt is not None and self.current_attempt.effect != "read"
 
 
 EDITED = "edited"
@@ -104,7 +104,7 @@ class PlanningRound:
 
     trigger: Trigger
     reason: str
-    troubles_seen: int = 0
+    reasons_seen: int = 0
     call: "Node | None" = None
     rejections: list[Rejection] = field(default_factory=list)
     repairs: int = 0
@@ -120,8 +120,8 @@ class PlanScope:
     version: PlanVersion | None = None
     inputs: dict[str, Any] | None = None
     """A cache."""
-    thinking: PlanningRound | None = None
-    troubles: list[ReplanReason] = field(default_factory=list)
+    round: PlanningRound | None = None
+    replan_reasons: list[ReplanReason] = field(default_factory=list)
     unreviewed: int = 0
     """Steps that have succeeded since the planner was last asked."""
     accepted: bool = False
@@ -157,7 +157,7 @@ class Node:
 
     unmet: int = 0
     """Dependencies that have not finished."""
-    open: int = 0
+    open_children: int = 0
     """Children that have not finished."""
     graph: Graph | None = None
     steps: dict[str, "Node"] | None = None
@@ -174,9 +174,9 @@ class Node:
     reply: tuple[WaitOpened, WaitClosed] | None = None
     """A person's answer that the node has yet to act on."""
 
-    shaped: tuple[str, ...] = ()
+    input_taint: tuple[str, ...] = ()
     """The steps whose untrusted results decided whether and how this node runs."""
-    taint: tuple[str, ...] = ()
+    output_taint: tuple[str, ...] = ()
     """The steps whose untrusted results are in its output."""
 
     def __repr__(self) -> str:

@@ -17,9 +17,9 @@ def report(state: RunState) -> Result:
     steps: dict[str, StepReport] = {}
     for node in state.root.members():
         _describe(state, node, steps)
-    if state.revisions:
+    if state.replacements:
         _describe_replaced(state, steps)
-    standing = state.standing
+    standing = state.last_status
     return Result(
         run=state.id,
         status=standing.status,
@@ -28,7 +28,7 @@ def report(state: RunState) -> Result:
         plan_version=state.scope.version.version if state.scope.version else 0,
         steps=steps,
         waiting=[node.wait.wait for node in state.waits.values() if node.wait],
-        usage=state.ledger.usage(),
+        usage=state.account.usage(),
         not_undone={node.name: reason for node, reason in state.not_undone.items()},
     )
 
@@ -38,16 +38,16 @@ def _output(state: RunState) -> Any:
     if state.status in ("succeeded", "partial") and state.plan and state.plan.output is None:
         assert root.graph and root.steps is not None
         return {id: output_of(state, root.steps[id]) for id in root.graph.sinks}
-    return state.standing.output
+    return state.last_status.output
 
 
 def status_of(node: Node) -> StepStatus:
     call = node.call
     if node.finished:
         return node.status
-    if node.wait or (call and call.leader and call.leader.wait):
+    if node.wait or (call and call.matched and call.matched.wait):
         return "waiting"
-    return "pending" if call and not call.attempts and not call.leader else node.status
+    return "pending" if call and not call.attempts and not call.matched else node.status
 
 
 def effect_of(node: Node) -> Effect:
@@ -59,8 +59,8 @@ def _own_effect(node: Node) -> Effect:
     call = node.call
     if call is None:
         return "none"
-    if call.leader:
-        return _own_effect(call.leader)
+    if call.matched:
+        return _own_effect(call.matched)
     return "unknown" if call.writing else call.effect
 
 
@@ -80,8 +80,8 @@ def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: s
             entry.status = "waiting"
     if effect != "none":
         entry.effect = effect
-    if call and call.leader:
-        entry.note = f"not sent again: it takes the outcome of the same call by {call.leader.name}"
+    if call and call.matched:
+        entry.note = f"not sent again: it takes the outcome of the same call by {call.matched.name}"
     elif node.fallback and node.status == "succeeded":
         entry.note = "the output is the fallback's"
     if node.undo:
@@ -94,7 +94,7 @@ def _describe_replaced(state: RunState, steps: dict[str, StepReport]) -> None:
     for node in state.nodes.values():
         if not node.retired or node.draft or node.role in ("plan", "undo"):
             continue
-        wrote = node.call is not None and not node.call.leader and _own_effect(node) != "none"
+        wrote = node.call is not None and not node.call.matched and _own_effect(node) != "none"
         name = node.name
         if wrote and name in steps:
             name = node.key if "@" in node.key else f"{name}@1"

@@ -17,13 +17,13 @@ _ROOT = build([Step(id="root")]).vertices["root"]
 
 
 class RunState:
-    def __init__(self, id: str, created: RunCreated, values: BlobCache) -> None:
+    def __init__(self, id: str, created: RunCreated, blobs: BlobCache) -> None:
         self.id = id
         self.created = created
         self.uid = created.uid
-        self.values = values
+        self.blobs = blobs
         self.tools = dict(created.tools)
-        self.revision = 1
+        self.event_count = 1
         self.last_at = created.at
 
         self.scope = PlanScope(created.goal)
@@ -33,10 +33,10 @@ class RunState:
         self.versions: list[PlanVersion] = []
         self.checkpoints: dict[str, Checkpoint] = {}
 
-        self.standing = StatusChanged(status="planning")
+        self.last_status = StatusChanged(status="planning")
         self.halt: RunHalted | None = None
         self.pause: RunPaused | None = None
-        self.ledger = BudgetAccount(created.budget)
+        self.account = BudgetAccount(created.budget)
         self.concurrency: int | None = None
         self.replans = 0
         self.budget_reviewed = False
@@ -54,11 +54,11 @@ class RunState:
         """With `gated_tools`, the safeguards that a plan has asked for. A planner cannot take them back."""
         self.untrusted: tuple[str, ...] = ()
 
-        self.revisions = 0
+        self.replacements = 0
         """How often started work has been replaced: by a new version, a rollback or a fork."""
         self.writes: dict[str, list[Node]] = {}
         """The writes that were ever claimed, by fingerprint."""
-        self.unsettled: dict[Node, None] = {}
+        self.unresolved: dict[Node, None] = {}
         """The writes that are under way or unknown."""
         self.applied: dict[Node, None] = {}
         """This run's own applied writes, oldest first."""
@@ -73,7 +73,7 @@ class RunState:
 
     @property
     def status(self) -> RunStatus:
-        return self.standing.status
+        return self.last_status.status
 
     @property
     def goal(self) -> Goal | None:
@@ -85,16 +85,16 @@ class RunState:
 
     @property
     def in_doubt(self) -> bool:
-        return bool(self.unsettled)
+        return bool(self.unresolved)
 
     def unknown(self) -> list[Node]:
-        return [node for node in self.unsettled if node.call and node.call.effect == "unknown"]
+        return [node for node in self.unresolved if node.call and node.call.effect == "unknown"]
 
     def claimants(self) -> set[str]:
         """The executors in which a write of this run may still be running."""
-        calls = [node.call for node in self.unsettled if node.call]
-        running = {call.open.executor for call in calls if call.open and call.writing}
-        return running | {call.lingering.executor for call in calls if call.lingering}
+        calls = [node.call for node in self.unresolved if node.call]
+        running = {call.current_attempt.executor for call in calls if call.current_attempt and call.writing}
+        return running | {call.unconfirmed_attempt.executor for call in calls if call.unconfirmed_attempt}
 
     def tools_in_use(self) -> set[str]:
         """The tools that this run has called, or that its plans name."""
@@ -115,7 +115,7 @@ class RunState:
         for node in self.nodes.values():
             if node.role == "item" and node.status == "pending":
                 self.backlog.append(node)
-            elif not node.finished or node.wait or node in self.unsettled:
+            elif not node.finished or node.wait or node in self.unresolved:
                 self.touch(node)
 
 

@@ -15,20 +15,20 @@ def mark_start(node: Node) -> None:
     """Record what has decided whether, and with what, the node runs."""
     parent = node.parent
     # A round, a turn or a fallback follows from what its elder siblings returned; a step or an item does not.
-    marks = [node.origin.untrusted, parent.shaped, () if node.role in ("step", "item") else parent.taint]
+    marks = [node.origin.untrusted, parent.input_taint, () if node.role in ("step", "item") else parent.output_taint]
     if node.step.kind in ("task", "goal"):
-        marks += [step.taint for step in dependencies(node).values()]
-    marks += [step.taint for id in node.vertex.reads if (step := find_step(node, id))]
-    marks += [need.taint if need.step.ensures or need.step.until else need.shaped for need in node.needs()]
-    node.shaped = merge(*marks)
-    node.taint = merge(node.taint, node.shaped)
+        marks += [step.output_taint for step in dependencies(node).values()]
+    marks += [step.output_taint for id in node.vertex.reads if (step := find_step(node, id))]
+    marks += [need.output_taint if need.step.ensures or need.step.until else need.input_taint for need in node.needs()]
+    node.input_taint = merge(*marks)
+    node.output_taint = merge(node.output_taint, node.input_taint)
 
 
 def mark_end(node: Node) -> None:
     if node.graph:
         read = [find_step(node, id, inside=True) for id in node.graph.output_reads]
-        node.taint = merge(node.taint, *(step.taint for step in read if step))
-    if node.call and node.call.leader:
-        node.taint = merge(node.taint, node.call.leader.taint)
-    if node.taint:
-        node.parent.taint = merge(node.parent.taint, node.taint)
+        node.output_taint = merge(node.output_taint, *(step.output_taint for step in read if step))
+    if node.call and node.call.matched:
+        node.output_taint = merge(node.output_taint, node.call.matched.output_taint)
+    if node.output_taint:
+        node.parent.output_taint = merge(node.parent.output_taint, node.output_taint)

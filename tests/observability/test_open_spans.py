@@ -35,8 +35,10 @@ def test_what_is_open_is_what_the_core_says_is_open(histories, capsys):
             trail = followed(run, batches[:cut], Logs("debug"))
             assert trail.waits.keys() == state.waits.keys()
             assert trail.unknown == {node.key for node in state.unknown()}
-            assert trail.attempts.keys() == {key for key, node in state.nodes.items() if node.call and node.call.open}
-            assert (trail.uid, len(capsys.readouterr().err.splitlines())) == (state.uid, state.revision)
+            assert trail.attempts.keys() == {
+                key for key, node in state.nodes.items() if node.call and node.call.current_attempt
+            }
+            assert (trail.uid, len(capsys.readouterr().err.splitlines())) == (state.uid, state.event_count)
 
 
 def test_all_that_the_budget_was_charged_is_counted(histories):

@@ -130,14 +130,14 @@ class People:
 
     def _fork(self, parent, at):
         sim, run, state = self.sim, self.sim.fresh("r"), self.journal.state(parent)
-        first = state.revision
+        first = state.event_count
         try:
             events = offline.fork(state, at=at, uid=self._uid(), by=BY, now=sim.clock.now)
         except PlanrayError:
             return
         sim.note(BY, f"forks {parent} as {run}")
         sim.promises.on_fork(parent, run)
-        self.journal.fork(parent, Append(run, 0, first, events, state.status, state.in_doubt, state.values.unsaved))
+        self.journal.fork(parent, Append(run, 0, first, events, state.status, state.in_doubt, state.blobs.unsaved))
 
     def _decide(self, run, decision):
         self.sim.note(f"{BY} to {run}", decision)
@@ -155,7 +155,7 @@ class People:
     def _settle(self, run, owner):
         """Take the run, and apply its inbox with no actors."""
         epoch, state = self.journal.take(owner, run), self.journal.state(run)
-        first, events, answers = state.revision, [], {}
+        first, events, answers = state.event_count, [], {}
         for posted in self.journal.inbox(owner):
             if posted.run == run:
                 answers[posted.id] = None
@@ -165,7 +165,7 @@ class People:
                 except PlanrayError as error:
                     answers[posted.id] = error
         if answers:
-            blobs = state.values.unsaved
+            blobs = state.blobs.unsaved
             self.journal.commit([Append(run, epoch, first, events, state.status, state.in_doubt, blobs)], answers)
             self.sim.promises.check_replay(state)
         return state

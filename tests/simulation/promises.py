@@ -124,7 +124,7 @@ class Promises:
         for node in state.nodes.values():
             if node.status == "pending" and not (node.wait or node.retired):
                 scope = node.parent.scope
-                held = (scope and (scope.thinking or scope.troubles)) or not all(n.finished for n in node.needs())
+                held = (scope and (scope.round or scope.replan_reasons)) or not all(n.finished for n in node.needs())
                 require(held, NO_BARRIERS, run, f"{node.key} is ready and has not started")
 
     def _inbox(self, run):

@@ -46,7 +46,7 @@ def test_the_watcher_of_a_run_that_is_given_up_gets_a_reply():
 
 def test_a_run_is_let_go_when_a_timed_out_write_stops_after_a_person_resolved_it():
     core = holding({"id": "pay", "tool": "pay"})
-    (ticket,) = core.world.flights
+    (ticket,) = core.context.in_flight
     core.handle("executor", Claim(ticket=ticket), 0)
     core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
     core.advance(1, lambda: True)

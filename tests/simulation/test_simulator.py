@@ -82,7 +82,7 @@ def test_a_grant_sent_before_its_commit_is_caught(monkeypatch):
     def hasty(self, batch):
         turn(self, batch)
         for run in self.core.runs.values():
-            for to, message in run.commands:
+            for to, message in run.outbox:
                 if isinstance(message, Grant):
                     self.send(to, message)
 

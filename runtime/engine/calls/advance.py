@@ -18,7 +18,7 @@ PATIENCE = 30.0
 
 def occupied(run: ActiveRun, node: Node, call: CallState) -> bool:
     """See to an attempt in flight or an effect in doubt. True if the node can do nothing else yet."""
-    if flight := run.flights.get(node):
+    if flight := run.in_flight.get(node):
         if call.writing:
             return True
         if flight.attempt.kind == "reconcile":
@@ -30,7 +30,7 @@ def occupied(run: ActiveRun, node: Node, call: CallState) -> bool:
                 recall(flight)
             return True
         abort(flight)
-    elif call.open:
+    elif call.current_attempt:
         return True  # Only a run with no actors gets here: its next owner will say how the attempt ended.
 
     if call.effect != "unknown":
@@ -46,35 +46,35 @@ def occupied(run: ActiveRun, node: Node, call: CallState) -> bool:
 
 
 def _out_of_time(run: ActiveRun) -> bool:
-    return run.state.pause is not None and run.state.ledger.left().time == 0
+    return run.state.pause is not None and run.state.account.left().time == 0
 
 
 def _may_repeat(run: ActiveRun, node: Node, call: CallState) -> bool:
-    spec = run.world.catalog.get(call.tool)
+    spec = run.context.catalog.get(call.tool)
     idempotent = call.effect_class == "idempotent" and spec is not None and spec.effect == "idempotent"
     asked = node.wait is not None and node.wait.wait.kind == "outcome_unknown"
-    return idempotent and not (call.exhausted or call.lingering or asked or node.finished or run.stops(node))
+    return idempotent and not (call.exhausted or call.unconfirmed_attempt or asked or node.finished or run.stops(node))
 
 
 def _inquire(run: ActiveRun, node: Node, call: CallState) -> None:
     """Find out what became of a write: from the tool if it can say, otherwise from a person."""
-    spec = run.world.catalog.get(call.tool)
-    can_ask = spec is not None and spec.reconciles and call.inquire_at is not None
-    if call.lingering:
+    spec = run.context.catalog.get(call.tool)
+    can_ask = spec is not None and spec.reconciles and call.reconcile_at is not None
+    if call.unconfirmed_attempt:
         repeatable = call.effect_class == "idempotent" and not call.exhausted
         if (can_ask or repeatable) and node in run.overdue and run.now < call.ended + PATIENCE:
             run.sleep(node, call.ended + PATIENCE)
             return
     elif spec and can_ask:
         if not run.frozen:
-            earliest = max(call.ended + spec.settle, call.inquire_at or 0)
+            earliest = max(call.ended + spec.settle, call.reconcile_at or 0)
             timeout = _timeout(node, spec)
             dispatch(run, node, "reconcile", pool=spec.specialist, args=call.args, not_before=earliest, timeout=timeout)
         return
     if not node.wait or node.wait.wait.kind != "outcome_unknown":
         run.close_wait(node)
         why = call.error.message if call.error else "it was interrupted"
-        running = " It may still be running." if call.lingering else ""
+        running = " It may still be running." if call.unconfirmed_attempt else ""
         message = f"{call.tool} may or may not have taken effect: {why}.{running}"
         shown = {"tool": call.tool, "args": call.args, "key": operation_key(node), "message": message}
         run.open_wait(node, "outcome_unknown", shown)
@@ -85,8 +85,8 @@ def advance(run: ActiveRun, node: Node) -> None:
     assert call
     if call.answered:
         succeed(run, node, node.output, journalled=True)
-    elif call.leader:
-        _follow(run, node, call.leader)
+    elif call.matched:
+        _follow(run, node, call.matched)
     elif call.exhausted:
         assert call.error
         fail(run, node, call.error)
@@ -103,7 +103,7 @@ def advance(run: ActiveRun, node: Node) -> None:
 def _follow(run: ActiveRun, node: Node, leader: Node) -> None:
     earlier = leader.call
     assert earlier
-    if leader in run.state.unsettled:
+    if leader in run.state.unresolved:
         return
     if earlier.answered and earlier.effect != "compensated":
         succeed(run, node, leader.output)
@@ -115,13 +115,13 @@ def _follow(run: ActiveRun, node: Node, leader: Node) -> None:
 
 
 def _call_tool(run: ActiveRun, node: Node, call: CallState) -> None:
-    state, spec = run.state, run.world.catalog.get(call.tool)
+    state, spec = run.state, run.context.catalog.get(call.tool)
     if spec is None:
         fail(run, node, Failure(code="tool_unavailable", message=f"this runtime has no tool called {call.tool}"))
         return
     risk = planned_risk(run, node, call.tool)
     if (call.tool, risk) not in run.rulings:
-        run.rulings[call.tool, risk] = run.world.policy.foresee(spec, state.created.principal, risk)
+        run.rulings[call.tool, risk] = run.context.policy.foresee(spec, state.created.principal, risk)
     ruling = run.rulings[call.tool, risk]
     allowed = ruling is not None and ruling.action == "allow" and call.tool not in state.denied_tools
     free_read = spec.effect == "read" and allowed and not call.gated
@@ -137,7 +137,7 @@ def _call_tool(run: ActiveRun, node: Node, call: CallState) -> None:
         ruling.rule if ruling else None,
         pool=spec.specialist,
         args=call.args,
-        claim=not free_read or state.ledger.budget.tool_calls is not None,
+        claim=not free_read or state.account.budget.tool_calls is not None,
         timeout=_timeout(node, spec),
         observed=node.on_failure() == "replan",
     )

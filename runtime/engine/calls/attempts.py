@@ -31,12 +31,12 @@ def dispatch(
 ) -> None:
     call, state = node.call, run.state
     assert call
-    own, anyones = state.concurrency, run.world.settings.run_concurrency
+    own, anyones = state.concurrency, run.context.settings.run_concurrency
     attempt = Attempt(
-        ticket=next(run.world.tickets),
+        ticket=next(run.context.tickets),
         run=state.id,
         step=node.key,
-        number=(call.inquiries if kind == "reconcile" else call.attempts) + 1,
+        number=(call.reconcile_attempts if kind == "reconcile" else call.attempts) + 1,
         tool=call.tool,
         pool=pool,
         args=args,
@@ -54,7 +54,7 @@ def dispatch(
         not_before=call.retry_at if not_before is None else not_before,
         alone=call.losses >= SUSPECT_LOSSES and kind != "reconcile",
     )
-    run.flights[node] = run.world.flights[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
+    run.in_flight[node] = run.context.in_flight[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
     run.send(attempt)
 
 
@@ -71,7 +71,7 @@ def _rank(node: Node) -> float:
 def record_start(flight: InFlightAttempt, executor: str, at: float, **fields: Any) -> None:
     attempt, run = flight.attempt, flight.run
     flight.started = True
-    spec = run.world.catalog.get(attempt.tool) if attempt.kind == "call" else None
+    spec = run.context.catalog.get(attempt.tool) if attempt.kind == "call" else None
     if spec and spec.untrusted:
         fields["untrusted"] = True
     if attempt.kind != "call":
@@ -94,10 +94,10 @@ def record_start(flight: InFlightAttempt, executor: str, at: float, **fields: An
 def land(flight: InFlightAttempt) -> None:
     """Stop expecting anything of this flight."""
     run = flight.run
-    run.world.flights.pop(flight.attempt.ticket, None)
-    for flights in (run.flights, run.overdue):
-        if flights.get(flight.node) is flight:
-            del flights[flight.node]
+    run.context.in_flight.pop(flight.attempt.ticket, None)
+    for in_flight in (run.in_flight, run.overdue):
+        if in_flight.get(flight.node) is flight:
+            del in_flight[flight.node]
 
 
 def abort(flight: InFlightAttempt) -> None:

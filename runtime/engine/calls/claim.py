@@ -34,8 +34,8 @@ def on_claim(flight: InFlightAttempt, executor: str, claim: Claim) -> None:
 
 def _claim_tool(flight: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
     run, node, state = flight.run, flight.node, flight.run.state
-    spec = run.world.catalog[call.tool]
-    state.values.unsaved.update(claim.blobs)
+    spec = run.context.catalog[call.tool]
+    state.blobs.unsaved.update(claim.blobs)
     identity = fingerprint([call.tool, claim.args])
     repeat = node.step.repeat and node.role in (*PLANNED_ROLES, "fallback")
     ruling = _rule(run, node, call, spec, claim.args, repeat)
@@ -46,11 +46,11 @@ def _claim_tool(flight: InFlightAttempt, call: CallState, executor: str, claim: 
     may_match = spec.effect != "read" and call.effect == "none" and not repeat and node.role != "undo"
     if ruling.action == "deny":
         run.emit(CallDenied, step=node.key, tool=call.tool, call=identity, rule=ruling.rule, reason=ruling.reason)
-    elif may_match and state.revisions and (earlier := _equal_write(state.writes.get(identity, []), node)):
+    elif may_match and state.replacements and (earlier := _equal_write(state.writes.get(identity, []), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
     elif ruling.action == "approve" and not approved:
         _ask_approval(run, node, spec, claim.args, ruling, identity)
-    elif node.role != "undo" and (meter := state.ledger.shortfall(ONE_TOOL_CALL)):
+    elif node.role != "undo" and (meter := state.account.shortfall(ONE_TOOL_CALL)):
         exhaust(run, meter)
     else:
         flight.rule = ruling.rule
@@ -62,9 +62,13 @@ def _claim_tool(flight: InFlightAttempt, call: CallState, executor: str, claim: 
 def _rule(run: ActiveRun, node: Node, call: CallState, spec: ToolSpec, args: dict[str, Any], repeat: bool) -> Ruling:
     # A planner that rewrites one step can steer another that a person wrote, so its version counts too.
     version = node.owner()[1].version
-    by_model = node.role == "inner" or node.origin.by_planner or bool(version and version.by_planner and node.shaped)
-    circumstances = Circumstances(run.state.values.get_each(args), node.shaped, by_model, call.gated, repeat)
-    return run.world.policy.decide(spec, run.state.created.principal, planned_risk(run, node, call.tool), circumstances)
+    by_model = (
+        node.role == "inner" or node.origin.by_planner or bool(version and version.by_planner and node.input_taint)
+    )
+    circumstances = Circumstances(run.state.blobs.get_each(args), node.input_taint, by_model, call.gated, repeat)
+    return run.context.policy.decide(
+        spec, run.state.created.principal, planned_risk(run, node, call.tool), circumstances
+    )
 
 
 def _equal_write(writes: list[Node], node: Node) -> Node | None:
@@ -91,14 +95,14 @@ def _ask_approval(
         "tool": spec.name,
         "args": args,
         "message": ruling.reason + edit,
-        "untrusted": list(node.shaped),
+        "untrusted": list(node.input_taint),
         "expires": None if ruling.expires is None else run.now + ruling.expires,
     }
     run.open_wait(node, "approval", shown, call=identity, rule=ruling.rule, parameters=spec.parameters)
 
 
 def _claim_model(flight: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
-    run, ledger = flight.run, flight.run.state.ledger
+    run, ledger = flight.run, flight.run.state.account
     most, least = (_as_model_call(call, usage) for usage in (claim.most, claim.least or claim.most))
     if ledger.shortfall(most) not in (None, "model_calls") and ledger.reservations:
         run.starved[flight.node] = None
@@ -116,6 +120,6 @@ def _as_model_call(call: CallState, usage: Usage | None) -> Usage:
 
 
 def exhaust(run: ActiveRun, meter: str) -> None:
-    limit = getattr(run.state.ledger.budget, meter)
+    limit = getattr(run.state.account.budget, meter)
     message = f"the budget {meter} = {limit:g} does not cover what is left to do; resume with a larger one"
     run.emit(RunPaused, error=Failure(code="budget_exhausted", message=message))

@@ -34,7 +34,7 @@ EFFECTS: dict[Outcome, Effect | None] = {
 def on_finished(flight: InFlightAttempt, executor: str, result: Finished) -> None:
     run, node, call = flight.run, flight.node, flight.node.call
     assert call
-    run.state.values.unsaved.update(result.blobs)
+    run.state.blobs.unsaved.update(result.blobs)
     land(flight)
     if flight.ended:
         _end_late(flight, call, result)
@@ -47,12 +47,17 @@ def on_finished(flight: InFlightAttempt, executor: str, result: Finished) -> Non
             record_start(flight, executor, result.started)
         end(run, node, result, alone=flight.attempt.alone, unclaimed=flight.attempt.claim and not _claimed(call))
         flight.ended = True
-    if not result.over and call.lingering and call.lingering.ticket == result.ticket and call.effect_class != "read":
-        run.overdue[node] = run.world.flights[result.ticket] = flight
+    if (
+        not result.over
+        and call.unconfirmed_attempt
+        and call.unconfirmed_attempt.ticket == result.ticket
+        and call.effect_class != "read"
+    ):
+        run.overdue[node] = run.context.in_flight[result.ticket] = flight
 
 
 def _claimed(call: CallState) -> bool:
-    return call.open is not None and call.open.claimed
+    return call.current_attempt is not None and call.current_attempt.claimed
 
 
 def on_lost(flight: InFlightAttempt, executor: str) -> None:
@@ -64,7 +69,7 @@ def on_lost(flight: InFlightAttempt, executor: str) -> None:
         flight, executor, Finished(ticket=attempt.ticket, outcome="lost", started=run.now, ended=run.now, error=error)
     )
     if wrote:
-        run.world.flights[attempt.ticket] = flight
+        run.context.in_flight[attempt.ticket] = flight
         run.lost.append(attempt.ticket)
 
 
@@ -74,7 +79,7 @@ def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool
     assert call
     error = Failure(code="interrupted", message="the process that ran it died")
     result = Finished(ticket=started.ticket, outcome="interrupted", started=0, ended=run.now, over=over, error=error)
-    if call.open:
+    if call.current_attempt:
         end(run, node, result)
     elif over:
         run.emit(AttemptEnded, step=node.key, attempt=started.attempt, outcome="interrupted", ended=run.now, late=True)
@@ -82,8 +87,8 @@ def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool
 
 def end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, unclaimed: bool = False) -> None:
     call = node.call
-    assert call and call.open
-    started, outcome = call.open, result.outcome
+    assert call and call.current_attempt
+    started, outcome = call.current_attempt, result.outcome
     fields = _given(result)
     if started.kind == "reconcile":
         fields |= _next_inquiry(run, node, call, outcome)
@@ -112,7 +117,7 @@ def end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, un
 
 def _end_late(flight: InFlightAttempt, call: CallState, result: Finished) -> None:
     run, node = flight.run, flight.node
-    news = call.lingering or result.outcome in ("returned", "unstorable")
+    news = call.unconfirmed_attempt or result.outcome in ("returned", "unstorable")
     if not result.over or not news or call.answered or call.attempts != flight.attempt.number or call.writing:
         return
     run.emit(AttemptEnded, step=node.key, attempt=call.attempts, late=True, **_given(result))
@@ -142,13 +147,13 @@ def _unmet(run: ActiveRun, node: Node, call: CallState, output: Any) -> Failure 
 
 def _retry(run: ActiveRun, node: Node) -> Retry:
     own = node.step.retry if node.role in (*PLANNED_ROLES, "turn") else None
-    default = run.world.settings.retry
+    default = run.context.settings.retry
     return default.model_copy(update=own.model_dump(exclude_unset=True)) if own else default
 
 
 def _backoff(run: ActiveRun, retry: Retry, failures: int) -> float:
     ceiling = min(retry.backoff * 2.0 ** min(failures, 30), max(MAX_BACKOFF, retry.backoff))
-    return run.now + ceiling * run.world.random.uniform(0.75, 1.25)
+    return run.now + ceiling * run.context.random.uniform(0.75, 1.25)
 
 
 def _next_attempt(run: ActiveRun, node: Node, call: CallState, outcome: Outcome, alone: bool) -> dict[str, Any]:

@@ -26,17 +26,17 @@ def dispatch_planner(run: ActiveRun, node: Node) -> None:
     owner = node.parent
     assert owner.scope
     first = owner.role == "root" and not owner.scope.version
-    stream = first and run.world.settings.planning.stream and not run.state.created.review
+    stream = first and run.context.settings.planning.stream and not run.state.created.review
     dispatch_model(run, node, _request(run, owner, owner.scope), PLANNER_POOL, None, stream=stream)
 
 
 def specialists(run: ActiveRun) -> dict[str, str]:
     """Those who can take a task. Only the ones that have tools here, or that need none, are described."""
-    settings = run.world.settings
+    settings = run.context.settings
     pools = {spec.specialist for spec in run.usable.values()}
     able = {}
     for name in dict.fromkeys([DEFAULT_POOL, *settings.specialists, *sorted(pools)]):
-        if settings.executor_model(name) or run.world.custom_planner:
+        if settings.executor_model(name) or run.context.custom_planner:
             wanted = settings.specialist(name).tools
             equipped = not wanted or name in pools or any(matches(tool, wanted) for tool in run.usable)
             able[name] = settings.specialist(name).description if equipped else ""
@@ -44,19 +44,19 @@ def specialists(run: ActiveRun) -> dict[str, str]:
 
 
 def may_nest(run: ActiveRun, owner: Node) -> bool:
-    return sum(node.scope is not None for node in owner.ancestry()) < run.world.settings.planning.max_depth
+    return sum(node.scope is not None for node in owner.ancestry()) < run.context.settings.planning.max_depth
 
 
 def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
-    state, settings, thinking = run.state, run.world.settings, scope.thinking
+    state, settings, thinking = run.state, run.context.settings, scope.round
     assert thinking
     plan = scope.version.plan if scope.version else None
     strategy = state.created.replan
     stated = Goal(objective=plan.objective or "Finish what this plan does.") if plan else None
     steps = list(islice((owner.steps or {}).values(), MAX_STEPS)) if plan else []
-    troubled = [trouble.failed for trouble in scope.troubles if trouble.failed]
+    troubled = [trouble.failed for trouble in scope.replan_reasons if trouble.failed]
     failed = troubled or [node for node in owner.subtree() if node.status == "failed" and node.call and plan]
-    reasons = [trouble.reason for trouble in scope.troubles[:5]]
+    reasons = [trouble.reason for trouble in scope.replan_reasons[:5]]
     return PlanRequest(
         run=state.id,
         goal=scope.goal or stated or Goal(objective=""),
@@ -67,7 +67,7 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
         may_nest=may_nest(run, owner),
         max_steps=settings.planning.max_steps,
         horizon=strategy.steps if strategy.strategy == "horizon" and scope.goal else None,
-        budget_left=state.ledger.left(),
+        budget_left=state.account.left(),
         advice=(state.created.advice if owner.role == "root" else None) or Advice(),
         answers=scope.answers[-MAX_LINES:],
         rejections=thinking.rejections[-3:],
@@ -75,10 +75,10 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
         reason="\n".join(dict.fromkeys([thinking.reason, *reasons])),
         plan=plan,
         version=scope.version.version if scope.version else 0,
-        revision=state.revision,
+        revision=state.event_count,
         steps=_summaries(run, steps, min(PREVIEW_ROOM // max(len(steps), 1), 3000)),
         failures=_summaries(run, failed[:MAX_LINES], 200),
-        effects=_summaries(run, [*state.unsettled, *reversed(state.applied)][:MAX_LINES], 100),
+        effects=_summaries(run, [*state.unresolved, *reversed(state.applied)][:MAX_LINES], 100),
         denials=list(state.denials.values())[-MAX_LINES:],
         history=scope.history[-MAX_LINES:],
     )

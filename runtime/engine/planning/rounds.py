@@ -10,7 +10,7 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.planning import versions as proposals
 from planray.runtime.language.diff import shape
 from planray.runtime.language.expressions import holds
-from planray.runtime.state import graft as tree
+from planray.runtime.state import graft
 from planray.runtime.state.fold import REVIEWS
 from planray.runtime.state.node import Node, PlanningRound, PlanScope
 
@@ -18,19 +18,19 @@ MAX_PROBLEMS = 20
 
 
 def advance(run: ActiveRun, owner: Node, scope: PlanScope) -> None:
-    if scope.thinking:
-        _think(run, owner, scope, scope.thinking)
+    if scope.round:
+        _think(run, owner, scope, scope.round)
     elif scope.version is None:
         if not scope.gave_up:
             _begin(run, owner, "initial", "")
-    elif scope.troubles:
-        trouble = scope.troubles[0]
+    elif scope.replan_reasons:
+        trouble = scope.replan_reasons[0]
         doubtful = {above for node in run.state.unknown() for above in node.ancestry()}
-        if not any(trouble.failed and trouble.failed.top() in doubtful for trouble in scope.troubles):
+        if not any(trouble.failed and trouble.failed.top() in doubtful for trouble in scope.replan_reasons):
             _begin(run, owner, trouble.trigger, trouble.reason)
     elif scope.goal and not scope.gave_up and (review := _review_due(run, owner, scope)):
         _begin(run, owner, *review)
-    if run.held and not scope.thinking:
+    if run.held and not scope.round:
         run.wake(run.held)
 
 
@@ -41,9 +41,9 @@ def _review_due(run: ActiveRun, owner: Node, scope: PlanScope) -> tuple[Trigger,
         return "every_step", reason
     if strategy.strategy == "periodic" and done >= strategy.every:
         return "periodic", reason
-    if strategy.strategy == "horizon" and (done >= strategy.steps or (done and not owner.open)):
+    if strategy.strategy == "horizon" and (done >= strategy.steps or (done and not owner.open_children)):
         return "horizon", reason
-    meter = None if run.state.budget_reviewed or not done else run.state.ledger.nearly_spent()
+    meter = None if run.state.budget_reviewed or not done else run.state.account.nearly_spent()
     if meter and any(step.status == "pending" for step in (owner.steps or {}).values()):
         return "budget_low", f"the budget for {meter} is nearly spent; keep only what the goal needs"
     return None
@@ -77,17 +77,17 @@ def _think(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRoun
         again = again and thinking.trigger != "amended" and run.state.replans <= run.state.created.replan.max
         _give_up(run, owner, call.error.code, call.error.message, again=again)
     elif call.finished:
-        _consider(run, owner, scope, thinking, Proposal.model_validate(run.state.values.get(call.output)))
+        _consider(run, owner, scope, thinking, Proposal.model_validate(run.state.blobs.get(call.output)))
 
 
 def _ask_planner(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRound) -> None:
     if run.frozen:
         return
-    settings = run.world.settings
+    settings = run.context.settings
     own = settings.specialist(owner.step.specialist).model if owner.step.specialist else None
     model = own or settings.planner_model(first=scope.version is None, repairing=bool(thinking.rejections))
-    if run.world.custom_planner or model:
-        run.emit(ChildAdded, step=owner.key, role="plan", tool="" if run.world.custom_planner else model)
+    if run.context.custom_planner or model:
+        run.emit(ChildAdded, step=owner.key, role="plan", tool="" if run.context.custom_planner else model)
     else:
         _give_up(run, owner, "no_model", "planning needs a model; give --model, or set [models] planner")
 
@@ -101,11 +101,11 @@ def _consider(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningR
     elif proposal.kind == "carry_on" and scope.version:
         run.emit(PlanningEnded, scope=owner.key)
     else:
-        began = run.world.stopwatch()
+        began = run.context.stopwatch()
         try:
             _revise(run, owner, scope, thinking, proposal, began)
         except InvalidPlan as error:
-            _reject(run, owner, thinking, proposal.body, error, run.world.stopwatch() - began)
+            _reject(run, owner, thinking, proposal.body, error, run.context.stopwatch() - began)
 
 
 def _revise(
@@ -122,14 +122,14 @@ def _revise(
         run.emit(PlanningEnded, scope=owner.key)
     elif trigger in REVIEWS and run.state.replans > run.state.created.replan.max:
         _give_up(run, owner, "replan_limit", f"no replans are left of {run.state.created.replan.max}")
-    elif scope.shapes.get(shape(plan)) == tree.progress(run.state):
+    elif scope.shapes.get(shape(plan)) == graft.progress(run.state):
         message = f"the planner came back to an earlier plan, and nothing has succeeded since; {thinking.reason}"
         _give_up(run, owner, "plan_repeated", message)
     else:
         actions = {change.action for change in version.diff if change.step}
         if actions == {"dropped"} and trigger in ("every_step", "periodic", "horizon"):
             version.trigger = "steps_unneeded"
-        proposals.put_forward(run, version, run.world.stopwatch() - began)
+        proposals.put_forward(run, version, run.context.stopwatch() - began)
 
 
 def _reject(
@@ -139,7 +139,7 @@ def _reject(
     text = body[:8000] if isinstance(body, str) else preview(body, 8000)
     rejection = Rejection(proposal=text, problems=problems)
     run.emit(PlanRejected, scope=owner.key, rejection=rejection, validation=validation)
-    if thinking.repairs > run.world.settings.planning.repairs:
+    if thinking.repairs > run.context.settings.planning.repairs:
         _give_up(run, owner, "invalid_plan", f"no valid plan in {thinking.repairs} tries: {'; '.join(problems[:5])}")
 
 
@@ -160,7 +160,7 @@ def _review(run: ActiveRun, owner: Node, thinking: PlanningRound) -> None:
 
 
 def is_over(owner: Node, scope: PlanScope) -> bool:
-    return not (owner.open or scope.thinking or scope.troubles) and bool(scope.version or scope.gave_up)
+    return not (owner.open_children or scope.round or scope.replan_reasons) and bool(scope.version or scope.gave_up)
 
 
 def judge(run: ActiveRun, owner: Node, scope: PlanScope) -> Failure | None:

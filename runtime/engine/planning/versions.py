@@ -34,13 +34,13 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
 
     before = list(every(current.steps)) if current else []
     named = {name for step in before for name in tools_of(step)}
-    catalog = tools_for(run, owner) | {name: spec for name, spec in run.world.catalog.items() if name in named}
+    catalog = tools_for(run, owner) | {name: spec for name, spec in run.context.catalog.items() if name in named}
     plan = validate(
         _with_standing_terms({"steps": body} if isinstance(body, list) else body, scope, current),
         catalog,
         inputs=inputs_of(run.state, owner).keys(),
         specialists=briefing.specialists(run).keys(),
-        max_steps=run.world.settings.planning.max_steps + (0 if scope.goal else len(before)),
+        max_steps=run.context.settings.planning.max_steps + (0 if scope.goal else len(before)),
     )
     problems = []
     if not briefing.may_nest(run, owner):
@@ -97,7 +97,7 @@ def successor(
         trigger=trigger,
         reason=reason,
         diff=diff(current.plan, plan) if current else [],
-        untrusted=list(run.state.untrusted if current else owner.shaped) if by_planner else [],
+        untrusted=list(run.state.untrusted if current else owner.input_taint) if by_planner else [],
     )
 
 
@@ -121,7 +121,7 @@ def put_forward(run: ActiveRun, version: PlanVersion, validation: float) -> None
 def on_drafted(flight: InFlightAttempt, message: Drafted) -> None:
     """Start a read that the planner has finished writing, if it needs nothing and nobody could object to it."""
     run, state = flight.run, flight.run.state
-    thinking = state.scope.thinking
+    thinking = state.scope.round
     if not thinking or thinking.call is not flight.node or state.plan or state.created.review or state.halt:
         return
     try:
@@ -131,7 +131,7 @@ def on_drafted(flight: InFlightAttempt, message: Drafted) -> None:
     if step.tool is None or not step.model_fields_set <= _DRAFTABLE or step.id in (state.root.steps or ()):
         return
     spec = run.usable[step.tool]
-    ruling = run.world.policy.foresee(spec, state.created.principal)
-    room = len(state.root.steps or ()) < run.world.settings.planning.max_steps
+    ruling = run.context.policy.foresee(spec, state.created.principal)
+    room = len(state.root.steps or ()) < run.context.settings.planning.max_steps
     if spec.effect == "read" and ruling and ruling.action == "allow" and room:
         run.emit(StepDrafted, draft=step)

@@ -67,7 +67,7 @@ def _start(run: ActiveRun, node: Node) -> bool:
 def _dependencies_allow(run: ActiveRun, node: Node) -> bool:
     scope = node.parent.scope
     verdict = _verdict_of_needs(node) if node.vertex.needs else None
-    if scope and not node.draft and (scope.thinking or (scope.troubles and verdict == "blocked")):
+    if scope and not node.draft and (scope.round or (scope.replan_reasons and verdict == "blocked")):
         run.held[node] = None
         return False
     if verdict and node.step.after == "success":
@@ -84,7 +84,7 @@ def _verdict_of_needs(node: Node) -> StepStatus | None:
 
 
 def _resolve(run: ActiveRun, node: Node, names: Bindings) -> dict[str, Any]:
-    step, values = node.step, run.state.values
+    step, values = node.step, run.state.blobs
     if node.kind == "call":
         tool, args = _call_of(run, node, names)
         fields = {"tool": tool, "args": values.stow_each(args, node.name)}
@@ -94,7 +94,7 @@ def _resolve(run: ActiveRun, node: Node, names: Bindings) -> dict[str, Any]:
     if node.kind in ("block", "loop"):
         return {}
     if node.kind == "goal" and not briefing.may_nest(run, node.owner()[0]):
-        raise PlanrayError("too_deep", f"sub-plans go at most {run.world.settings.planning.max_depth} levels deep")
+        raise PlanrayError("too_deep", f"sub-plans go at most {run.context.settings.planning.max_depth} levels deep")
     text = render(step.task or step.goal or step.ask, names)
     return {"value": values.stow(text if isinstance(text, str) else to_json(text), f"the text of {node.name}")}
 
@@ -121,7 +121,7 @@ def _call_of(run: ActiveRun, node: Node, names: Bindings) -> tuple[str, dict[str
         if step.undo and parent.role not in ("fallback", "inner"):
             return step.undo.tool, render(step.undo.args, run.names(parent, output=parent.output))
         assert parent.call
-        return run.world.catalog[parent.call.tool].compensator or "", {"result": run.state.values.get(parent.output)}
+        return run.context.catalog[parent.call.tool].compensator or "", {"result": run.state.blobs.get(parent.output)}
     call = step.fallback if node.role == "fallback" else step
     assert call and call.tool
     return call.tool, render(call.args, names) if call.args else {}
@@ -144,21 +144,23 @@ def _gated(run: ActiveRun, node: Node, tool: str) -> bool:
 
 def _value(run: ActiveRun, node: Node) -> None:
     output = render(node.step.output, run.names(node))
-    succeed(run, node, run.state.values.stow(output, f"the output of {node.name}"))
+    succeed(run, node, run.state.blobs.stow(output, f"the output of {node.name}"))
 
 
 def _ask(run: ActiveRun, node: Node) -> None:
     choices = render(node.step.choices, run.names(node))
     if choices is not None and not isinstance(choices, list):
         raise PlanrayError("not_a_list", f"choices needs a list, and got {preview(choices, 60)}")
-    run.open_wait(node, "question", {"message": node.value, "choices": choices or None, "untrusted": list(node.shaped)})
+    run.open_wait(
+        node, "question", {"message": node.value, "choices": choices or None, "untrusted": list(node.input_taint)}
+    )
 
 
 def _each(run: ActiveRun, node: Node) -> None:
-    if node.open:
+    if node.open_children:
         return
     # The planner may yet mend an item that failed, so nothing should go on with a hole in the list.
-    if any(trouble.failed and node in trouble.failed.ancestry() for trouble in node.owner()[1].troubles):
+    if any(trouble.failed and node in trouble.failed.ancestry() for trouble in node.owner()[1].replan_reasons):
         run.held[node] = None
     else:
         finish(run, node, "succeeded")
@@ -167,7 +169,7 @@ def _each(run: ActiveRun, node: Node) -> None:
 def _loop(run: ActiveRun, node: Node) -> None:
     step, rounds = node.step, node.children or []
     assert step.until is not None
-    if node.open:
+    if node.open_children:
         return None
     if rounds:
         last = rounds[-1]
@@ -183,7 +185,7 @@ def _loop(run: ActiveRun, node: Node) -> None:
 
 
 def _block(run: ActiveRun, node: Node) -> None:
-    if not node.open:
+    if not node.open_children:
         _conclude(run, node, node.step.output)
 
 
@@ -194,7 +196,7 @@ def _conclude(run: ActiveRun, node: Node, template: Any) -> None:
     if any(end.status in ("failed", "blocked") for end in ends):
         pass_on(run, node, next(step for step in node.steps.values() if step.error))
     else:
-        succeed(run, node, run.state.values.stow(scope_output(run, node, template), f"the output of {node.name}"))
+        succeed(run, node, run.state.blobs.stow(scope_output(run, node, template), f"the output of {node.name}"))
 
 
 def scope_output(run: ActiveRun, node: Node, template: Any) -> Any:
@@ -213,7 +215,7 @@ def _goal(run: ActiveRun, node: Node) -> None:
     if not replanning.is_over(node, scope):
         return
     unmet = replanning.judge(run, node, scope)
-    if scope.thinking:
+    if scope.round:
         return
     fell_short = not scope.version or any(step.error for step in node.members())
     if error := (scope.gave_up if fell_short else None) or unmet:
@@ -228,7 +230,7 @@ def _wind_down(run: ActiveRun, node: Node) -> None:
     asked = node.wait.error if node.wait else None
     if node.wait and node.wait.wait.kind != "outcome_unknown":
         run.close_wait(node)
-    if node.open or (node.status == "pending" and node.unmet and node.attached):
+    if node.open_children or (node.status == "pending" and node.unmet and node.attached):
         return
     members = node.members()
     broken = next((member for member in members if member.error and member.role != "inner"), None)

@@ -30,7 +30,7 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
         return {name: spec for name, spec in outer.items() if matches(name, step.tools)}
     if step.specialist not in (None, DEFAULT_POOL):
         assert step.specialist
-        patterns = run.world.settings.specialist(step.specialist).tools or ()
+        patterns = run.context.settings.specialist(step.specialist).tools or ()
         return {
             name: spec for name, spec in outer.items() if spec.specialist == step.specialist or matches(name, patterns)
         }
@@ -38,7 +38,7 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
 
 
 def advance(run: ActiveRun, task: Node) -> None:
-    if task.open or run.frozen:
+    if task.open_children or run.frozen:
         return
     last = task.children[-1] if task.children else None
     if last and last.role == "turn":
@@ -47,7 +47,7 @@ def advance(run: ActiveRun, task: Node) -> None:
             return
         reply = _reply(run, last)
         if reply.kind == "answer":
-            succeed(run, task, run.state.values.stow(reply.answer, f"the answer of {task.name}"))
+            succeed(run, task, run.state.blobs.stow(reply.answer, f"the answer of {task.name}"))
             return
         if reply.kind == "missing":
             fail(run, task, Failure(code="data_missing", message=reply.problem))
@@ -59,7 +59,7 @@ def advance(run: ActiveRun, task: Node) -> None:
 
 
 def _next_turn(run: ActiveRun, task: Node, taken: int) -> None:
-    model = run.world.settings.executor_model(_specialist(task))
+    model = run.context.settings.executor_model(_specialist(task))
     if model is None:
         fail(run, task, Failure(code="no_model", message="a task needs a model; give --model, or set [models]"))
     elif not _turns_left(run, task, taken):
@@ -73,11 +73,11 @@ def _specialist(task: Node) -> str:
 
 
 def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
-    return max(run.world.settings.specialist(_specialist(task)).max_turns - taken, 0)
+    return max(run.context.settings.specialist(_specialist(task)).max_turns - taken, 0)
 
 
 def _reply(run: ActiveRun, turn: Node) -> TurnReply:
-    return TurnReply.model_validate(run.state.values.get(turn.output))
+    return TurnReply.model_validate(run.state.blobs.get(turn.output))
 
 
 def dispatch_turn(run: ActiveRun, turn: Node) -> None:
@@ -93,14 +93,14 @@ def dispatch_turn(run: ActiveRun, turn: Node) -> None:
     constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
     request = TurnRequest(
         task=task.value,
-        instructions=run.world.settings.specialist(_specialist(task)).instructions,
+        instructions=run.context.settings.specialist(_specialist(task)).instructions,
         constraints=list(dict.fromkeys(constraints)),
         context=context_of(state, task),
         tools=list(tools_for(run, task).values()),
         returns=task.step.returns,
         history=history,
         turns_left=_turns_left(run, task, turn.index),
-        max_result=run.world.settings.specialist(_specialist(task)).max_result,
+        max_result=run.context.settings.specialist(_specialist(task)).max_result,
     )
     dispatch_model(run, turn, request, _specialist(task), task.step.timeout, observed=task.on_failure() == "replan")
 
@@ -110,9 +110,9 @@ def dispatch_model(
 ) -> None:
     assert node.call
     try:
-        args["request"] = run.state.values.stow(unpack(pack(request)), f"the prompt of {node.name}")
+        args["request"] = run.state.blobs.stow(unpack(pack(request)), f"the prompt of {node.name}")
     except PlanrayError as error:
         fail(run, node, failure(error))
         return
-    timeout = timeout or (run.world.settings.model.get(node.call.tool) or ModelSettings()).timeout
+    timeout = timeout or (run.context.settings.model.get(node.call.tool) or ModelSettings()).timeout
     dispatch(run, node, node.call.kind, pool=pool, args=args, claim=True, timeout=timeout, observed=observed)

@@ -33,7 +33,7 @@ def postcondition(run: ActiveRun, node: Node, output: Any) -> Failure | None:
     try:
         if holds(ensures, run.names(node, output=output)):
             return None
-        why = f"is false; the output was {preview(run.state.values.get(output), 120)}"
+        why = f"is false; the output was {preview(run.state.blobs.get(output), 120)}"
     except PlanrayError as error:
         why = f"cannot be evaluated: {error}"
     return Failure(code="postcondition_failed", message=f"ensures: {ensures} {why}")
@@ -64,7 +64,7 @@ def fail(run: ActiveRun, node: Node, error: Failure) -> None:
 
 
 def _untouched(node: Node) -> bool:
-    return all(not part.call or (part.call.effect == "none" and not part.call.leader) for part in node.subtree())
+    return all(not part.call or (part.call.effect == "none" and not part.call.matched) for part in node.subtree())
 
 
 def _may_fall_back(node: Node, error: Failure) -> bool:
