@@ -12,7 +12,7 @@ from planray.contracts.planning import Observation, PlanRequest, Proposal
 from planray.contracts.protocol import Attempt, Drafted
 from planray.contracts.settings.core import Settings
 from planray.specialists.planning.interface import Planner, as_proposal
-from planray.specialists.planning.observations import Notebook
+from planray.specialists.planning.observations import ObservationBuffer
 from planray.specialists.threads import in_thread
 
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ class Replanner(AttemptWorker):
     def __init__(self, mailbox: Mailbox, settings: Settings, planner: Planner | None, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._planner = planner
-        self._notebook = Notebook()
+        self._observations = ObservationBuffer()
 
     def _hear(self, observation: Observation) -> None:
-        self._notebook.add(observation)
+        self._observations.add(observation)
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         request = PlanRequest.model_validate(args["request"])
@@ -39,7 +39,7 @@ class Replanner(AttemptWorker):
     def _briefed(self, attempt: Attempt, request: PlanRequest) -> PlanRequest:
         if request.trigger != "initial":
             scope = attempt.step.rpartition("/")[0]
-            request.observations = self._notebook.recall(attempt.run, scope, request)
+            request.observations = self._observations.for_planner(attempt.run, scope, request)
         return request
 
     def _model_call(self, attempt: Attempt, request: PlanRequest, stream: bool | None) -> "ModelCall[Proposal]":

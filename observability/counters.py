@@ -11,7 +11,7 @@ from planray.contracts.results import ENDED, Effect, WaitKind
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog
 from planray.observability.instruments import Counter, Histogram
-from planray.observability.open_spans import Fields, Listener, Trail, charged, phase_of
+from planray.observability.open_spans import Fields, RunListener, RunTracker, charged, phase_of
 
 NO_TOOL = "(none)", "(none)"
 OTHER = "(other)"
@@ -24,7 +24,7 @@ _COMMITS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.5, 2)
 _SIZES = (1, 4, 16, 64, 256, 1024, 4096)
 
 
-class Counters(Listener):
+class Counters(RunListener):
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._tools = {name: (name, spec.specialist) for name, spec in catalog.items()}
         self._pools = {DEFAULT_POOL, PLANNER_POOL, *settings.specialists, *(pool for _, pool in self._tools.values())}
@@ -82,7 +82,7 @@ class Counters(Listener):
             self._commit_time.observe((), seconds)
             self._commit_size.observe((), events)
 
-    def noted(self, trail: Trail, type: str, event: Fields) -> None:
+    def on_event(self, tracker: RunTracker, type: str, event: Fields) -> None:
         if type == "effect_changed":
             self._effects.counts[event["effect"],] += 1
         elif type == "run_created":
@@ -96,30 +96,30 @@ class Counters(Listener):
         elif type == "undo_skipped":
             self._not_undone.counts[()] += 1
 
-    def step_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def step_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         tool = NO_TOOL
         if start.get("tool"):
             tool = self._tool(start)
             self._step_time.observe(tool, end["at"] - start["at"])
         self._steps.counts[*tool, end["status"], phase_of(end)] += 1
 
-    def attempt_started(self, trail: Trail, start: Fields) -> None:
+    def attempt_started(self, tracker: RunTracker, start: Fields) -> None:
         pool = start["pool"]
         self._queue_time.observe((pool if pool in self._pools else OTHER,), start["started"] - start["queued"])
         if start["attempt"] > 1 and start.get("kind", "call") == "call":
             self._retries.counts[self._tool(start)] += 1
 
-    def attempt_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def attempt_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         kind, seconds = start.get("kind", "call"), end["ended"] - start["started"]
         if kind == "call":
             tool = self._tool(start)
             self._attempts.counts[*tool, end["outcome"]] += 1
             self._attempt_time.observe(tool, seconds)
         elif kind != "reconcile":
-            self._model_call_ended(trail, start, end, seconds)
+            self._model_call_ended(tracker, start, end, seconds)
 
-    def _model_call_ended(self, trail: Trail, start: Fields, end: Fields, seconds: float) -> None:
-        planning = trail.planning.get(start["step"].rpartition("/")[0], {})
+    def _model_call_ended(self, tracker: RunTracker, start: Fields, end: Fields, seconds: float) -> None:
+        planning = tracker.planning.get(start["step"].rpartition("/")[0], {})
         planner = "planner" if planning.get("trigger", "initial") == "initial" else "replanner"
         name = self._models.get(start["tool"], OTHER) if start["tool"] else PYTHON_PLANNER
         model = name, "agent" if start["kind"] == "turn" else planner
@@ -131,17 +131,17 @@ class Counters(Listener):
             self._tokens.counts[*model, "output" if read else "unreported"] += max(tokens - read, 0)
             self._cost.counts[model] += usage.get("cost", 0)
 
-    def wait_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def wait_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         self._wait_time.observe((start["wait"]["kind"],), end["at"] - start["at"])
 
-    def planning_ended(self, trail: Trail, start: Fields, end: Fields, outcome: str) -> None:
+    def planning_ended(self, tracker: RunTracker, start: Fields, end: Fields, outcome: str) -> None:
         self._plannings.counts[outcome,] += 1
         if start is not end:
             self._planning_time.observe((), end["at"] - start["at"])
 
-    def run_ended(self, trail: Trail, end: Fields) -> None:
+    def run_ended(self, tracker: RunTracker, end: Fields) -> None:
         self._runs.counts[end["status"], phase_of(end)] += 1
-        self._run_time.observe((), end["at"] - trail.began)
+        self._run_time.observe((), end["at"] - tracker.began)
 
     def _tool(self, event: Fields) -> tuple[str, str]:
         return self._tools.get(event["tool"]) or (OTHER, OTHER)

@@ -8,7 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from planray.contracts.protocol import Role
 from planray.contracts.results import RunStatus, WaitKind
 from planray.observability.instruments import Counter, gauge
-from planray.observability.open_spans import Trail
+from planray.observability.open_spans import RunTracker
 
 _POOLS = {
     "executors": ("executors", "Executors that can be given work."),
@@ -20,19 +20,19 @@ _POOLS = {
 }
 
 
-def of_runs(statuses: Mapping[str, int], trails: Sequence[Trail], now: float) -> list[Metric]:
-    unfinished = [trail for trail in trails if not trail.ended]
+def of_runs(statuses: Mapping[str, int], trackers: Sequence[RunTracker], now: float) -> list[Metric]:
+    unfinished = [tracker for tracker in trackers if not tracker.ended]
     progress = {
-        "pending": sum(len(trail.pending) for trail in unfinished),
-        "started": sum(len(trail.steps) for trail in unfinished),
-        "finished": sum(trail.finished for trail in unfinished),
+        "pending": sum(len(tracker.pending) for tracker in unfinished),
+        "started": sum(len(tracker.steps) for tracker in unfinished),
+        "finished": sum(tracker.finished for tracker in unfinished),
     }
     ages: dict[str, list[float]] = {kind: [] for kind in get_args(WaitKind)}
-    for trail in trails:
-        for opened in trail.waits.values():
+    for tracker in trackers:
+        for opened in tracker.waits.values():
             ages[opened["wait"]["kind"]].append(now - opened["at"])
     oldest = {kind: max(seconds, default=0) for kind, seconds in ages.items()}
-    unknown = sum(len(trail.unknown) for trail in trails)
+    unknown = sum(len(tracker.unknown) for tracker in trackers)
     return [
         gauge("runs", "Runs in the home.", "status", {**dict.fromkeys(get_args(RunStatus), 0), **statuses}),
         gauge("run_steps", "The steps of unfinished runs.", "state", progress),

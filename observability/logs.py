@@ -6,46 +6,46 @@ from datetime import UTC, datetime
 
 from planray.contracts.events import step_name
 from planray.observability.ids import attempt_span, step_span
-from planray.observability.open_spans import Fields, Listener, Trail, phase_of
+from planray.observability.open_spans import Fields, RunListener, RunTracker, phase_of
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2}
 _DETAILS = frozenset({"step_started", "step_drafted", "child_added", "attempt_started", "attempt_ended"})
-_TROUBLES = frozenset({"plan_rejected", "call_denied", "undo_skipped"})
+_WARNINGS = frozenset({"plan_rejected", "call_denied", "undo_skipped"})
 _UNKNOWN = "effect_changed", "unknown"
 _SHOWN = ("status", "tool", "attempt", "outcome", "late", "effect", "trigger", "cause", "verdict", "rule", "by")
 
 
-class Logs(Listener):
+class Logs(RunListener):
     def __init__(self, level: str) -> None:
         self._least = _LEVELS[level]
 
-    def noted(self, trail: Trail, type: str, event: Fields) -> None:
-        troubled = type in _TROUBLES or event.get("error") or (type, event.get("effect")) == _UNKNOWN
-        level = "warning" if troubled else "debug" if type in _DETAILS else "info"
+    def on_event(self, tracker: RunTracker, type: str, event: Fields) -> None:
+        is_warning = type in _WARNINGS or event.get("error") or (type, event.get("effect")) == _UNKNOWN
+        level = "warning" if is_warning else "debug" if type in _DETAILS else "info"
         if _LEVELS[level] < self._least:
             return
         step = event.get("step", "")
-        attempt = event if type == "attempt_started" else trail.attempts.get(step)
+        attempt = event if type == "attempt_started" else tracker.attempts.get(step)
         if attempt:
-            span = attempt_span(trail.uid, step, attempt.get("kind", "call"), attempt["attempt"])
+            span = attempt_span(tracker.uid, step, attempt.get("kind", "call"), attempt["attempt"])
         else:
-            span = step_span(trail.uid, step if step in trail.steps or type == "step_started" else "")
+            span = step_span(tracker.uid, step if step in tracker.steps or type == "step_started" else "")
         line = {
             "time": datetime.fromtimestamp(event["at"], UTC).isoformat(timespec="milliseconds"),
             "level": level,
             "event": type,
-            "run": trail.run,
+            "run": tracker.run,
             "step": step_name(step or event.get("scope", "")) or None,
-            "trace_id": trail.uid,
+            "trace_id": tracker.uid,
             "span_id": f"{span:016x}",
-            "tool": (attempt or trail.steps.get(step, {})).get("tool"),
+            "tool": (attempt or tracker.steps.get(step, {})).get("tool"),
             **{name: event[name] for name in _SHOWN if name in event},
-            **_particulars(type, event),
+            **_details(type, event),
         }
         sys.stderr.write(json.dumps({name: value for name, value in line.items() if value is not None}) + "\n")
 
 
-def _particulars(type: str, event: Fields) -> Fields:
+def _details(type: str, event: Fields) -> Fields:
     if type == "wait_opened":
         return {"wait": event["wait"]["id"], "kind": event["wait"]["kind"]}
     if type == "plan_rejected":

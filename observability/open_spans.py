@@ -16,35 +16,35 @@ Fields = dict[str, Any]
 _MODEL_CALL = re.compile(r"/(plan)?\d+(@\d+)?$")
 
 
-class Listener:
-    """Hears of each thing while the trail still holds what surrounds it. This one does nothing."""
+class RunListener:
+    """Hears of each thing while the tracker still holds what surrounds it. This one does nothing."""
 
-    def noted(self, trail: "Trail", type: str, event: Fields) -> None:
+    def on_event(self, tracker: "RunTracker", type: str, event: Fields) -> None:
         """Any event, before its consequences."""
 
-    def step_ended(self, trail: "Trail", start: Fields, end: Fields) -> None:
+    def step_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
         """For a step that never started, `start` is `end`. A call to a model is an attempt, and not a step."""
 
-    def attempt_started(self, trail: "Trail", start: Fields) -> None:
+    def attempt_started(self, tracker: "RunTracker", start: Fields) -> None:
         """`queued` is when it could first have started, which for a retry is after its backoff."""
 
-    def attempt_ended(self, trail: "Trail", start: Fields, end: Fields) -> None:
-        """Only its first end: a late result is just noted."""
+    def attempt_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
+        """Only its first end: a late result is just on_event."""
 
-    def wait_ended(self, trail: "Trail", start: Fields, end: Fields) -> None:
+    def wait_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
         pass
 
-    def planning_ended(self, trail: "Trail", start: Fields, end: Fields, outcome: str) -> None:
+    def planning_ended(self, tracker: "RunTracker", start: Fields, end: Fields, outcome: str) -> None:
         """The outcome is `committed`, `unchanged`, `failed` or `abandoned`."""
 
-    def run_ended(self, trail: "Trail", end: Fields) -> None:
+    def run_ended(self, tracker: "RunTracker", end: Fields) -> None:
         pass
 
 
-NOBODY = Listener()
+NULL_LISTENER = RunListener()
 
 
-class Trail:
+class RunTracker:
     """What is open in one run."""
 
     def __init__(self, run: str) -> None:
@@ -73,40 +73,40 @@ class Trail:
     def over(self) -> bool:
         return self.ended and not (self.waits or self.unknown)
 
-    def extend(self, events: Iterable[tuple[str, Fields]], listener: Listener) -> None:
+    def extend(self, events: Iterable[tuple[str, Fields]], listener: RunListener) -> None:
         for type, event in events:
             self.seen += 1
             if type == "run_created":
                 self.uid, self.began = event["uid"], event["at"]
                 self.tenant = event.get("principal", {}).get("tenant", self.tenant)
-            listener.noted(self, type, event)
-            if follow := _FOLLOW.get(type):
-                follow(self, event, listener)
+            listener.on_event(self, type, event)
+            if handler := _HANDLERS.get(type):
+                handler(self, event, listener)
 
-    def _run_forked(self, event: Fields, listener: Listener) -> None:
+    def _run_forked(self, event: Fields, listener: RunListener) -> None:
         self.forked_from, self.uid, self.began, self.endings = self.uid, event["uid"], event["at"], 0
         self._rewound(event, listener)
 
-    def _rewound(self, event: Fields, listener: Listener) -> None:
+    def _rewound(self, event: Fields, listener: RunListener) -> None:
         self.ended, self.pending = False, self._planned - set(event["kept"])
         self._abandon_planning(event, listener)
 
-    def _status_changed(self, event: Fields, listener: Listener) -> None:
+    def _status_changed(self, event: Fields, listener: RunListener) -> None:
         was_ended, self.ended = self.ended, event["status"] in ENDED
         if self.ended and not was_ended:
             self._abandon_planning(event, listener)
             listener.run_ended(self, event)
             self.endings += 1
 
-    def _planning_started(self, event: Fields, listener: Listener) -> None:
+    def _planning_started(self, event: Fields, listener: RunListener) -> None:
         scope = event.get("scope", "")
         self._end_planning(scope, event, "abandoned", listener)
         self.planning[scope] = event
 
-    def _step_drafted(self, event: Fields, listener: Listener) -> None:
+    def _step_drafted(self, event: Fields, listener: RunListener) -> None:
         self._planned.add(event["draft"]["id"])
 
-    def _plan_committed(self, event: Fields, listener: Listener) -> None:
+    def _plan_committed(self, event: Fields, listener: RunListener) -> None:
         version = event["version"]
         scope = version.get("scope", "")
         if not scope:
@@ -115,27 +115,27 @@ class Trail:
             self.pending = self._planned - (earlier - self.pending - changed)
         self._end_planning(scope, event, "committed", listener)
 
-    def _planning_ended(self, event: Fields, listener: Listener) -> None:
+    def _planning_ended(self, event: Fields, listener: RunListener) -> None:
         scope = event.get("scope", "")
         if event.get("error"):
             # With no replans left, planning fails without having started.
             self.planning.setdefault(scope, event)
         self._end_planning(scope, event, "failed" if event.get("error") else "unchanged", listener)
 
-    def _abandon_planning(self, event: Fields, listener: Listener) -> None:
+    def _abandon_planning(self, event: Fields, listener: RunListener) -> None:
         self._end_planning("", event, "abandoned", listener)
 
-    def _end_planning(self, scope: str, event: Fields, outcome: str, listener: Listener) -> None:
+    def _end_planning(self, scope: str, event: Fields, outcome: str, listener: RunListener) -> None:
         if start := self.planning.get(scope):
             listener.planning_ended(self, start, event, outcome)
             del self.planning[scope]
 
-    def _step_started(self, event: Fields, listener: Listener) -> None:
+    def _step_started(self, event: Fields, listener: RunListener) -> None:
         self.steps[event["step"]] = event
         if self.pending:
             self.pending.discard(step_name(event["step"]))
 
-    def _step_finished(self, event: Fields, listener: Listener) -> None:
+    def _step_finished(self, event: Fields, listener: RunListener) -> None:
         step = event["step"]
         if self.planning:
             self._end_planning(step, event, "abandoned", listener)
@@ -147,45 +147,45 @@ class Trail:
         self.finished += 1
         listener.step_ended(self, start or event, event)
 
-    def _attempt_started(self, event: Fields, listener: Listener) -> None:
+    def _attempt_started(self, event: Fields, listener: RunListener) -> None:
         self.attempts[event["step"]] = event
         if self._backoffs:
             event["queued"] = max(event["queued"], self._backoffs.pop(event["step"], 0))
         listener.attempt_started(self, event)
 
-    def _attempt_ended(self, event: Fields, listener: Listener) -> None:
+    def _attempt_ended(self, event: Fields, listener: RunListener) -> None:
         if event.get("late"):
             return
         if retry_at := event.get("retry_at"):
             self._backoffs[event["step"]] = retry_at
         listener.attempt_ended(self, self.attempts.pop(event["step"]), event)
 
-    def _effect_changed(self, event: Fields, listener: Listener) -> None:
+    def _effect_changed(self, event: Fields, listener: RunListener) -> None:
         (self.unknown.add if event["effect"] == "unknown" else self.unknown.discard)(event["step"])
 
-    def _wait_opened(self, event: Fields, listener: Listener) -> None:
+    def _wait_opened(self, event: Fields, listener: RunListener) -> None:
         self.waits[event["wait"]["id"]] = event
 
-    def _wait_closed(self, event: Fields, listener: Listener) -> None:
+    def _wait_closed(self, event: Fields, listener: RunListener) -> None:
         listener.wait_ended(self, self.waits.pop(event["wait"]), event)
 
 
-_FOLLOW: dict[str, Callable[[Trail, Fields, Listener], None]] = {
-    "run_forked": Trail._run_forked,
-    "rolled_back": Trail._rewound,
-    "status_changed": Trail._status_changed,
-    "goal_amended": Trail._abandon_planning,
-    "planning_started": Trail._planning_started,
-    "step_drafted": Trail._step_drafted,
-    "plan_committed": Trail._plan_committed,
-    "planning_ended": Trail._planning_ended,
-    "step_started": Trail._step_started,
-    "step_finished": Trail._step_finished,
-    "attempt_started": Trail._attempt_started,
-    "attempt_ended": Trail._attempt_ended,
-    "effect_changed": Trail._effect_changed,
-    "wait_opened": Trail._wait_opened,
-    "wait_closed": Trail._wait_closed,
+_HANDLERS: dict[str, Callable[[RunTracker, Fields, RunListener], None]] = {
+    "run_forked": RunTracker._run_forked,
+    "rolled_back": RunTracker._rewound,
+    "status_changed": RunTracker._status_changed,
+    "goal_amended": RunTracker._abandon_planning,
+    "planning_started": RunTracker._planning_started,
+    "step_drafted": RunTracker._step_drafted,
+    "plan_committed": RunTracker._plan_committed,
+    "planning_ended": RunTracker._planning_ended,
+    "step_started": RunTracker._step_started,
+    "step_finished": RunTracker._step_finished,
+    "attempt_started": RunTracker._attempt_started,
+    "attempt_ended": RunTracker._attempt_ended,
+    "effect_changed": RunTracker._effect_changed,
+    "wait_opened": RunTracker._wait_opened,
+    "wait_closed": RunTracker._wait_closed,
 }
 
 

@@ -10,7 +10,7 @@ from opentelemetry.trace import Link, SpanContext, SpanKind, StatusCode
 from planray.contracts.events import step_name
 from planray.contracts.values import preview
 from planray.observability.ids import attempt_span, parent_step, span_id, step_span
-from planray.observability.open_spans import Fields, Listener, Trail, charged, phase_of
+from planray.observability.open_spans import Fields, RunListener, RunTracker, charged, phase_of
 from planray.observability.sdk import inside, resource
 
 _LONGEST_CONTENT = 4000
@@ -18,7 +18,7 @@ _VALIDATED = ("plan_rejected", "plan_proposed", "plan_committed")
 _PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai"}
 
 
-class _Dictated(IdGenerator):
+class _PresetIds(IdGenerator):
     trace = span = 0
 
     def generate_trace_id(self) -> int:
@@ -28,11 +28,11 @@ class _Dictated(IdGenerator):
         return self.span
 
 
-class Spans(Listener, SpanProcessor):
+class Spans(RunListener, SpanProcessor):
     def __init__(self, content: bool) -> None:
         self.ended: list[ReadableSpan] = []
         self._content = content
-        self._ids = _Dictated()
+        self._ids = _PresetIds()
         self._provider = TracerProvider(resource=resource(), id_generator=self._ids, shutdown_on_exit=False)
         self._provider.add_span_processor(self)
         self._tracer = self._provider.get_tracer("planray")
@@ -40,64 +40,66 @@ class Spans(Listener, SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         self.ended.append(span)
 
-    def run_ended(self, trail: Trail, end: Fields) -> None:
-        root = step_span(trail.uid, "")
-        attributes = {"planray.status": end["status"], "planray.tenant": trail.tenant}
+    def run_ended(self, tracker: RunTracker, end: Fields) -> None:
+        root = step_span(tracker.uid, "")
+        attributes = {"planray.status": end["status"], "planray.tenant": tracker.tenant}
         attributes["gen_ai.operation.name"] = "invoke_workflow"
-        id, parent = (span_id(trail.uid, "again", trail.endings), root) if trail.endings else (root, None)
-        self._span(trail, "run", id, parent, trail.began, end["at"], attributes, end)
+        id, parent = (span_id(tracker.uid, "again", tracker.endings), root) if tracker.endings else (root, None)
+        self._span(tracker, "run", id, parent, tracker.began, end["at"], attributes, end)
 
-    def noted(self, trail: Trail, type: str, event: Fields) -> None:
+    def on_event(self, tracker: RunTracker, type: str, event: Fields) -> None:
         if type not in _VALIDATED or not event.get("validation"):
             return
         scope, at = event.get("version", event).get("scope", ""), event["at"]
         problems = event.get("rejection", {}).get("problems")
         error = problems and {"code": "invalid_plan", "phase": "planning", "message": "; ".join(problems)}
-        id, parent = span_id(trail.uid, "validate", trail.seen), self._planning_or_step(trail, scope)
-        self._span(trail, "validate", id, parent, at - event["validation"], at, {}, {"error": error})
+        id, parent = span_id(tracker.uid, "validate", tracker.seen), self._planning_or_step(tracker, scope)
+        self._span(tracker, "validate", id, parent, at - event["validation"], at, {}, {"error": error})
 
-    def planning_ended(self, trail: Trail, start: Fields, end: Fields, outcome: str) -> None:
+    def planning_ended(self, tracker: RunTracker, start: Fields, end: Fields, outcome: str) -> None:
         scope, trigger = start.get("scope", ""), start.get("trigger")
         attributes = {"planray.step": step_name(scope) or None, "planray.trigger": trigger, "planray.outcome": outcome}
         if outcome == "committed":
             attributes["planray.version"] = end["version"].get("version", 1)
-        name, id = "plan" if trigger == "initial" else "replan", self._planning_or_step(trail, scope)
+        name, id = "plan" if trigger == "initial" else "replan", self._planning_or_step(tracker, scope)
         ending = end if outcome == "failed" else {}
-        self._span(trail, name, id, step_span(trail.uid, scope), start["at"], end["at"], attributes, ending)
+        self._span(tracker, name, id, step_span(tracker.uid, scope), start["at"], end["at"], attributes, ending)
 
-    def step_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def step_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         step, tool = end["step"], start.get("tool")
         attributes = {"planray.step": step_name(step), "planray.status": end["status"], "planray.tool": tool}
-        id, parent = step_span(trail.uid, step), step_span(trail.uid, parent_step(step))
-        self._span(trail, f"step {tool}" if tool else "step", id, parent, start["at"], end["at"], attributes, end)
+        id, parent = step_span(tracker.uid, step), step_span(tracker.uid, parent_step(step))
+        self._span(tracker, f"step {tool}" if tool else "step", id, parent, start["at"], end["at"], attributes, end)
 
-    def attempt_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def attempt_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         step, kind, number, tool = start["step"], start.get("kind", "call"), start["attempt"], start["tool"]
         if kind in ("call", "reconcile"):
-            parent, about = step_span(trail.uid, step), self._tool_call(trail, start, end)
+            parent, about = step_span(tracker.uid, step), self._tool_call(tracker, start, end)
             name = f"execute_tool {tool}" if kind == "call" else f"reconcile {tool}"
         else:
-            parent, about = self._planning_or_step(trail, parent_step(step)), self._model_call(start, end)
+            parent, about = self._planning_or_step(tracker, parent_step(step)), self._model_call(start, end)
             name = f"chat {about['gen_ai.request.model']}" if tool else "planner"
-        id = attempt_span(trail.uid, step, kind, number)
+        id = attempt_span(tracker.uid, step, kind, number)
         place = {"planray.step": step_name(step), "planray.attempt": number, "planray.specialist": start["pool"]}
-        self._span(trail, "queue", span_id(trail.uid, "queue", id), parent, start["queued"], start["started"], place)
+        self._span(
+            tracker, "queue", span_id(tracker.uid, "queue", id), parent, start["queued"], start["started"], place
+        )
         about |= place | {"planray.executor": start["executor"], "planray.outcome": end["outcome"]}
-        self._span(trail, name, id, parent, start["started"], end["ended"], about, end)
+        self._span(tracker, name, id, parent, start["started"], end["ended"], about, end)
 
-    def wait_ended(self, trail: Trail, start: Fields, end: Fields) -> None:
+    def wait_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         step, kind = start["step"], start["wait"]["kind"]
         attributes = {"planray.step": step_name(step) or None, "planray.wait": end["wait"]}
         attributes |= {"planray.verdict": end["verdict"], "planray.by": end.get("by")}
-        id, parent = span_id(trail.uid, "wait", end["wait"]), self._planning_or_step(trail, step)
-        self._span(trail, f"wait {kind}", id, parent, start["at"], end["at"], attributes)
+        id, parent = span_id(tracker.uid, "wait", end["wait"]), self._planning_or_step(tracker, step)
+        self._span(tracker, f"wait {kind}", id, parent, start["at"], end["at"], attributes)
 
-    def _planning_or_step(self, trail: Trail, step: str) -> int:
-        planning = trail.planning.get(step)
-        return span_id(trail.uid, "planning", step, planning["at"]) if planning else step_span(trail.uid, step)
+    def _planning_or_step(self, tracker: RunTracker, step: str) -> int:
+        planning = tracker.planning.get(step)
+        return span_id(tracker.uid, "planning", step, planning["at"]) if planning else step_span(tracker.uid, step)
 
-    def _tool_call(self, trail: Trail, start: Fields, end: Fields) -> Fields:
-        args = start.get("args") or trail.steps.get(start["step"], {}).get("args")
+    def _tool_call(self, tracker: RunTracker, start: Fields, end: Fields) -> Fields:
+        args = start.get("args") or tracker.steps.get(start["step"], {}).get("args")
         return {
             "gen_ai.operation.name": "execute_tool",
             "gen_ai.tool.name": start["tool"],
@@ -126,7 +128,7 @@ class Spans(Listener, SpanProcessor):
 
     def _span(
         self,
-        trail: Trail,
+        tracker: RunTracker,
         name: str,
         id: int,
         parent: int | None,
@@ -135,14 +137,14 @@ class Spans(Listener, SpanProcessor):
         attributes: Fields,
         ending: Fields | None = None,
     ) -> None:
-        attributes = attributes | {"planray.run": trail.run}
+        attributes = attributes | {"planray.run": tracker.run}
         if error := ending and ending.get("error"):
             attributes |= {"error.type": error["code"], "planray.phase": phase_of({"error": error})}
-        origin = trail.forked_from if parent is None else None
-        self._ids.trace, self._ids.span = int(trail.uid, 16), id
+        origin = tracker.forked_from if parent is None else None
+        self._ids.trace, self._ids.span = int(tracker.uid, 16), id
         span = self._tracer.start_span(
             _encodable(name),
-            Context() if parent is None else inside(self._provider, trail.uid, parent),
+            Context() if parent is None else inside(self._provider, tracker.uid, parent),
             SpanKind.CLIENT if "gen_ai.request.model" in attributes else SpanKind.INTERNAL,
             {key: _encodable(value) for key, value in attributes.items() if value is not None},
             [Link(SpanContext(int(origin, 16), step_span(origin, ""), True))] if origin else (),

@@ -13,7 +13,7 @@ from planray.observability.ids import attempt_span
 from planray.observability.sdk import inside, load_exporter, resource
 
 
-class Nesting:
+class ToolSpans:
     def __init__(self, exporter: str) -> None:
         self._provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
         # A program that has set up its own provider keeps it.

@@ -9,8 +9,8 @@ import logging
 
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from planray.observability.journal_tail import Follower
-from planray.observability.open_spans import Trail
+from planray.observability.journal_tail import JournalTail
+from planray.observability.open_spans import RunTracker
 from planray.observability.otel_env import content_wanted
 from planray.observability.spans import Spans
 from planray.runtime.journal.interface import Batch
@@ -21,7 +21,7 @@ _SPANS_IN_A_REQUEST = 512
 log = logging.getLogger("planray.observability")
 
 
-class Tracing(Follower):
+class Tracing(JournalTail):
     def __init__(self, journal: Journal, writer: str, exporter: SpanExporter) -> None:
         self._spans = Spans(content_wanted())
         super().__init__(journal, writer, self._spans)
@@ -31,27 +31,27 @@ class Tracing(Follower):
         self._traced = 0
         self._failing = False
 
-    async def _read_on(self) -> None:
+    async def _read_new(self) -> None:
         # A refusal takes as long as the exporter's timeout, so each round, and the last above all, meets at most one.
         self._failing = False
-        await super()._read_on()
+        await super()._read_new()
         await self._send()
 
-    async def _tell(self, trail: Trail, batch: Batch) -> None:
-        await super()._tell(trail, batch)
-        self._unsent[trail.run] = trail.seen
+    async def _report(self, tracker: RunTracker, batch: Batch) -> None:
+        await super()._report(tracker, batch)
+        self._unsent[tracker.run] = tracker.seen
         if len(self._spans.ended) >= _SPANS_IN_A_REQUEST:
             await self._send()
 
-    async def _recall(self, trail: Trail, before: int | None = None) -> None:
-        self._traced = self._unsent.get(trail.run) or await self._journal.traced(trail.run)
-        await super()._recall(trail, before)
+    async def _catch_up(self, tracker: RunTracker, before: int | None = None) -> None:
+        self._traced = self._unsent.get(tracker.run) or await self._journal.traced(tracker.run)
+        await super()._catch_up(tracker, before)
 
-    async def _remember(self, trail: Trail, batch: Batch) -> None:
+    async def _replay(self, tracker: RunTracker, batch: Batch) -> None:
         if batch.writer and batch.first >= self._traced:
-            await self._tell(trail, batch)
+            await self._report(tracker, batch)
         else:
-            await super()._remember(trail, batch)
+            await super()._replay(tracker, batch)
 
     async def _send(self) -> None:
         spans, self._spans.ended = self._spans.ended, []

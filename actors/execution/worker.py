@@ -27,7 +27,7 @@ from planray.specialists.secrets import Redactor
 from planray.specialists.threads import in_thread
 
 if TYPE_CHECKING:
-    from planray.observability.tool_spans import Nesting
+    from planray.observability.tool_spans import ToolSpans
     from planray.specialists.models.calls import ModelCall
 
 WORTH_SHOWING = 0.05
@@ -101,7 +101,7 @@ class AttemptWorker(ABC):
         self._addresses: dict[msg.Role, str] = {}
         self._writes: set[Invocation] = set()
         self._on_still: list[Callable[[], None]] = []
-        self._nesting = _nesting()
+        self._tool_spans = _tool_spans()
 
     @abstractmethod
     def _prepare(self, attempt: msg.Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
@@ -121,9 +121,9 @@ class AttemptWorker(ABC):
         finally:
             self._fall_silent()
             await self._workshop.close()
-            if self._nesting:
+            if self._tool_spans:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(in_thread(self._nesting.flush), TIME_TO_FLUSH)
+                    await asyncio.wait_for(in_thread(self._tool_spans.flush), TIME_TO_FLUSH)
 
     def when_still(self, callback: Callable[[], None]) -> None:
         """Once it has stopped serving: call back, on any thread, when the last of its writes has returned."""
@@ -219,8 +219,8 @@ class AttemptWorker(ABC):
 
     def _start(self, job: _Job, work: PreparedCall, allowance: Usage | None) -> None:
         function = partial(work.function, allowance)
-        if self._nesting:
-            function = partial(self._nesting.within, job.attempt, function)
+        if self._tool_spans:
+            function = partial(self._tool_spans.within, job.attempt, function)
         invocation = Invocation(function, work.is_async, partial(self._returned, job))
         job.work, job.invocation, self._running[job] = work, invocation, invocation
         if work.writes:
@@ -351,11 +351,11 @@ class AttemptWorker(ABC):
         self._watcher = self._loop.call_later(WATCH_INTERVAL, self._watch) if self._running else None
 
 
-def _nesting() -> "Nesting | None":
+def _tool_spans() -> "ToolSpans | None":
     if exporter := trace_exporter():
-        from planray.observability.tool_spans import Nesting
+        from planray.observability.tool_spans import ToolSpans
 
-        return Nesting(exporter)
+        return ToolSpans(exporter)
     return None
 
 

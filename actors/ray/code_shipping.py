@@ -19,8 +19,8 @@ from typing import Any
 from ray import cloudpickle
 
 from planray.contracts.errors import PlanrayError
-from planray.specialists.tools import loading as sources
-from planray.specialists.tools.loading import Source
+from planray.specialists.tools import loading
+from planray.specialists.tools.loading import ModuleSource
 from planray.specialists.tools.resources import Resource
 from planray.specialists.tools.tool import Tool
 
@@ -40,7 +40,7 @@ class _Pickler(cloudpickle.CloudPickler):
             self.modules.add(value.__name__)
         elif isinstance(value, type | FunctionType | Tool | Resource):
             self.modules.add(value.__module__ or "")
-        if isinstance(value, FunctionType) and not sources.is_installed(value.__code__.co_filename):
+        if isinstance(value, FunctionType) and not loading.is_installed(value.__code__.co_filename):
             self.modules.update(_imports(value.__code__, value.__globals__.get("__package__") or ""))
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
@@ -50,7 +50,7 @@ class _Parcel:
         self._contents = contents
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return sources.unpack_parcel, self._contents
+        return loading.load_shipped, self._contents
 
 
 def dumps(value: Any) -> bytes:
@@ -65,12 +65,12 @@ def dumps(value: Any) -> bytes:
             f"a tool or planner uses something that cannot be sent to another process ({error}); "
             "open it in a @planray.resource, or define the tool at the top level of a module",
         ) from None
-    return pickle.dumps(_Parcel(_closure(pickler.modules), sources.folders_in_use(), file.getvalue()))
+    return pickle.dumps(_Parcel(_closure(pickler.modules), loading.folders_in_use(), file.getvalue()))
 
 
-def _closure(wanted: set[str]) -> dict[str, Source]:
+def _closure(wanted: set[str]) -> dict[str, ModuleSource]:
     """The user's own modules among `wanted`, and all that they import, even inside a function."""
-    found: dict[str, Source] = {}
+    found: dict[str, ModuleSource] = {}
     seen, waiting = {"", "__main__"}, list(wanted)
     while waiting:
         name = waiting.pop()
@@ -78,7 +78,7 @@ def _closure(wanted: set[str]) -> dict[str, Source]:
             continue
         seen.add(name)
         spec = _locate(name)
-        if spec and (source := sources.source_of(spec)):
+        if spec and (source := loading.source_of(spec)):
             found[name] = source
             parent = name.rpartition(".")[0]
             waiting += [parent, *_imports_of_text(source.text, parent if source.folders is None else name)]

@@ -18,7 +18,7 @@ from planray.contracts.tools import Catalog
 from planray.control.owner import LiveRuns
 from planray.observability import gauges
 from planray.observability.counters import Counters
-from planray.observability.journal_tail import Follower
+from planray.observability.journal_tail import JournalTail
 from planray.runtime.journal.sqlite.journal import Journal
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -31,12 +31,12 @@ class Metrics:
         self._journal = journal
         self._live = live
         self._counters = Counters(settings, catalog)
-        self._follower = Follower(journal, live.owner, self._counters)
+        self._tail = JournalTail(journal, live.owner, self._counters)
         self._probing: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def gathering(self) -> AsyncIterator[Self]:
-        async with self._follower.following():
+        async with self._tail.following():
             yield self
 
     async def text(self) -> bytes:
@@ -50,10 +50,10 @@ class Metrics:
                 self._probing = asyncio.create_task(self._probe(host))
             await asyncio.wait([self._probing], timeout=_PROBE_PATIENCE)
         statuses, open_runs = await self._journal.census()
-        trails = await self._follower.open_trails(open_runs)
+        trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
         return [
-            *gauges.of_runs(statuses, trails, time.time()),
+            *gauges.of_runs(statuses, trackers, time.time()),
             *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
             *self._counters.families(),
         ]

@@ -32,10 +32,10 @@ async def watch(
             exits.callback(exporter.shutdown)
             await exits.enter_async_context(Tracing(journal, live.owner, exporter).following())
     if settings.log:
-        from planray.observability.journal_tail import Follower
+        from planray.observability.journal_tail import JournalTail
         from planray.observability.logs import Logs
 
-        await exits.enter_async_context(Follower(journal, live.owner, Logs(settings.log)).following())
+        await exits.enter_async_context(JournalTail(journal, live.owner, Logs(settings.log)).following())
     if not measured:
         return None
     from planray.control.metrics import Metrics

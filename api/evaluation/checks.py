@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import Model
 from planray.contracts.values import jsonable
-from planray.runtime.language.expressions import Given, holds
+from planray.runtime.language.expressions import MappingLookup, holds
 from planray.runtime.language.graph import steps_named
 
 _NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
@@ -44,7 +44,7 @@ def against_expected(expected: Any, output: Any) -> Verdict:
 
 def against_condition(condition: str, output: Any, state: Any) -> Verdict:
     try:
-        passed = holds(condition, Given({"output": output, "text": as_text(output), "state": state}))
+        passed = holds(condition, MappingLookup({"output": output, "text": as_text(output), "state": state}))
     except PlanrayError as error:
         return Verdict(passed=False, why=f"{condition} cannot be evaluated: {error}")
     return Verdict(passed=passed, why="" if passed else f"{condition} is false")

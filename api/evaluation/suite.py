@@ -26,7 +26,7 @@ from planray.contracts.units import Texts
 from planray.contracts.values import fingerprint, plain
 from planray.evaluation.checks import require_readable
 from planray.runtime.language.source import Source, read_file
-from planray.specialists.tools import loading as sources
+from planray.specialists.tools import loading
 
 M = TypeVar("M", bound=Model)
 
@@ -111,8 +111,8 @@ async def load_suite(path: Path, given: Mapping[str, Any] | None = None) -> Suit
         if not script.is_file():
             raise PlanrayError("invalid_suite", f"{path}: the hooks file {script} does not exist")
         try:
-            sources.forget_stale([script])
-            hooks = sources.import_file(script)
+            loading.forget_stale([script])
+            hooks = loading.import_file(script)
             made = list(await awaited(hooks.tasks(options))) if hasattr(hooks, "tasks") else []
         except PlanrayError:
             raise
@@ -145,7 +145,7 @@ def select(tasks: Sequence[Task], only: Sequence[str] = (), limit: int | None = 
 def described(error: Exception) -> str:
     """An exception from a user's code, with the line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not (sources.is_installed(frame.filename) or frame.filename.startswith("<"))]
+    own = [frame for frame in frames if not (loading.is_installed(frame.filename) or frame.filename.startswith("<"))]
     place = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {error}{place}"
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from planray.contracts.settings.core import Rule, Settings
 from planray.contracts.tools import Catalog, Principal, ToolSpec
 from planray.contracts.units import Risk, higher
-from planray.runtime.language.expressions import ExpressionError, Given, holds
+from planray.runtime.language.expressions import ExpressionError, MappingLookup, holds
 
 Action = Literal["allow", "approve", "deny"]
 _STRICTNESS = {"allow": 0, "approve": 1, "deny": 2}
@@ -115,8 +115,8 @@ def _covers(rule: Rule, spec: ToolSpec, principal: Principal, risk: Risk) -> boo
     )
 
 
-def _names(spec: ToolSpec, principal: Principal, risk: Risk, call: Circumstances) -> Given:
-    return Given(
+def _names(spec: ToolSpec, principal: Principal, risk: Risk, call: Circumstances) -> MappingLookup:
+    return MappingLookup(
         {
             "args": call.args,
             "tool": spec.name,

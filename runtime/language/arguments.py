@@ -37,14 +37,14 @@ _SIMPLE |= {"title", "description", "default", "examples", "$defs", "$schema"}
 _WHOLE_VALUE = ("const", "enum", "if", "not", "uniqueItems", "contains", "unevaluatedProperties", "unevaluatedItems")
 
 
-class Fault(NamedTuple):
+class ArgumentFault(NamedTuple):
     code: str
     message: str
     path: Path
     cure: str | None = None
 
 
-class _Later:
+class _TemplatePlaceholder:
     """Stands for a template, whose value is known only when the step runs."""
 
 
@@ -56,7 +56,7 @@ def converted(parameters: Schema, args: dict[str, Any]) -> dict[str, Any]:
 
 def faults(
     parameters: Schema, args: dict[str, Any], *, templates: bool = False, written: Callable[[Path], str | None] | None
-) -> list[Fault]:
+) -> list[ArgumentFault]:
     """What is wrong with `args`. Where text is wanted and `written` has a number's source text, `args` is given it."""
     if _plainly_fits(args, parameters, templates):
         return []
@@ -77,7 +77,7 @@ def faults(
 
 def _plainly_fits(value: Any, schema: Any, templates: bool) -> bool:
     """Settles the usual case without jsonschema, which is slow to import and to run. False means "look closer"."""
-    if schema is True or type(value) is _Later or (templates and type(value) is str and "${" in value):
+    if schema is True or type(value) is _TemplatePlaceholder or (templates and type(value) is str and "${" in value):
         return True
     if type(schema) is not dict or not schema.keys() <= _SIMPLE:
         return False
@@ -118,15 +118,15 @@ class _Conversion:
         self._root = root
         self._templates = templates
         self._written = written
-        self.faults: list[Fault] = []
+        self.faults: list[ArgumentFault] = []
 
     def of(self, value: Any, schemas: list[Any], path: Path, parent: Any = None) -> Any:
         if self._templates and type(value) is str and "${" in value:
-            return _Later()
+            return _TemplatePlaceholder()
         options = [option for schema in schemas for option in self._options(schema, 0)]
         if type(value) is dict:
             if self._templates and any(templated(list(value))):
-                return _Later()
+                return _TemplatePlaceholder()
             objects = [option for option in options if "object" in _types(option)]
             return {
                 key if type(key) is str else str(jsonable(key)): self.of(
@@ -180,7 +180,7 @@ class _Conversion:
         formats = [option.get("format") for option in options if "string" in _types(option)]
         if wanted <= {"string", "null"} and all(f in _FORMATS and _as(_FORMATS[f], text) is None for f in formats):
             cure = None if formats[0] == "uuid" else "write it in ISO 8601"
-            self.faults.append(Fault("invalid_argument", f"{quoted(text)} is not a {formats[0]}", path, cure))
+            self.faults.append(ArgumentFault("invalid_argument", f"{quoted(text)} is not a {formats[0]}", path, cure))
 
 
 def _types(schema: Schema) -> set[str]:
@@ -208,7 +208,7 @@ def _pointed(root: Any, reference: str) -> Any:
 
 def _holds_template(value: Any) -> bool:
     members = value.values() if type(value) is dict else value if type(value) is list else ()
-    return type(value) is _Later or any(map(_holds_template, members))
+    return type(value) is _TemplatePlaceholder or any(map(_holds_template, members))
 
 
 @lru_cache(maxsize=1024)
@@ -230,7 +230,7 @@ def _skipping_templates(dialect: Any) -> Any:
 
     def skipping(word: str) -> Callable[..., Any]:
         def check(validator: Any, expected: Any, value: Any, schema: Schema) -> Any:
-            if type(value) is _Later or (word in _WHOLE_VALUE and _holds_template(value)):
+            if type(value) is _TemplatePlaceholder or (word in _WHOLE_VALUE and _holds_template(value)):
                 return ()
             meant = "anyOf" if word == "oneOf" and _holds_template(value) else word
             return dialect.VALIDATORS[meant](validator, expected, value, schema)
@@ -244,26 +244,26 @@ def _shown(value: Any) -> str:
     return kind_of(value) if isinstance(value, dict | list) else quoted(value)
 
 
-def _explained(error: Any) -> Iterator[Fault]:
+def _explained(error: Any) -> Iterator[ArgumentFault]:
     path, value, expected = tuple(error.absolute_path), error.instance, error.validator_value
     known = error.schema.get("properties", {}) if type(error.schema) is dict else {}
     what = "field" if path else "argument"
     if error.validator == "required":
         for name in expected:
             if name not in value:
-                yield Fault("missing_argument", f"the {what} {quoted(name)} is missing", path, f"add `{name}`")
+                yield ArgumentFault("missing_argument", f"the {what} {quoted(name)} is missing", path, f"add `{name}`")
     elif error.validator == "additionalProperties" and "patternProperties" not in error.schema:
         for name in value:
             if name not in known:
                 cure = choice(name, known, f"{what}s")
                 if value[name] is None:
                     cure += "; inside { }, text with a comma needs quotes"
-                yield Fault("unknown_argument", f"there is no {what} {quoted(name)}", (*path, name), cure)
+                yield ArgumentFault("unknown_argument", f"there is no {what} {quoted(name)}", (*path, name), cure)
     elif error.validator == "type":
         yield _mistyped(_types(error.schema), value, path)
     elif error.validator == "enum":
         cure = choice(str(value), [str(option) for option in expected], "choices")
-        yield Fault("invalid_argument", f"{_shown(value)} is not a choice here", path, cure)
+        yield ArgumentFault("invalid_argument", f"{_shown(value)} is not a choice here", path, cure)
     elif error.context:
         misfits = [sub for sub in error.context if sub.validator == "type" and not sub.relative_path]
         ruled_out = {sub.relative_schema_path[0] for sub in misfits}
@@ -277,34 +277,34 @@ def _explained(error: Any) -> Iterator[Fault]:
             yield from _explained(sub)
     else:
         message = error.message.replace(repr(value), _shown(value), 1)
-        yield Fault("invalid_argument", message[:200], path)
+        yield ArgumentFault("invalid_argument", message[:200], path)
 
 
-def _mistyped(wanted: set[str], value: Any, path: Path) -> Fault:
+def _mistyped(wanted: set[str], value: Any, path: Path) -> ArgumentFault:
     words = listing([_WORDS.get(name, name) for name in sorted(wanted)]).replace(", ", " or ")
     cure = None
     if "string" in wanted and type(value) in (int, float, bool):
         cure = "put it in quotes"
     elif "array" in wanted and type(value) is not dict:
         cure = "put it in [ ]"
-    return Fault("invalid_argument", f"expected {words}, not {_shown(value)}", path, cure)
+    return ArgumentFault("invalid_argument", f"expected {words}, not {_shown(value)}", path, cure)
 
 
-def schema_faults(schema: Schema) -> list[Fault]:
+def schema_faults(schema: Schema) -> list[ArgumentFault]:
     """What keeps `schema` from being a JSON Schema that stands by itself."""
     from jsonschema import Draft202012Validator as Dialect
 
     found = [
-        Fault("invalid_schema", f"not a JSON Schema: {error.message[:200]}", tuple(error.absolute_path))
+        ArgumentFault("invalid_schema", f"not a JSON Schema: {error.message[:200]}", tuple(error.absolute_path))
         for error in Dialect(Dialect.META_SCHEMA, format_checker=Dialect.FORMAT_CHECKER).iter_errors(jsonable(schema))
     ]
     if schema and not any(word in Dialect.VALIDATORS or word in _SIMPLE for word in schema):
         cure = "write {type: object, properties: {NAME: {type: string}}}"
-        found.append(Fault("invalid_schema", "not a JSON Schema: it has no keyword such as `type`", (), cure))
+        found.append(ArgumentFault("invalid_schema", "not a JSON Schema: it has no keyword such as `type`", (), cure))
     for path, reference in _references(schema, ()):
         if not reference.startswith("#") or _pointed(schema, reference) is None:
             found.append(
-                Fault("invalid_schema", f"{quoted(reference)} is not in this schema", path, "use #/$defs/NAME")
+                ArgumentFault("invalid_schema", f"{quoted(reference)} is not in this schema", path, "use #/$defs/NAME")
             )
     return list(dict.fromkeys(found))
 

@@ -12,7 +12,7 @@ from planray.runtime.language.graph import CONDITIONS, Graph, build, in_order
 from planray.runtime.language.problems import Problems
 from planray.runtime.language.schema_errors import add_shape_problems
 from planray.runtime.language.spelling import choice, quoted
-from planray.runtime.language.syntax import ErrorOf, Expression, Outside, parse
+from planray.runtime.language.syntax import ErrorOf, Expression, FreeName, parse
 from planray.runtime.language.templates import pieces
 
 
@@ -143,7 +143,7 @@ def _anonymous(value: Any, scopes: Sequence[Labels], condition: bool = False) ->
 
 def _tree(expression: Expression, scopes: Sequence[Labels]) -> list[Any]:
     def node(part: Any) -> Any:
-        if isinstance(part, Outside | ErrorOf):
+        if isinstance(part, FreeName | ErrorOf):
             return [type(part).__name__, _found(part.id, scopes)]
         if isinstance(part, ast.AST):
             return [type(part).__name__, *(node(member) for name, member in ast.iter_fields(part) if name != "ctx")]

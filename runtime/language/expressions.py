@@ -13,19 +13,19 @@ from planray.runtime.language.functions import FUNCTIONS, method
 from planray.runtime.language.meter import CostMeter, ExpressionError, failed, kind_of
 from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, subscript
 from planray.runtime.language.spelling import quoted
-from planray.runtime.language.syntax import ErrorOf, Expression, Outside, parse
+from planray.runtime.language.syntax import ErrorOf, Expression, FreeName, parse
 
-__all__ = ["ExpressionError", "Given", "Names", "evaluate", "holds", "value_of"]
+__all__ = ["ExpressionError", "MappingLookup", "NameLookup", "evaluate", "holds", "value_of"]
 
 
-class Names(Protocol):
+class NameLookup(Protocol):
     def value(self, name: str) -> Any:
         """A step's output, or a name that the runtime gives. Raises KeyError if there is none."""
 
     def error(self, step: str) -> dict[str, Any] | None: ...
 
 
-class Given(Names):
+class MappingLookup(NameLookup):
     """Names from a mapping. No step has failed."""
 
     def __init__(self, mapping: Mapping[str, Any]) -> None:
@@ -38,15 +38,15 @@ class Given(Names):
         return None
 
 
-def evaluate(source: str, names: Names) -> Any:
+def evaluate(source: str, names: NameLookup) -> Any:
     return value_of(parse(source), names)
 
 
-def holds(condition: str | bool, names: Names) -> bool:
+def holds(condition: str | bool, names: NameLookup) -> bool:
     return condition if isinstance(condition, bool) else bool(value_of(parse(condition), names, as_truth=True))
 
 
-def value_of(expression: Expression, names: Names, *, as_truth: bool = False) -> Any:
+def value_of(expression: Expression, names: NameLookup, *, as_truth: bool = False) -> Any:
     """The result, as plain data. A plain `a.b.c` gives the object itself."""
     body = expression.body
     try:
@@ -60,7 +60,7 @@ def value_of(expression: Expression, names: Names, *, as_truth: bool = False) ->
         raise ExpressionError(error.code, f"in {quoted(expression.source)}: {error.fault}", error.cure) from None
 
 
-def _named(names: Names, name: str) -> Any:
+def _named(names: NameLookup, name: str) -> Any:
     try:
         return names.value(name)
     except KeyError:
@@ -70,7 +70,7 @@ def _named(names: Names, name: str) -> Any:
 _idle = threading.local()
 
 
-def _run(tree: ast.expr, names: Names, as_truth: bool) -> Any:
+def _run(tree: ast.expr, names: NameLookup, as_truth: bool) -> Any:
     # Making an evaluator costs more than most evaluations. It is taken out while in use, as `names` may evaluate too.
     evaluator = vars(_idle).pop("evaluator", None) or _Evaluator()
     try:
@@ -93,48 +93,48 @@ def _run(tree: ast.expr, names: Names, as_truth: bool) -> Any:
 class _Evaluator(SimpleEval):  # type: ignore[misc]
     """simpleeval's walk, metered, with our own rules for names, fields, calls and collections."""
 
-    work: CostMeter
-    outside: Names
+    meter: CostMeter
+    outside: NameLookup
     bound: dict[str, Any]
 
     def __init__(self) -> None:
         operators = {kind: partial(self._operate, operator) for kind, operator in OPERATORS.items()}
         super().__init__(operators=operators, functions={}, names={})
         self.nodes |= {
-            Outside: lambda node: _named(self.outside, node.id),
+            FreeName: lambda node: _named(self.outside, node.id),
             ErrorOf: lambda node: self.outside.error(node.id),
             ast.Constant: lambda node: node.value,
             ast.Name: lambda node: self.bound[node.id],
             ast.Attribute: lambda node: field(self._eval(node.value), node.attr),
-            ast.Subscript: lambda node: subscript(self.work, self._eval(node.value), self._eval(node.slice)),
+            ast.Subscript: lambda node: subscript(self.meter, self._eval(node.value), self._eval(node.slice)),
             ast.Call: self._call,
             ast.Lambda: self._lambda,
             ast.JoinedStr: self._joined,
             ast.FormattedValue: self._formatted,
             ast.List: lambda node: self._spread(node.elts),
             ast.Tuple: lambda node: tuple(self._spread(node.elts)),
-            ast.Set: lambda node: set(map(self.work.key, self._spread(node.elts))),
+            ast.Set: lambda node: set(map(self.meter.key, self._spread(node.elts))),
             ast.Dict: lambda node: self._mapping(node.keys, node.values),
             ast.ListComp: self._list,
             ast.GeneratorExp: self._list,
-            ast.SetComp: lambda node: set(map(self.work.key, self._list(node))),
+            ast.SetComp: lambda node: set(map(self.meter.key, self._list(node))),
             ast.DictComp: lambda node: {
-                self.work.key(self._eval(node.key)): self._eval(node.value) for _ in self._rounds(node.generators)
+                self.meter.key(self._eval(node.key)): self._eval(node.value) for _ in self._rounds(node.generators)
             },
         }
 
-    def run(self, tree: ast.expr, names: Names, as_truth: bool) -> Any:
-        self.work, self.outside, self.bound = CostMeter(), names, {}
+    def run(self, tree: ast.expr, names: NameLookup, as_truth: bool) -> Any:
+        self.meter, self.outside, self.bound = CostMeter(), names, {}
         try:
             value = self._eval(tree)
-            return bool(value) if as_truth else self.work.settle(value)
+            return bool(value) if as_truth else self.meter.to_plain(value)
         finally:
             # An idle evaluator must not keep a run's data alive.
-            del self.work, self.outside, self.bound
+            del self.meter, self.outside, self.bound
 
     def _eval(self, node: ast.expr) -> Any:
         # simpleeval's own version searches every result for functions, which plain data cannot hold.
-        self.work.spend(1)
+        self.meter.spend(1)
         handler = self.nodes.get(type(node))
         if handler is None:
             raise failed(f"{ast.unparse(node)} is not allowed here")
@@ -142,7 +142,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
 
     def _operate(self, operator: Callable[..., Any], *operands: Any) -> Any:
         try:
-            return operator(self.work, *operands)
+            return operator(self.meter, *operands)
         except TypeError as error:
             kinds = {kind_of(operand) for operand in operands}
             if "null" in kinds:
@@ -163,7 +163,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         for given in node.keywords:
             named |= {given.arg: self._eval(given.value)} if given.arg else self._mapping([None], [given.value])
         try:
-            return function(self.work, *args, **named)
+            return function(self.meter, *args, **named)
         except TypeError as error:
             # Python's words for a wrong call would count the meter, and name our function instead of the user's.
             if error.__traceback__ and error.__traceback__.tb_next:
@@ -173,7 +173,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
     def _lambda(self, node: ast.Lambda) -> Callable[[Any], Any]:
         def key(member: Any) -> Any:
             outer = self.bound
-            self.work.spend(len(outer) // 8)
+            self.meter.spend(len(outer) // 8)
             self.bound = outer | {node.args.args[0].arg: member}
             value = self._eval(node.body)
             self.bound = outer
@@ -183,21 +183,21 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
 
     def _joined(self, node: ast.JoinedStr) -> str:
         parts = [self._eval(part) for part in node.values]
-        self.work.text(sum(map(len, parts)))
+        self.meter.text(sum(map(len, parts)))
         return "".join(parts)
 
     def _formatted(self, node: ast.FormattedValue) -> str:
         value = self._eval(node.value)
         if node.conversion != -1:
-            written = self.work.written(value)
+            written = self.meter.written(value)
             value = repr(value) if type(value) is str and node.conversion != ord("s") else written
-        return formatted(self.work, value, self._eval(node.format_spec) if node.format_spec else "")
+        return formatted(self.meter, value, self._eval(node.format_spec) if node.format_spec else "")
 
     def _spread(self, nodes: list[ast.expr]) -> list[Any]:
         members = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                members += self.work.members(self._eval(node.value))
+                members += self.meter.members(self._eval(node.value))
             else:
                 members.append(self._eval(node))
         return members
@@ -207,9 +207,9 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         for key, node in zip(keys, values, strict=True):
             value = self._eval(node)
             if key is not None:
-                mapping[self.work.key(self._eval(key))] = value
+                mapping[self.meter.key(self._eval(key))] = value
             elif type(value) is dict:
-                mapping.update({self.work.key(name): value[name] for name in self.work.members(value)})
+                mapping.update({self.meter.key(name): value[name] for name in self.meter.members(value)})
             else:
                 raise failed(f"** takes a mapping, not {kind_of(value)}")
         return mapping
@@ -220,8 +220,8 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
     def _rounds(self, loops: list[ast.comprehension]) -> Iterator[None]:
         """Yields once for each round of a comprehension, with its names bound."""
         loop, inner, outer = loops[0], loops[1:], self.bound
-        members = self.work.members(self._eval(loop.iter))
-        self.work.spend(len(outer) // 8)
+        members = self.meter.members(self._eval(loop.iter))
+        self.meter.spend(len(outer) // 8)
         self.bound = dict(outer)
         for member in members:
             self._bind(loop.target, member)
@@ -234,7 +234,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             self.bound[target.id] = value
             return
         assert isinstance(target, ast.Tuple | ast.List)
-        members = self.work.members(value)
+        members = self.meter.members(value)
         if len(members) != len(target.elts):
             raise failed(f"cannot unpack {len(members)} values into {len(target.elts)} names")
         for part, member in zip(target.elts, members, strict=True):

@@ -22,84 +22,84 @@ _NOTHING: Any = object()
 def _weighed(function: Function) -> Function:
     """A function whose work and result are no larger than its arguments."""
 
-    def call(work: CostMeter, /, *args: Any, **named: Any) -> Any:
+    def call(meter: CostMeter, /, *args: Any, **named: Any) -> Any:
         for argument in (*args, *named.values()):
-            work.weigh(argument)
+            meter.weigh(argument)
         return function(*args, **named)
 
     return call
 
 
-def _keys(work: CostMeter, members: list[Any], key: Key) -> list[Any]:
+def _keys(meter: CostMeter, members: list[Any], key: Key) -> list[Any]:
     keys = [key(member) for member in members] if key else members
-    work.weigh(keys)
+    meter.weigh(keys)
     return keys
 
 
-def _sorted(work: CostMeter, values: Any, /, *, key: Key = None, reverse: bool = False) -> list[Any]:
-    members = work.members(values)
-    keys = _keys(work, members, key)
+def _sorted(meter: CostMeter, values: Any, /, *, key: Key = None, reverse: bool = False) -> list[Any]:
+    members = meter.members(values)
+    keys = _keys(meter, members, key)
     return [members[at] for at in sorted(range(len(members)), key=keys.__getitem__, reverse=bool(reverse))]
 
 
-def _extreme(pick: Function, work: CostMeter, /, *values: Any, key: Key = None, default: Any = _NOTHING) -> Any:
-    members = work.members(values[0] if len(values) == 1 else values)
+def _extreme(pick: Function, meter: CostMeter, /, *values: Any, key: Key = None, default: Any = _NOTHING) -> Any:
+    members = meter.members(values[0] if len(values) == 1 else values)
     if members:
-        return members[pick(range(len(members)), key=_keys(work, members, key).__getitem__)]
+        return members[pick(range(len(members)), key=_keys(meter, members, key).__getitem__)]
     if default is _NOTHING:
         raise failed(f"{pick.__name__}() of nothing", "give it default=")
     return default
 
 
-def _sum(work: CostMeter, values: Any, /, start: Any = 0) -> Any:
-    members = work.members(values)
+def _sum(meter: CostMeter, values: Any, /, start: Any = 0) -> Any:
+    members = meter.members(values)
     if type(start) is list:
-        return [part for member in (start, *members) for part in work.members(member)]
+        return [part for member in (start, *members) for part in meter.members(member)]
     for member in members:
-        start = add(work, start, member)
+        start = add(meter, start, member)
     return start
 
 
-def _range(work: CostMeter, /, *bounds: int) -> list[int]:
+def _range(meter: CostMeter, /, *bounds: int) -> list[int]:
     numbers = range(*bounds)
-    work.spend(len(numbers) * max(work.weigh(bound) for bound in bounds))
+    meter.spend(len(numbers) * max(meter.weigh(bound) for bound in bounds))
     return list(numbers)
 
 
-def _round(work: CostMeter, number: Any, /, ndigits: int | None = None) -> Any:
-    work.weigh(number)
+def _round(meter: CostMeter, number: Any, /, ndigits: int | None = None) -> Any:
+    meter.weigh(number)
     if ndigits is not None and abs(ndigits) > 100:
         raise failed("round() keeps at most 100 digits")
     return round(number, ndigits)
 
 
-def _dict(work: CostMeter, source: Any = (), /, **named: Any) -> dict[Any, Any]:
-    pairs = work.members(_items(work, source) if type(source) is dict else source)
-    return {work.key(key): value for key, value in map(work.members, pairs)} | named
+def _dict(meter: CostMeter, source: Any = (), /, **named: Any) -> dict[Any, Any]:
+    pairs = meter.members(_items(meter, source) if type(source) is dict else source)
+    return {meter.key(key): value for key, value in map(meter.members, pairs)} | named
 
 
-def _set(work: CostMeter, values: Any = (), /) -> set[Any]:
-    return {work.key(member) for member in work.members(values)}
+def _set(meter: CostMeter, values: Any = (), /) -> set[Any]:
+    return {meter.key(member) for member in meter.members(values)}
 
 
-def _items(work: CostMeter, mapping: dict[Any, Any], /) -> list[tuple[Any, Any]]:
-    work.spend(len(mapping))
+def _items(meter: CostMeter, mapping: dict[Any, Any], /) -> list[tuple[Any, Any]]:
+    meter.spend(len(mapping))
     return list(mapping.items())
 
 
-def _values(work: CostMeter, mapping: dict[Any, Any], /) -> list[Any]:
-    work.spend(len(mapping))
+def _values(meter: CostMeter, mapping: dict[Any, Any], /) -> list[Any]:
+    meter.spend(len(mapping))
     return list(mapping.values())
 
 
-def _next(work: CostMeter, values: Any, default: Any = _NOTHING, /) -> Any:
-    first = next(iter(work.members(values)), default)
+def _next(meter: CostMeter, values: Any, default: Any = _NOTHING, /) -> Any:
+    first = next(iter(meter.members(values)), default)
     if first is _NOTHING:
         raise failed("next() found nothing", "give it a default: next(..., null)")
     return first
 
 
-def _length(work: CostMeter, value: Any, /) -> int:
+def _length(meter: CostMeter, value: Any, /) -> int:
     if not hasattr(value, "__len__"):
         raise failed(f"{kind_of(value)} has no length", "write len(value or [])" if value is None else None)
     return len(value)
@@ -124,27 +124,27 @@ def _date(*parts: Any, **named: Any) -> date:
     return _datetime(*parts, **named).date()
 
 
-def _from_json(work: CostMeter, text: str, /) -> Any:
-    work.spend(len(text) // 4)
+def _from_json(meter: CostMeter, text: str, /) -> Any:
+    meter.spend(len(text) // 4)
     return json.loads(text)
 
 
-def _to_json(work: CostMeter, value: Any, /) -> str:
-    work.weigh(value)
-    return to_json(work.settle(value))
+def _to_json(meter: CostMeter, value: Any, /) -> str:
+    meter.weigh(value)
+    return to_json(meter.to_plain(value))
 
 
-def _enumerate(work: CostMeter, values: Any, /, start: int = 0) -> list[tuple[int, Any]]:
-    members = work.members(values)
-    work.spend(len(members) * (work.weigh(start) - 1))
+def _enumerate(meter: CostMeter, values: Any, /, start: int = 0) -> list[tuple[int, Any]]:
+    members = meter.members(values)
+    meter.spend(len(members) * (meter.weigh(start) - 1))
     return list(enumerate(members, start))
 
 
 FUNCTIONS: dict[str, Function] = {
     "abs": _weighed(abs),
-    "all": lambda work, values: all(work.members(values)),
-    "any": lambda work, values: any(work.members(values)),
-    "bool": lambda work, value=False: bool(value),
+    "all": lambda meter, values: all(meter.members(values)),
+    "any": lambda meter, values: any(meter.members(values)),
+    "bool": lambda meter, value=False: bool(value),
     "ceil": _weighed(math.ceil),
     "date": _weighed(_date),
     "datetime": _weighed(_datetime),
@@ -159,79 +159,79 @@ FUNCTIONS: dict[str, Function] = {
     "from_json": _from_json,
     "int": _weighed(int),
     "len": _length,
-    "list": lambda work, values=(): work.members(values),
+    "list": lambda meter, values=(): meter.members(values),
     "max": partial(_extreme, max),
     "min": partial(_extreme, min),
     "next": _next,
     "pow": power,
     "range": _range,
-    "reversed": lambda work, values: work.members(values)[::-1],
+    "reversed": lambda meter, values: meter.members(values)[::-1],
     "round": _round,
     "set": _set,
     "sorted": _sorted,
     "sqrt": _weighed(math.sqrt),
-    "str": lambda work, value="": work.written(value),
+    "str": lambda meter, value="": meter.written(value),
     "sum": _sum,
     "timedelta": _weighed(timedelta),
     "to_json": _to_json,
-    "tuple": lambda work, values=(): tuple(work.members(values)),
-    "zip": lambda work, *lists, strict=False: list(zip(*map(work.members, lists), strict=strict)),
+    "tuple": lambda meter, values=(): tuple(meter.members(values)),
+    "zip": lambda meter, *lists, strict=False: list(zip(*map(meter.members, lists), strict=strict)),
 }
 
 
-def _padded(method: Function, work: CostMeter, text: str, width: int, /, *fill: str) -> Any:
-    work.text(len(text) + max(width, 0))
+def _padded(method: Function, meter: CostMeter, text: str, width: int, /, *fill: str) -> Any:
+    meter.text(len(text) + max(width, 0))
     return method(text, width, *fill)
 
 
-def _searching(method: Function, work: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
+def _searching(method: Function, meter: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
     """A method that may compare each character with all of its argument."""
     sought = args[0] if args else named.get("sep")
-    work.text(len(text) * max(len(sought or ""), 1))
+    meter.text(len(text) * max(len(sought or ""), 1))
     return method(text, *args, **named)
 
 
-def _split(method: Function, work: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
+def _split(method: Function, meter: CostMeter, text: str, /, *args: Any, **named: Any) -> Any:
     """Pays for the most pieces that there can be, before they are made."""
     separator = args[0] if args else named.get("sep")
-    work.spend(text.count(separator) if type(separator) is str else len(text) // 4)
-    return _searching(method, work, text, *args, **named) if separator else method(text, *args, **named)
+    meter.spend(text.count(separator) if type(separator) is str else len(text) // 4)
+    return _searching(method, meter, text, *args, **named) if separator else method(text, *args, **named)
 
 
-def _splitlines(work: CostMeter, text: str, /) -> list[str]:
-    work.text(len(text))
-    work.spend(sum(map(text.count, "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029")))
+def _splitlines(meter: CostMeter, text: str, /) -> list[str]:
+    meter.text(len(text))
+    meter.spend(sum(map(text.count, "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029")))
     return text.splitlines()
 
 
-def _replace(work: CostMeter, text: str, old: str, new: str, count: int = -1, /) -> str:
-    work.text(len(text) + text.count(old) * len(new))
+def _replace(meter: CostMeter, text: str, old: str, new: str, count: int = -1, /) -> str:
+    meter.text(len(text) + text.count(old) * len(new))
     return text.replace(old, new, count)
 
 
-def _join(work: CostMeter, separator: str, values: Any, /) -> str:
-    members = work.members(values)
+def _join(meter: CostMeter, separator: str, values: Any, /) -> str:
+    members = meter.members(values)
     for member in members:
         if type(member) is not str:
             raise failed(f"join() takes text, not {kind_of(member)}", "write join(str(x) for x in ...)")
-    work.text(sum(map(len, members)) + len(separator) * len(members))
+    meter.text(sum(map(len, members)) + len(separator) * len(members))
     return separator.join(members)
 
 
-def _affix(method: Function, work: CostMeter, text: str, affixes: Any, /) -> Any:
-    work.weigh(affixes)
+def _affix(method: Function, meter: CostMeter, text: str, affixes: Any, /) -> Any:
+    meter.weigh(affixes)
     return method(text, tuple(affixes) if type(affixes) is list else affixes)
 
 
-def _finding(name: str, work: CostMeter, members: Any, wanted: Any, /) -> Any:
-    scan(work, members, wanted)
+def _finding(name: str, meter: CostMeter, members: Any, wanted: Any, /) -> Any:
+    scan(meter, members, wanted)
     if name == "index" and wanted not in members:
-        raise failed(f"{quoted(work.settle(wanted))} is not in the list")
+        raise failed(f"{quoted(meter.to_plain(wanted))} is not in the list")
     return getattr(members, name)(wanted)
 
 
-def _between_sets(method: Function, work: CostMeter, members: set[Any], other: Any, /) -> Any:
-    return method(_set(work, members), _set(work, other))
+def _between_sets(method: Function, meter: CostMeter, members: set[Any], other: Any, /) -> Any:
+    return method(_set(meter, members), _set(meter, other))
 
 
 def _each(kind: type, names: str, guard: Callable[[Function], Function]) -> dict[str, Function]:
@@ -257,15 +257,15 @@ _TEXT_METHODS: dict[str, Function] = {
     "splitlines": _splitlines,
 }
 _MAPPING_METHODS: dict[str, Function] = {
-    "get": lambda work, mapping, key, default=None: mapping.get(work.key(key), default),
+    "get": lambda meter, mapping, key, default=None: mapping.get(meter.key(key), default),
     "items": _items,
-    "keys": lambda work, mapping: work.members(mapping),
+    "keys": lambda meter, mapping: meter.members(mapping),
     "values": _values,
 }
 _DATETIME_METHODS: dict[str, Function] = {
     **_each(datetime, "date isoformat isoweekday replace time weekday", _weighed),
     "strftime": formatted,
-    "timestamp": lambda work, moment: aware(moment).timestamp(),
+    "timestamp": lambda meter, moment: aware(moment).timestamp(),
 }
 METHODS: dict[type, dict[str, Function]] = {
     str: _TEXT_METHODS,

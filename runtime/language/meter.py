@@ -129,11 +129,11 @@ class CostMeter:
         except TypeError:
             return sorted(value, key=repr)
 
-    def settle(self, value: Any) -> Any:
+    def to_plain(self, value: Any) -> Any:
         """`value` as plain data. Parts that it holds more than once are paid for, since storing it copies them."""
-        return self._settle(value, set(), 0)
+        return self._to_plain(value, set(), 0)
 
-    def _settle(self, value: Any, seen: set[int] | None, depth: int) -> Any:
+    def _to_plain(self, value: Any, seen: set[int] | None, depth: int) -> Any:
         container = type(value) in CONTAINERS
         if seen is not None and (container or _scalar_weight(value) > 1):
             if id(value) in seen:
@@ -146,16 +146,18 @@ class CostMeter:
         if depth > MAX_VALUE_DEPTH:
             raise failed(f"the result is nested more than {MAX_VALUE_DEPTH} levels deep")
         if type(value) is dict:
-            return {self._settle_key(key, seen): self._settle(member, seen, depth + 1) for key, member in value.items()}
+            return {
+                self._to_plain_key(key, seen): self._to_plain(member, seen, depth + 1) for key, member in value.items()
+            }
         members = self.members(value) if type(value) is set else value
-        return [self._settle(member, seen, depth + 1) for member in members]
+        return [self._to_plain(member, seen, depth + 1) for member in members]
 
-    def _settle_key(self, key: Any, seen: set[int] | None) -> Any:
+    def _to_plain_key(self, key: Any, seen: set[int] | None) -> Any:
         if type(key) is tuple:
             raise failed("a key in the result is a tuple", "use text or a number")
-        return key if type(key) is str and len(key) < 256 else self._settle(key, seen, 0)
+        return key if type(key) is str and len(key) < 256 else self._to_plain(key, seen, 0)
 
     def written(self, value: Any) -> str:
         """What `str` gives: a list or mapping as JSON, anything else as Python writes it."""
         self.weigh(value)
-        return to_json(self.settle(value)) if type(value) in CONTAINERS else str(value)
+        return to_json(self.to_plain(value)) if type(value) in CONTAINERS else str(value)

@@ -50,13 +50,13 @@ def _entry(mapping: dict[Any, Any], key: Any) -> Any:
         raise failed(f"no key {quoted(key)}", cure) from None
 
 
-def subscript(work: CostMeter, value: Any, key: Any) -> Any:
+def subscript(meter: CostMeter, value: Any, key: Any) -> Any:
     if type(value) is dict:
-        return _entry(value, work.key(key))
+        return _entry(value, meter.key(key))
     if type(value) not in _SEQUENCES:
         raise failed(f"cannot index {kind_of(value)}", "test for null first" if value is None else None)
     if type(key) is slice:
-        _pay_for(work, value, len(range(*key.indices(len(value)))))
+        _pay_for(meter, value, len(range(*key.indices(len(value)))))
     elif not isinstance(key, int):
         given = quoted(key) if type(key) is str else kind_of(key)
         raise failed(f"{kind_of(value)} is indexed by a whole number, not {given}")
@@ -65,11 +65,11 @@ def subscript(work: CostMeter, value: Any, key: Any) -> Any:
     return value[key]
 
 
-def _pay_for(work: CostMeter, sequence: Any, length: int) -> None:
+def _pay_for(meter: CostMeter, sequence: Any, length: int) -> None:
     if type(sequence) in CONTAINERS:
-        work.spend(max(length, 0))
+        meter.spend(max(length, 0))
     else:
-        work.text(length)
+        meter.text(length)
 
 
 def aware(moment: datetime) -> datetime:
@@ -77,141 +77,141 @@ def aware(moment: datetime) -> datetime:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _alike(work: CostMeter, left: Any, right: Any) -> tuple[Any, Any]:
+def _alike(meter: CostMeter, left: Any, right: Any) -> tuple[Any, Any]:
     """Two operands that can meet, with their size paid for if they are numbers."""
     kinds = type(left), type(right)
     if kinds == (int, int):
-        work.spend(integer_weight(left.bit_length() + right.bit_length()) - 1)
+        meter.spend(integer_weight(left.bit_length() + right.bit_length()) - 1)
     elif Decimal in kinds and type(left) not in CONTAINERS and type(right) not in CONTAINERS:
         left, right = (Decimal(repr(side)) if type(side) is float else side for side in (left, right))
-        work.weigh(left)
-        work.weigh(right)
+        meter.weigh(left)
+        meter.weigh(right)
     elif kinds == (datetime, datetime):
         return aware(left), aware(right)
     elif int in kinds:
-        work.spend(integer_weight((left if kinds[0] is int else right).bit_length()) - 1)
+        meter.spend(integer_weight((left if kinds[0] is int else right).bit_length()) - 1)
     return left, right
 
 
-def add(work: CostMeter, left: Any, right: Any) -> Any:
+def add(meter: CostMeter, left: Any, right: Any) -> Any:
     if type(left) in _SEQUENCES and type(right) in _SEQUENCES:
-        _pay_for(work, left, len(left) + len(right))
+        _pay_for(meter, left, len(left) + len(right))
         return [*left, *right] if {type(left), type(right)} == {list, tuple} else left + right
-    return operator.add(*_alike(work, left, right))
+    return operator.add(*_alike(meter, left, right))
 
 
-def _multiply(work: CostMeter, left: Any, right: Any) -> Any:
+def _multiply(meter: CostMeter, left: Any, right: Any) -> Any:
     for sequence, times in (left, right), (right, left):
         if type(sequence) in _SEQUENCES and isinstance(times, int):
-            _pay_for(work, sequence, len(sequence) * times)
-    return operator.mul(*_alike(work, left, right))
+            _pay_for(meter, sequence, len(sequence) * times)
+    return operator.mul(*_alike(meter, left, right))
 
 
-def _divide(work: CostMeter, left: Any, right: Any) -> Any:
-    left, right = _alike(work, left, right)
+def _divide(meter: CostMeter, left: Any, right: Any) -> Any:
+    left, right = _alike(meter, left, right)
     return ROUNDED.divide(left, right) if Decimal in (type(left), type(right)) else left / right
 
 
-def _remainder(work: CostMeter, left: Any, right: Any) -> Any:
+def _remainder(meter: CostMeter, left: Any, right: Any) -> Any:
     if type(left) is bytes:
         raise failed("% does not format bytes")
     if type(left) is not str:
-        return operator.mod(*_alike(work, left, right))
-    right = tuple(work.settle(right)) if type(right) is tuple else work.settle(right)
+        return operator.mod(*_alike(meter, left, right))
+    right = tuple(meter.to_plain(right)) if type(right) is tuple else meter.to_plain(right)
     # A float may take 300 digits, and a mapping's value may be named by every field.
-    work.spend(len(left) + left.count("%") * (10 + work.weigh(right)))
+    meter.spend(len(left) + left.count("%") * (10 + meter.weigh(right)))
     if "(" in left and not re.fullmatch(r"(?:[^%]|%%|%\(\w*\)|%(?!\())*+", left):
         raise failed("a key in a % format holds only letters and digits")
     for size in re.findall(r"%(?:%|(?:\(\w*\))?([-+ #\d.*]*))", left):
         if "*" in size:
             raise failed("a % format cannot take its width from *", "use an f-string")
-        _pay_for_widths(work, size)
+        _pay_for_widths(meter, size)
     try:
         return left % right
     except KeyError as error:
         return _entry(right, error.args[0])
 
 
-def _pay_for_widths(work: CostMeter, specification: str) -> None:
-    work.spend(len(specification))
+def _pay_for_widths(meter: CostMeter, specification: str) -> None:
+    meter.spend(len(specification))
     for width in re.findall(r"\d+", specification):
-        work.text(int(width))
+        meter.text(int(width))
 
 
-def formatted(work: CostMeter, value: Any, specification: str = "") -> str:
+def formatted(meter: CostMeter, value: Any, specification: str = "") -> str:
     if not specification:
-        return work.written(value)
-    work.weigh(value)
-    _pay_for_widths(work, specification)
+        return meter.written(value)
+    meter.weigh(value)
+    _pay_for_widths(meter, specification)
     # Eight units a character covers all that a date's format may expand to.
-    work.spend(8 * len(specification) if type(value) in _FIELDS else 0)
-    return format(work.written(value) if type(value) in CONTAINERS else value, specification)
+    meter.spend(8 * len(specification) if type(value) in _FIELDS else 0)
+    return format(meter.written(value) if type(value) in CONTAINERS else value, specification)
 
 
-def power(work: CostMeter, left: Any, right: Any) -> Any:
-    left, right = _alike(work, left, right)
+def power(meter: CostMeter, left: Any, right: Any) -> Any:
+    left, right = _alike(meter, left, right)
     if Decimal in (type(left), type(right)):
-        work.spend(500)
+        meter.spend(500)
         return ROUNDED.power(ROUNDED.plus(left), ROUNDED.plus(right))
     if isinstance(left, int) and isinstance(right, int) and abs(left) > 1 and right > 0:
-        work.spend(integer_weight(left.bit_length() * right))
+        meter.spend(integer_weight(left.bit_length() * right))
     result = left**right
     if type(result) is complex:
         raise failed("a negative number has no fractional power")
     return result
 
 
-def _shift_left(work: CostMeter, left: Any, right: Any) -> Any:
+def _shift_left(meter: CostMeter, left: Any, right: Any) -> Any:
     if isinstance(left, int) and isinstance(right, int):
-        work.spend(integer_weight(left.bit_length() + max(right, 0)))
+        meter.spend(integer_weight(left.bit_length() + max(right, 0)))
     return left << right
 
 
-def _combine(operation: Binary, work: CostMeter, left: Any, right: Any) -> Any:
+def _combine(operation: Binary, meter: CostMeter, left: Any, right: Any) -> Any:
     """An operator that takes numbers and, for some, two sets or two mappings."""
     if type(left) in (set, dict) and type(right) is type(left):
         for key in (*left, *right):
-            work.spend(1)
-            work.key(key)
-    return operation(*_alike(work, left, right))
+            meter.spend(1)
+            meter.key(key)
+    return operation(*_alike(meter, left, right))
 
 
-def _compare(operation: Binary, work: CostMeter, left: Any, right: Any) -> Any:
+def _compare(operation: Binary, meter: CostMeter, left: Any, right: Any) -> Any:
     kind = type(left)
     if kind is type(right) and (kind in CONTAINERS or kind in _SEQUENCES):
         if len(left) == len(right) or operation not in (operator.eq, operator.ne):
-            work.weigh([left, right])
+            meter.weigh([left, right])
         return operation(left, right)
-    return operation(*_alike(work, left, right))
+    return operation(*_alike(meter, left, right))
 
 
-def scan(work: CostMeter, members: Any, wanted: Any) -> None:
+def scan(meter: CostMeter, members: Any, wanted: Any) -> None:
     """Pays for comparing `wanted` with each of `members`."""
-    work.spend(len(members) * work.weigh(wanted) // _SCANNED_PER_UNIT)
+    meter.spend(len(members) * meter.weigh(wanted) // _SCANNED_PER_UNIT)
     if type(wanted) is Decimal or type(wanted) in CONTAINERS:
-        work.weigh([members, wanted])
+        meter.weigh([members, wanted])
 
 
-def _contains(work: CostMeter, wanted: Any, within: Any) -> bool:
+def _contains(meter: CostMeter, wanted: Any, within: Any) -> bool:
     if type(within) in (dict, set):
-        return work.key(wanted) in within
+        return meter.key(wanted) in within
     if type(within) not in _SEQUENCES:
         raise failed(f"cannot look inside {kind_of(within)}", "write `value or []`" if within is None else None)
     if type(within) not in CONTAINERS:
-        work.text(len(within))
+        meter.text(len(within))
     elif type(wanted) in (Decimal, float, datetime):
-        return any(_compare(operator.eq, work, wanted, member) for member in work.members(within))
+        return any(_compare(operator.eq, meter, wanted, member) for member in meter.members(within))
     else:
-        scan(work, within, wanted)
+        scan(meter, within, wanted)
     return wanted in within
 
 
-def _signed(operation: Callable[[Any], Any], work: CostMeter, value: Any) -> Any:
-    work.weigh(value)
+def _signed(operation: Callable[[Any], Any], meter: CostMeter, value: Any) -> Any:
+    meter.weigh(value)
     return operation(value)
 
 
-def _identical(work: CostMeter, left: Any, right: Any) -> bool:
+def _identical(meter: CostMeter, left: Any, right: Any) -> bool:
     # Which equal values are one object differs before and after a restart, so only these three can be asked about.
     if not any(side is None or type(side) is bool for side in (left, right)):
         raise failed("`is` compares with null, true or false", "use ==")
@@ -238,10 +238,10 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Gt: partial(_compare, operator.gt),
     ast.GtE: partial(_compare, operator.ge),
     ast.In: _contains,
-    ast.NotIn: lambda work, wanted, within: not _contains(work, wanted, within),
+    ast.NotIn: lambda meter, wanted, within: not _contains(meter, wanted, within),
     ast.Is: _identical,
-    ast.IsNot: lambda work, left, right: not _identical(work, left, right),
-    ast.Not: lambda work, value: not value,
+    ast.IsNot: lambda meter, left, right: not _identical(meter, left, right),
+    ast.Not: lambda meter, value: not value,
     ast.USub: partial(_signed, operator.neg),
     ast.UAdd: partial(_signed, operator.pos),
     ast.Invert: partial(_signed, operator.invert),

@@ -21,7 +21,7 @@ _VARIABLE = "environment variables are not read: pass an input, or write $${…}
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
+class NameScope:
     """What can be named at one place in a plan."""
 
     levels: tuple[Collection[str], ...] = ()
@@ -31,11 +31,11 @@ class Scope:
     def __contains__(self, step: str) -> bool:
         return any(step in level for level in self.levels)
 
-    def inside(self, ids: Collection[str]) -> "Scope":
-        return Scope((ids, *self.levels), self.context)
+    def inside(self, ids: Collection[str]) -> "NameScope":
+        return NameScope((ids, *self.levels), self.context)
 
-    def given(self, *names: str) -> "Scope":
-        return Scope(self.levels, self.context.union(names))
+    def given(self, *names: str) -> "NameScope":
+        return NameScope(self.levels, self.context.union(names))
 
 
 class References:
@@ -47,7 +47,7 @@ class References:
         self._blocks = blocks
         """For each step that is inside a block, the block."""
 
-    def in_template(self, template: Any, scope: Scope, path: Path) -> list[str]:
+    def in_template(self, template: Any, scope: NameScope, path: Path) -> list[str]:
         named: list[str] = []
         for place, text in templated(template, path):
             try:
@@ -57,7 +57,7 @@ class References:
                 self._problems.add(error.code, error.fault, place, error.cure)
         return named
 
-    def in_expression(self, source: str, scope: Scope, path: Path) -> list[str]:
+    def in_expression(self, source: str, scope: NameScope, path: Path) -> list[str]:
         if misread := _misread_id(source, scope):
             cure = f'write steps["{misread}"]'
             self._problems.add("misread_id", f"{quoted(misread)} is not read as a step's id here", path, cure)
@@ -82,7 +82,7 @@ class References:
                 self.unknown_step("unknown_reference", name, scope, path)
         return [name for name in expression.steps if name in scope]
 
-    def unknown_step(self, code: str, name: str, scope: Scope, path: Path) -> None:
+    def unknown_step(self, code: str, name: str, scope: NameScope, path: Path) -> None:
         if name in self._blocks:
             block = self._blocks[name]
             message = f"the step {quoted(name)} is inside the block {quoted(block)}, out of reach from here"
@@ -90,7 +90,7 @@ class References:
         else:
             self._problems.add(code, f"there is no step {quoted(name)}", path, self._cure(name, scope))
 
-    def _cure(self, name: str, scope: Scope) -> str:
+    def _cure(self, name: str, scope: NameScope) -> str:
         if name in self._inputs:
             return f"did you mean inputs.{name}?"
         if name == "args":
@@ -102,7 +102,7 @@ class References:
         return close or (_VARIABLE if name.isupper() or name == "env" else choice(name, ids, "steps in reach"))
 
 
-def _misread_id(source: str, scope: Scope) -> str | None:
+def _misread_id(source: str, scope: NameScope) -> str | None:
     """The id of a step that Python would read as a subtraction, a number or a mistake."""
     if source.replace(".", "_").isidentifier():
         return None

@@ -10,22 +10,22 @@ from typing import Any, BinaryIO
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.limits import MAX_PLAN_BYTES, MAX_VALUE_DEPTH
 from planray.runtime.language.spelling import quoted
-from planray.runtime.language.yaml_reader import Layout, fraction, load, unreadable
+from planray.runtime.language.yaml_reader import DocumentLayout, fraction, load, unreadable
 
 
 class Source:
-    def __init__(self, data: Any, text: str, layout: Layout | None = None) -> None:
+    def __init__(self, data: Any, text: str, layout: DocumentLayout | None = None) -> None:
         self.data = data
         self.text = text
         self._given = layout
 
     @cached_property
-    def _layout(self) -> Layout:
+    def _layout(self) -> DocumentLayout:
         # JSON is read without lines, which only a problem needs. It is also YAML, but for some odd keys.
         try:
             return self._given or load(self.text.replace("\t", " "))
         except InvalidPlan:
-            return Layout()
+            return DocumentLayout()
 
     def line(self, path: Sequence[Any]) -> int | None:
         """The line of the value at `path`, a series of keys and indexes, or of the nearest value around it."""

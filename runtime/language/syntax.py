@@ -53,7 +53,7 @@ _SYNTAX_CURES = [
 ]
 
 
-class Outside(ast.Name):
+class FreeName(ast.Name):
     """A name that the expression does not bind itself."""
 
 
@@ -146,10 +146,10 @@ class _Resolver(ast.NodeTransformer):
             return ast.Constant(CONSTANTS[node.id])
         if node.id in CONTEXT:
             self.context.add(node.id)
-            return Outside(node.id)
+            return FreeName(node.id)
         if node.id == "steps":
             raise invalid("`steps` takes an id in quotes", 'write steps["find-user"]')
-        return Outside(self._step(self._written.get(node.id, node.id)))
+        return FreeName(self._step(self._written.get(node.id, node.id)))
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         node.attr = self._written.get(node.attr, node.attr).removesuffix(_DISGUISE)
@@ -162,7 +162,7 @@ class _Resolver(ast.NodeTransformer):
     def _read(self, node: ast.Attribute | ast.Subscript, key: str | None) -> ast.AST:
         if key is not None and isinstance(node.value, ast.Name) and node.value.id not in self._bound:
             if node.value.id == "steps":
-                return Outside(self._step(key))
+                return FreeName(self._step(key))
             if node.value.id == "inputs":
                 self.inputs[key] = None
         return self.generic_visit(node)
@@ -193,7 +193,7 @@ class _Resolver(ast.NodeTransformer):
         step = self.visit(node.args[0]) if len(node.args) == 1 and not node.keywords else None
         if isinstance(step, ast.Constant) and isinstance(step.value, str):
             return ErrorOf(self._step(step.value))
-        if not isinstance(step, Outside) or step.id in CONTEXT:
+        if not isinstance(step, FreeName) or step.id in CONTEXT:
             raise invalid("error() takes the id of one step")
         return ErrorOf(step.id)
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from planray.contracts.limits import MAX_VALUE_BYTES
-from planray.runtime.language.expressions import Names, value_of
+from planray.runtime.language.expressions import NameLookup, value_of
 from planray.runtime.language.meter import CostMeter, ExpressionError, as_text
 from planray.runtime.language.syntax import Expression, closing, parse
 
@@ -53,17 +53,17 @@ def templated(template: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
             yield from templated(member, (*path, index))
 
 
-def render(template: Any, names: Names) -> Any:
+def render(template: Any, names: NameLookup) -> Any:
     """`template` with its expressions replaced. A string that is exactly one `${…}` gives the value itself."""
     filled: list[Any] = []
     result = _render(template, names, filled)
     if len(filled) > _UNCHECKED_EXPRESSIONS:
         # Naming a large value many times is free here, and would exhaust memory when the result is stored.
-        CostMeter().settle(filled)
+        CostMeter().to_plain(filled)
     return result
 
 
-def _render(template: Any, names: Names, filled: list[Any]) -> Any:
+def _render(template: Any, names: NameLookup, filled: list[Any]) -> Any:
     kind = type(template)
     if kind is str:
         if "${" not in template:
@@ -80,11 +80,11 @@ def _render(template: Any, names: Names, filled: list[Any]) -> Any:
     return template
 
 
-def _key(key: Any, names: Names, filled: list[Any]) -> Any:
+def _key(key: Any, names: NameLookup, filled: list[Any]) -> Any:
     return _text(pieces(key), names, filled) if type(key) is str and "${" in key else key
 
 
-def _text(parts: tuple[str | Expression, ...], names: Names, filled: list[Any]) -> str:
+def _text(parts: tuple[str | Expression, ...], names: NameLookup, filled: list[Any]) -> str:
     texts, length = [], 0
     for part in parts:
         if not isinstance(part, str):

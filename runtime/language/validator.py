@@ -17,7 +17,7 @@ from planray.contracts.values import pack, plain
 from planray.runtime.language.arguments import faults, schema_faults
 from planray.runtime.language.meter import ExpressionError, kind_of
 from planray.runtime.language.problems import Problems, path_text
-from planray.runtime.language.references import References, Scope
+from planray.runtime.language.references import NameScope, References
 from planray.runtime.language.schema_errors import add_shape_problems
 from planray.runtime.language.source import Source, too_large
 from planray.runtime.language.spelling import choice, listing, quoted
@@ -63,7 +63,7 @@ def validate(
     blocks = _survey(data, min(max_steps, MAX_STEPS), problems)
     defaults = data["inputs"] if isinstance(data.get("inputs"), dict) else {}
     references = References(problems, {*inputs, *map(str, defaults)}, blocks)
-    _Sense(problems, references, catalog, specialists).plan(data)
+    _SemanticChecker(problems, references, catalog, specialists).plan(data)
     try:
         checked = Plan.model_validate(data)
     except ValidationError as error:
@@ -146,7 +146,7 @@ def _names(value: Any) -> list[tuple[str, Path]]:
     return [(str(member), place) for member, place in members if type(member) in (str, int)]
 
 
-class _Sense:
+class _SemanticChecker:
     def __init__(
         self, problems: Problems, references: References, catalog: Catalog, specialists: Collection[str] | None
     ) -> None:
@@ -157,11 +157,11 @@ class _Sense:
         self._specialists = specialists
 
     def plan(self, data: Fields) -> None:
-        scope, _ = self._body(data, Scope(), ())
+        scope, _ = self._body(data, NameScope(), ())
         for name in ("success", "stop_when"):
             self._condition(data, name, scope, ())
 
-    def _body(self, owner: Fields, outer: Scope, path: Path) -> tuple[Scope, list[str]]:
+    def _body(self, owner: Fields, outer: NameScope, path: Path) -> tuple[NameScope, list[str]]:
         """Checks the steps and output of a plan or block. Returns their scope, and the outer steps that they name."""
         steps = list(_steps(owner, path))
         if owner.get("steps") == [] and owner.get("output") is None:
@@ -208,7 +208,7 @@ class _Sense:
             self._add("cycle", f"steps wait for each other: {shown}", places[cycle[0]], cure)
             needs |= {name: [] for name in cycle}
 
-    def _step(self, step: Fields, scope: Scope, path: Path) -> list[str]:
+    def _step(self, step: Fields, scope: NameScope, path: Path) -> list[str]:
         """Checks a step, and returns the steps that it waits for."""
         self._kind(step, path)
         named = []
@@ -266,7 +266,7 @@ class _Sense:
                 message = "only a top-level step can be a checkpoint"
                 self._add("misplaced_field", message, (*path, name), "mark the block around it")
 
-    def _condition(self, fields: Fields, name: str, scope: Scope, path: Path) -> list[str]:
+    def _condition(self, fields: Fields, name: str, scope: NameScope, path: Path) -> list[str]:
         source = fields.get(name)
         return self._references.in_expression(source, scope, (*path, name)) if isinstance(source, str) else []
 
@@ -286,7 +286,7 @@ class _Sense:
         cure = f'write "${{{value}}}" for a reference, or a list in [ ]' if bare else "write a list, or one ${…}"
         self._add("invalid_field", f"expected a list, not {kind_of(value)}", (*path, name), cure)
 
-    def _call(self, call: Fields, scope: Scope, path: Path) -> list[str]:
+    def _call(self, call: Fields, scope: NameScope, path: Path) -> list[str]:
         args, place = call.get("args", {}), (*path, "args")
         spec = self._tool(call["tool"], (*path, "tool")) if isinstance(call.get("tool"), str) else None
         if spec and isinstance(args, dict):

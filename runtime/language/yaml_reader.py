@@ -27,7 +27,7 @@ _NO_KEY: Any = object()
 
 
 @dataclass
-class Layout:
+class DocumentLayout:
     """A document, with the line and the text of each member, by its container's `id` and its key."""
 
     data: Any = None
@@ -55,7 +55,7 @@ def _scalar(text: str) -> Any:
     return fraction(text) if _FRACTION.fullmatch(text) else text
 
 
-def load(text: str) -> Layout:
+def load(text: str) -> DocumentLayout:
     from ruamel.yaml.error import YAMLError
 
     try:
@@ -69,7 +69,7 @@ def load(text: str) -> Layout:
         raise _explained(error, text) from None
 
 
-def _parse(text: str) -> Layout:
+def _parse(text: str) -> DocumentLayout:
     from ruamel.yaml.error import MarkedYAMLError
 
     # The C parser is some twenty times as fast, but it knows YAML 1.1, in which `{url: http://a}` is an error.
@@ -137,7 +137,7 @@ def _explained(error: Exception, text: str) -> InvalidPlan:
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenContainer:
     """A list or mapping that has not ended."""
 
     container: Any
@@ -150,15 +150,15 @@ class _Open:
 
 class _Builder:
     def __init__(self) -> None:
-        self._layout = Layout()
+        self._layout = DocumentLayout()
         self._documents: list[Any] = []
-        self._open = [_Open(self._documents)]
+        self._open = [_OpenContainer(self._documents)]
         self._anchors: dict[str, tuple[Any, str | None, int]] = {}
         self._size = 0
         self._aliased = 0
         self._problems: list[Problem] = []
 
-    def build(self, events: Iterable[Any]) -> Layout:
+    def build(self, events: Iterable[Any]) -> DocumentLayout:
         handlers = {
             "ScalarEvent": self._on_scalar,
             "AliasEvent": self._on_alias,
@@ -213,7 +213,7 @@ class _Builder:
         line = event.start_mark.line + 1
         if len(self._open) > MAX_VALUE_DEPTH:
             raise unreadable(f"values are nested more than {MAX_VALUE_DEPTH} levels deep", line, code="too_deep")
-        self._open.append(_Open(container, event.anchor, line, self._size))
+        self._open.append(_OpenContainer(container, event.anchor, line, self._size))
         self._size += 1
 
     def _on_end(self, event: Any) -> None:
@@ -242,7 +242,7 @@ class _Builder:
         if text is not None and type(value) is not str:
             self._layout.written[id(parent.container), key] = text
 
-    def _take_key(self, parent: _Open, value: Any, text: str | None, line: int) -> None:
+    def _take_key(self, parent: _OpenContainer, value: Any, text: str | None, line: int) -> None:
         if text is None:
             raise unreadable("a list or mapping is used as a key", line, 'a reference is written "${name}", in quotes')
         key = parent.key = value if type(value) is int and len(text) < 19 else text

@@ -11,11 +11,11 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.values import preview
 from planray.specialists.models.calls import ModelCall
 from planray.specialists.models.messages import (
-    Function,
+    ChatMessage,
     FunctionCall,
+    FunctionDefinition,
+    ModelReply,
     Prompt,
-    Reply,
-    Utterance,
     compact,
     json_in,
     redacted,
@@ -36,11 +36,13 @@ _LAST_TURN = "This is your last turn. Call no tool, and answer with what you hav
 def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelCall[TurnReply]:
     shown = redacted(request, settings)
     history = [said for past in shown.history for said in _exchange(past, shown.max_result)]
-    messages = [Utterance("user", _task(shown)), *history]
+    messages = [ChatMessage("user", _task(shown)), *history]
     if shown.turns_left <= 1 and shown.tools:
-        messages.append(Utterance("user", _LAST_TURN))
+        messages.append(ChatMessage("user", _LAST_TURN))
     system = "\n".join(filter(None, [_RULES, _PARALLEL if shown.tools else "", shown.instructions]))
-    functions = [Function(_function_name(tool.name), tool.description, tool.parameters) for tool in shown.tools]
+    functions = [
+        FunctionDefinition(_function_name(tool.name), tool.description, tool.parameters) for tool in shown.tools
+    ]
     return ModelCall(
         ModelName.read(model, settings), Prompt(system, messages, functions), lambda reply: _read(reply, request)
     )
@@ -67,17 +69,17 @@ def _task(request: TurnRequest) -> str:
     return "\n".join(parts)
 
 
-def _exchange(exchange: Exchange, longest: int) -> Iterator[Utterance]:
+def _exchange(exchange: Exchange, longest: int) -> Iterator[ChatMessage]:
     reply = exchange.reply
     if reply.kind != "calls":
-        yield Utterance("assistant", reply.text[:longest] or "(nothing)")
-        yield Utterance("user", f"That reply cannot be used: {reply.problem}")
+        yield ChatMessage("assistant", reply.text[:longest] or "(nothing)")
+        yield ChatMessage("user", f"That reply cannot be used: {reply.problem}")
         return
     calls = [FunctionCall(call.id, _function_name(call.tool), compact(call.args)) for call in reply.calls]
-    yield Utterance("assistant", reply.text, calls)
+    yield ChatMessage("assistant", reply.text, calls)
     for call, outcome in zip(calls, exchange.outcomes, strict=True):
         result = outcome.output if outcome.error is None else {"error": outcome.error}
-        yield Utterance("tool", _bounded(result, longest), [call])
+        yield ChatMessage("tool", _bounded(result, longest), [call])
 
 
 def _bounded(value: Any, length: int) -> str:
@@ -87,7 +89,7 @@ def _bounded(value: Any, length: int) -> str:
     return f"{preview(value, length)[:length]}\n[Only the start of {len(text):,} characters is shown.]"
 
 
-def _read(reply: Reply, request: TurnRequest) -> TurnReply:
+def _read(reply: ModelReply, request: TurnRequest) -> TurnReply:
     text = reply.text.strip()
     try:
         if reply.cut:

@@ -26,7 +26,7 @@ Row = dict[str, Any]
 _CONTENDED = {"40P01", "40001", "55P03", "SQLITE_BUSY", "SQLITE_BUSY_SNAPSHOT"}
 
 
-class Database:
+class SqlDatabase:
     def __init__(self, options: Sql) -> None:
         self._options = options
         url = sa.make_url(options.url)

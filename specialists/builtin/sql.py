@@ -6,7 +6,7 @@ from typing import Any
 from typing_extensions import TypedDict
 
 from planray.contracts.settings.integrations import Sql
-from planray.specialists.builtin.database import Database, Row
+from planray.specialists.builtin.database import Row, SqlDatabase
 from planray.specialists.tools.tool import Context, Tool, resource, tool
 
 
@@ -16,13 +16,13 @@ class Changed(TypedDict):
 
 
 def tools(options: Sql) -> list[Tool[..., Any]]:
-    dialect = Database.check(options)
+    dialect = SqlDatabase.check(options)
     terms = f"Write a value as :name in the {dialect} statement and give it in `params`."
     shared: dict[str, Any] = options.model_dump(include={"specialist", "untrusted"})
 
     @resource
-    def database() -> Iterator[Database]:
-        yield Database(options)
+    def database() -> Iterator[SqlDatabase]:
+        yield SqlDatabase(options)
 
     @tool(name="sql.schema", effect="read", specialist=options.specialist)
     def schema(ctx: Context) -> dict[str, Any]:

@@ -27,7 +27,7 @@ class Disconnected(Exception):
     """The connection ended after a call was sent. The server may have acted on it."""
 
 
-class Connection:
+class McpConnection:
     """A task of its own holds it, because the MCP client must be closed by the task that opened it."""
 
     def __init__(self, name: str, server: McpServer) -> None:
@@ -36,7 +36,7 @@ class Connection:
         self.ended = asyncio.Event()
         self._server = server
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (closed by `_hold`)
-        self._last_words = ""
+        self._last_stderr = ""
         self._client: asyncio.Future[mcp.Client | Exception] = asyncio.get_running_loop().create_future()
         self._scope = anyio.CancelScope(deadline=anyio.current_time() + server.start_timeout)
         self._holder = asyncio.create_task(self._hold())
@@ -62,7 +62,7 @@ class Connection:
             self.ended.set()
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise self._unavailable("cannot be reached") from None
-            raise Disconnected(f"{self.title} stopped during the call{self._said()}") from None
+            raise Disconnected(f"{self.title} stopped during the call{self._stderr_tail()}") from None
         except MCPError as error:
             if error.code == METHOD_NOT_FOUND:
                 raise ToolError(f"{self.title} no longer has {tool}", code="tool_unavailable") from None
@@ -91,7 +91,7 @@ class Connection:
             failure = error if declared else self._unavailable(f"did not start: {reason or type(reason).__name__}")
         finally:
             self.ended.set()
-            self._said()
+            self._stderr_tail()
             self._log.close()
             if not self._client.done():
                 self._client.set_result(failure)
@@ -147,12 +147,12 @@ class Connection:
         return stdio_client(launch, errlog=self._log)
 
     def _unavailable(self, what: str) -> TransientError:
-        return TransientError(f"{self.title} {what}{self._said()}", code="tool_unavailable")
+        return TransientError(f"{self.title} {what}{self._stderr_tail()}", code="tool_unavailable")
 
-    def _said(self) -> str:
+    def _stderr_tail(self) -> str:
         """The last lines of the server's standard error."""
         if not self._log.closed:
             size = os.fstat(self._log.fileno()).st_size
             tail = os.pread(self._log.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
-            self._last_words = "\n".join(tail.strip().splitlines()[size > 2000 :][-5:])
-        return f"; it last wrote: {self._last_words}" if self._last_words else ""
+            self._last_stderr = "\n".join(tail.strip().splitlines()[size > 2000 :][-5:])
+        return f"; it last wrote: {self._last_stderr}" if self._last_stderr else ""

@@ -11,7 +11,7 @@ from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.specialists.models.local.serve import check_local
-from planray.specialists.models.messages import Prompt, Reply
+from planray.specialists.models.messages import ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import highest_price, price
 from planray.specialists.models.recordings import Recording
@@ -41,7 +41,7 @@ class ModelCall(Generic[T]):
         self,
         model: ModelName,
         prompt: Prompt,
-        read: Callable[[Reply], T],
+        read: Callable[[ModelReply], T],
         *,
         structured: Prompt | None = None,
         on_text: Callable[[str], None] | None = None,
@@ -87,7 +87,7 @@ class ModelCall(Generic[T]):
             )
         return fitting
 
-    async def _ask(self, max_tokens: int) -> Reply:
+    async def _ask(self, max_tokens: int) -> ModelReply:
         # Imported on a thread first, so that the loop goes on meanwhile.
         await asyncio.to_thread(importlib.import_module, "planray.specialists.models.provider")
         from planray.specialists.models.provider import ask

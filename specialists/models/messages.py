@@ -29,14 +29,14 @@ class FunctionCall:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionDefinition:
     name: str
     description: str
     parameters: dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Utterance:
+class ChatMessage:
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: list[FunctionCall] = field(default_factory=list)
@@ -46,8 +46,8 @@ class Utterance:
 @dataclass(frozen=True)
 class Prompt:
     system: str
-    messages: list[Utterance]
-    functions: list[Function] = field(default_factory=list)
+    messages: list[ChatMessage]
+    functions: list[FunctionDefinition] = field(default_factory=list)
     schema: dict[str, Any] | None = None
     """What the provider must hold the reply to."""
 
@@ -59,7 +59,7 @@ class Prompt:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ModelReply:
     text: str
     calls: list[FunctionCall]
     cut: bool

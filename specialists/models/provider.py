@@ -17,7 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.usage import Usage
-from planray.specialists.models.messages import FunctionCall, Prompt, Reply
+from planray.specialists.models.messages import FunctionCall, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
 
@@ -70,7 +70,7 @@ def _local(model: ModelName) -> Model:
     )
 
 
-async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None) -> Reply:
+async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None) -> ModelReply:
     """The model's reply. With `on_text` it is streamed, and each new piece of its text is passed on."""
     client = await _client(model)
     conversation = _conversation(prompt)
@@ -144,12 +144,12 @@ def _parameters(prompt: Prompt) -> ModelRequestParameters:
     return ModelRequestParameters(function_tools=tools)
 
 
-def _reply(model: ModelName, response: messages.ModelResponse, most_sent: int, most_received: int) -> Reply:
+def _reply(model: ModelName, response: messages.ModelResponse, most_sent: int, most_received: int) -> ModelReply:
     usage = response.usage
     # A server that reports no usage is charged the most that it could have used.
     sent, received = (usage.input_tokens, usage.output_tokens) if usage.total_tokens else (most_sent, most_received)
     cost = price(model, sent, received, usage.cache_read_tokens, usage.cache_write_tokens)
-    return Reply(
+    return ModelReply(
         text=response.text or "",
         calls=[
             FunctionCall(call.tool_call_id, call.tool_name, _arguments(call))
@@ -167,7 +167,7 @@ def _arguments(call: messages.ToolCallPart) -> str:
 
 
 def _explained(model: ModelName, client: Model, error: Exception) -> Exception:
-    said = _providers_words(error)
+    said = _provider_message(error)
     status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else None
     for kind, code, cause in _REFUSALS:
         if isinstance(error, kind):
@@ -186,7 +186,7 @@ def _explained(model: ModelName, client: Model, error: Exception) -> Exception:
     return TransientError(f"{model} failed: {said}", retry_after, code="model_unavailable")
 
 
-def _providers_words(error: Exception) -> str:
+def _provider_message(error: Exception) -> str:
     body = getattr(error, "body", None)
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
         body = inner

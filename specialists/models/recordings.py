@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from planray.contracts.errors import ToolError
 from planray.contracts.values import to_json
-from planray.specialists.models.messages import Prompt, Reply
+from planray.specialists.models.messages import ModelReply, Prompt
 
 
 class Recording:
@@ -20,16 +20,16 @@ class Recording:
         self._request = {"model": model, **asdict(prompt)}
         self.path = folder / f"{hashlib.sha256(to_json(self._request).encode()).hexdigest()[:32]}.json"
 
-    def read(self) -> Reply | None:
+    def read(self) -> ModelReply | None:
         try:
-            return TypeAdapter(Reply).validate_python(json.loads(self.path.read_bytes())["reply"])
+            return TypeAdapter(ModelReply).validate_python(json.loads(self.path.read_bytes())["reply"])
         except FileNotFoundError:
             return None
         except (OSError, ValueError, KeyError, TypeError) as error:
             problem = f"the recording {self.path} cannot be read; delete it and record again"
             raise ToolError(problem, code="bad_recording") from error
 
-    def write(self, reply: Reply) -> None:
+    def write(self, reply: ModelReply) -> None:
         draft = self.path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)

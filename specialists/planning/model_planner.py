@@ -6,12 +6,12 @@ from typing import Any
 from planray.contracts.planning import PlanRequest, Proposal
 from planray.contracts.settings.core import Settings
 from planray.specialists.models.calls import ModelCall
-from planray.specialists.models.messages import Prompt, Utterance, redacted
+from planray.specialists.models.messages import ChatMessage, Prompt, redacted
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.planning.parse_reply import StepStream, read_proposal
 from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
 from planray.specialists.planning.reply_schemas import exact_schema, flat_schema
-from planray.specialists.planning.tool_search import shortlist
+from planray.specialists.planning.tool_search import select_tools
 
 
 def prepare_plan(
@@ -20,8 +20,8 @@ def prepare_plan(
     """With `on_step` the reply is streamed, and each top-level step is passed on, in plan format, once it is whole."""
     name = ModelName.read(model, settings)
     request = redacted(request, settings)
-    tools = shortlist(request, settings.planning.shortlist)
-    messages = [*(EXAMPLES if name.local else ()), Utterance("user", user_text(request))]
+    tools = select_tools(request, settings.planning.shortlist)
+    messages = [*(EXAMPLES if name.local else ()), ChatMessage("user", user_text(request))]
     schema = exact_schema(request, tools) if name.local else flat_schema(request)
     return ModelCall(
         name,

@@ -12,7 +12,7 @@ KEPT = 64
 SHOWN = 24
 
 
-class Notebook:
+class ObservationBuffer:
     def __init__(self) -> None:
         # Two shelves, so that a thousand results cannot push out the one failure.
         self._runs: OrderedDict[str, tuple[deque[tuple[int, Observation]], ...]] = OrderedDict()
@@ -27,27 +27,27 @@ class Notebook:
         self._count += 1
         self._runs[observation.run][bool(observation.error or observation.notes)].append((self._count, observation))
 
-    def recall(self, run: str, scope: str, request: PlanRequest) -> list[Observation]:
+    def for_planner(self, run: str, scope: str, request: PlanRequest) -> list[Observation]:
         """For the planner of `scope`, the key of a `goal` step or nothing. A sub-plan hears only of its own steps."""
         prefix = f"{step_name(scope)}." if scope else ""
-        entries = sorted(entry for shelf in self._runs.get(run, ()) for entry in shelf)
-        heard = [observation for _, observation in entries if observation.step.startswith(prefix)]
-        return relevant(heard, {failure.step for failure in request.failures})
+        entries = sorted(entry for queue in self._runs.get(run, ()) for entry in queue)
+        received = [observation for _, observation in entries if observation.step.startswith(prefix)]
+        return relevant(received, {failure.step for failure in request.failures})
 
 
-def relevant(heard: Sequence[Observation], failed: Collection[str]) -> list[Observation]:
+def relevant(received: Sequence[Observation], failed: Collection[str]) -> list[Observation]:
     """The observations most worth a planner's attention, in the order heard.
 
     Refuted assumptions come first, then the errors of the `failed` steps, notes, other errors and results, the latest
     of each first. An error that a later attempt got past is left out, unless it has a note.
     """
-    recovered = {each.step: position for position, each in enumerate(heard) if not each.error}
+    recovered = {each.step: position for position, each in enumerate(received) if not each.error}
 
-    def worth(position: int) -> tuple[bool, ...]:
-        each = heard[position]
+    def priority(position: int) -> tuple[bool, ...]:
+        each = received[position]
         refutes = any(note.refutes for note in each.notes)
         return refutes, bool(each.error) and each.step in failed, bool(each.notes), bool(each.error)
 
-    current = [at for at, each in enumerate(heard) if each.notes or at >= recovered.get(each.step, 0)]
-    best = sorted(current, key=lambda position: (worth(position), position))[-SHOWN:]
-    return [heard[position] for position in sorted(best)]
+    current = [at for at, each in enumerate(received) if each.notes or at >= recovered.get(each.step, 0)]
+    best = sorted(current, key=lambda position: (priority(position), position))[-SHOWN:]
+    return [received[position] for position in sorted(best)]

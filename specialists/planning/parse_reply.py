@@ -11,14 +11,14 @@ from typing import Any
 
 from planray.contracts.planning import Proposal
 from planray.contracts.values import jsonable
-from planray.specialists.models.messages import Reply, json_in
+from planray.specialists.models.messages import ModelReply, json_in
 
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
 """Fields that are never text, so text in one of them is JSON."""
 _NEVER_BLOCKS = ("tool", "task", "goal", "ask", "steps")
 
 
-def read_proposal(reply: Reply, replanning: bool) -> Proposal:
+def read_proposal(reply: ModelReply, replanning: bool) -> Proposal:
     try:
         if reply.cut:
             raise ValueError("it was cut off at the limit on tokens; write a shorter one")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from planray.contracts.planning import Observation, PlanRequest, StepSummary
 from planray.contracts.tools import ToolSpec
-from planray.specialists.models.messages import Utterance, compact
+from planray.specialists.models.messages import ChatMessage, compact
 from planray.specialists.planning.tool_summary import signature
 
 _LANGUAGE = """\
@@ -75,16 +75,16 @@ Unchanged steps keep their results, and you can name them. Do not repeat a write
 or was denied."""
 
 EXAMPLES = [
-    Utterance("user", "An example, with other tools.\nGoal: How many books by Woolf are on loan?"),
-    Utterance(
+    ChatMessage("user", "An example, with other tools.\nGoal: How many books by Woolf are on loan?"),
+    ChatMessage(
         "assistant",
         '{"steps":[{"id":"books","tool":"find_books","args":{"author":"Woolf"}}],'
         '"output":"${len([b for b in books if b.on_loan])}"}',
     ),
-    Utterance("user", "An example, with other tools.\nGoal: Play track 4."),
-    Utterance("assistant", '{"steps":[{"id":"result","tool":"play","args":{"track":4}}]}'),
-    Utterance("user", "An example, with other tools.\nGoal: What is the price of tea?"),
-    Utterance("assistant", '{"steps":[{"id":"result","tool":"price","args":{"product":"tea"}}]}'),
+    ChatMessage("user", "An example, with other tools.\nGoal: Play track 4."),
+    ChatMessage("assistant", '{"steps":[{"id":"result","tool":"play","args":{"track":4}}]}'),
+    ChatMessage("user", "An example, with other tools.\nGoal: What is the price of tea?"),
+    ChatMessage("assistant", '{"steps":[{"id":"result","tool":"price","args":{"product":"tea"}}]}'),
 ]
 """For a local model, which follows examples better than rules, and whose tokens cost nothing."""
 

@@ -14,7 +14,7 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=\w{3})(ies|ing|ed|es|e|s|y)$")
 
 
-def shortlist(request: PlanRequest, size: int) -> list[ToolSpec]:
+def select_tools(request: PlanRequest, size: int) -> list[ToolSpec]:
     """At most `size` tools, in the catalogue's order. The current plan's tools are kept even past that."""
     tools = request.tools
     if len(tools) <= size:

@@ -18,17 +18,17 @@ from typing import Any, NamedTuple
 from planray.contracts.errors import PlanrayError
 
 
-class Source(NamedTuple):
+class ModuleSource(NamedTuple):
     origin: str
     text: bytes
     folders: list[str] | None
     """For a package, where its modules are."""
 
 
-class _Pinned(SourceFileLoader):
+class _FixedSourceLoader(SourceFileLoader):
     """Runs the text that it was given, so every executor runs the same code although the file changes or is absent."""
 
-    def __init__(self, name: str, source: Source) -> None:
+    def __init__(self, name: str, source: ModuleSource) -> None:
         super().__init__(name, source.origin)
         self.text = source.text
 
@@ -42,7 +42,7 @@ class _Pinned(SourceFileLoader):
 class _Finder:
     def __init__(self) -> None:
         self.folders: list[str] = []
-        self.sources: dict[str, Source] = {}
+        self.sources: dict[str, ModuleSource] = {}
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         if name in self.sources:
@@ -62,8 +62,8 @@ class _Finder:
 _finder = _Finder()
 
 
-def _spec(name: str, source: Source) -> ModuleSpec:
-    spec = ModuleSpec(name, _Pinned(name, source), origin=source.origin)
+def _spec(name: str, source: ModuleSource) -> ModuleSpec:
+    spec = ModuleSpec(name, _FixedSourceLoader(name, source), origin=source.origin)
     spec.submodule_search_locations = source.folders
     spec.has_location = bool(source.origin)
     return spec
@@ -84,18 +84,18 @@ def _is_installed_name(name: str) -> bool:
     )
 
 
-def source_of(spec: ModuleSpec) -> Source | None:
+def source_of(spec: ModuleSpec) -> ModuleSource | None:
     """The source of one of the user's own modules. None for what is installed or compiled."""
     folders = None if spec.submodule_search_locations is None else list(spec.submodule_search_locations)
     place = spec.origin or (folders[0] if folders else "")
     if spec.name.partition(".")[0] == "planray" or is_installed(place):
         return None
     if spec.origin is None:
-        return None if folders is None else Source("", b"", folders)
-    if isinstance(spec.loader, _Pinned):
-        return Source(spec.origin, spec.loader.text, folders)
+        return None if folders is None else ModuleSource("", b"", folders)
+    if isinstance(spec.loader, _FixedSourceLoader):
+        return ModuleSource(spec.origin, spec.loader.text, folders)
     return (
-        Source(spec.origin, Path(place).read_bytes(), folders)
+        ModuleSource(spec.origin, Path(place).read_bytes(), folders)
         if place.endswith(".py") and Path(place).is_file()
         else None
     )
@@ -105,7 +105,7 @@ def folders_in_use() -> list[str]:
     return list(_finder.folders)
 
 
-def unpack_parcel(sources: Mapping[str, Source], folders: Sequence[str], pickled: bytes) -> Any:
+def load_shipped(sources: Mapping[str, ModuleSource], folders: Sequence[str], pickled: bytes) -> Any:
     """Make shipped modules importable in this process, then load the value that needs them."""
     _finder.sources.update(sources)
     _finder.folders = list(folders)
@@ -140,7 +140,7 @@ def import_file(path: Path) -> ModuleType:
         name = f"{re.sub(r'[^A-Za-z0-9]', '_', path.stem)}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
     if name in sys.modules:
         return sys.modules[name]
-    spec = _spec(name, Source(str(path), path.read_bytes(), None))
+    spec = _spec(name, ModuleSource(str(path), path.read_bytes(), None))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         assert spec.loader
@@ -156,11 +156,11 @@ def _enter(folder: Path) -> None:
     _finder.activate()
 
 
-def _own_modules() -> dict[str, _Pinned]:
+def _own_modules() -> dict[str, _FixedSourceLoader]:
     specs = {
         name: vars(module).get("__spec__") for name, module in list(sys.modules.items()) if type(module) is ModuleType
     }
-    return {name: spec.loader for name, spec in specs.items() if spec and isinstance(spec.loader, _Pinned)}
+    return {name: spec.loader for name, spec in specs.items() if spec and isinstance(spec.loader, _FixedSourceLoader)}
 
 
 def forget_stale(files: Sequence[Path]) -> None:
@@ -169,9 +169,9 @@ def forget_stale(files: Sequence[Path]) -> None:
     stale = set()
     for name, loader in _own_modules().items():
         path = Path(loader.path)
-        rival = None if "." in name else PathFinder.find_spec(name, folders)
+        namesake = None if "." in name else PathFinder.find_spec(name, folders)
         edited = path.is_file() and path.read_bytes() != loader.text
-        if edited or (rival and rival.origin not in (None, loader.path)):
+        if edited or (namesake and namesake.origin not in (None, loader.path)):
             stale.add(path.parent)
     for name, loader in _own_modules().items():
         if any(map(Path(loader.path).is_relative_to, stale)):
@@ -179,12 +179,12 @@ def forget_stale(files: Sequence[Path]) -> None:
                 del sys.modules[each]
 
 
-def refuse_rivals(files: Sequence[Path]) -> None:
+def refuse_name_clashes(files: Sequence[Path]) -> None:
     """After `files` are imported: no file may have been given another folder's module in place of its own sibling."""
     for name, loader in _own_modules().items():
         for file in files:
-            rival = None if "." in name else PathFinder.find_spec(name, [str(file.parent)])
-            if rival and rival.origin not in (None, loader.path) and Path(loader.path) not in files:
+            namesake = None if "." in name else PathFinder.find_spec(name, [str(file.parent)])
+            if namesake and namesake.origin not in (None, loader.path) and Path(loader.path) not in files:
                 raise PlanrayError(
-                    "invalid_tools", f"{loader.path} and {rival.origin} are both imported as `{name}`; rename one"
+                    "invalid_tools", f"{loader.path} and {namesake.origin} are both imported as `{name}`; rename one"
                 )

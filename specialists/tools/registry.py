@@ -11,7 +11,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog, ToolSpec, names_a_module
 from planray.specialists.secrets import Redactor
-from planray.specialists.tools import loading as sources
+from planray.specialists.tools import loading
 from planray.specialists.tools.tool import Tool
 
 AnyTool = Tool[..., Any]
@@ -38,10 +38,10 @@ class Toolbox:
         given = [_as_file(each) or each for each in (*tools, *settings.tools)]
         files = [each for each in given if isinstance(each, Path)]
         if files:
-            sources.forget_stale(files)
+            loading.forget_stale(files)
         found = [tool for each in given for tool in _tools_of(each, settings)]
         if len(files) > 1:
-            sources.refuse_rivals(files)
+            loading.refuse_name_clashes(files)
         if any(family for _, family in settings.builtin):
             from planray.specialists.builtin import configured
 
@@ -91,9 +91,9 @@ def _tools_of(given: object, settings: Settings) -> list[AnyTool]:
         raise PlanrayError("invalid_tools", f"{getattr(given, '__name__', type(given).__name__)} is not a tool; {cure}")
     try:
         if isinstance(given, Path):
-            module = sources.import_file(given)
+            module = loading.import_file(given)
         else:
-            module = sources.import_named(given) if isinstance(given, str) else given
+            module = loading.import_named(given) if isinstance(given, str) else given
     except PlanrayError as error:
         if error.code == "invalid_tool":
             raise
@@ -111,7 +111,7 @@ def _import_failure(given: object, error: BaseException, settings: Settings) -> 
         place, reason = f"{error.filename or given}:{error.lineno or 1}: ", error.msg
     else:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-        own = [frame for frame in frames if not sources.is_installed(frame.filename)] or frames
+        own = [frame for frame in frames if not loading.is_installed(frame.filename)] or frames
         place, reason = f"{own[-1].filename}:{own[-1].lineno}: " if own else "", str(error)
     message = f"cannot import the tools in {given}: {place}{type(error).__name__}: {reason}"
     return PlanrayError("invalid_tools", Redactor(settings).text(message))

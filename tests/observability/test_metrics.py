@@ -175,6 +175,6 @@ async def test_the_manual_lists_every_metric():
 def test_a_run_that_is_not_watched_loads_none_of_it():
     program = (
         "import sys, planray; planray.run([{'id': 'a', 'output': 1}], in_process=True);"
-        "print([name for name in sys.modules if name.startswith(('prometheus', 'opentel')) or 'follower' in name])"
+        "print([name for name in sys.modules if name.startswith(('prometheus', 'opentel')) or 'journal_tail' in name])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

@@ -1,4 +1,4 @@
-"""The trail reads events without the core, so it is held to the core's own fold over the simulator's journals."""
+"""The tracker reads events without the core, so it is held to the core's own fold over the simulator's journals."""
 
 import pytest
 from simulation.world import Simulation
@@ -8,7 +8,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.values import unpack
 from planray.observability.counters import Counters
 from planray.observability.logs import Logs
-from planray.observability.open_spans import Trail
+from planray.observability.open_spans import RunTracker
 from planray.observability.spans import Spans
 from planray.runtime.state.fold import replay
 
@@ -22,30 +22,30 @@ def histories():
 
 
 def followed(run, batches, listener):
-    trail = Trail(run)
+    tracker = RunTracker(run)
     for batch in batches:
-        trail.extend(unpack(batch), listener)
-    return trail
+        tracker.extend(unpack(batch), listener)
+    return tracker
 
 
 def test_what_is_open_is_what_the_core_says_is_open(histories, capsys):
     for run, batches, load in histories:
         for cut in (len(batches) // 2 + 1, len(batches)):
             state = replay(run, [event for batch in batches[:cut] for event in decode(batch)], load)
-            trail = followed(run, batches[:cut], Logs("debug"))
-            assert trail.waits.keys() == state.waits.keys()
-            assert trail.unknown == {node.key for node in state.unknown()}
-            assert trail.attempts.keys() == {
+            tracker = followed(run, batches[:cut], Logs("debug"))
+            assert tracker.waits.keys() == state.waits.keys()
+            assert tracker.unknown == {node.key for node in state.unknown()}
+            assert tracker.attempts.keys() == {
                 key for key, node in state.nodes.items() if node.call and node.call.current_attempt
             }
-            assert (trail.uid, len(capsys.readouterr().err.splitlines())) == (state.uid, state.event_count)
+            assert (tracker.uid, len(capsys.readouterr().err.splitlines())) == (state.uid, state.event_count)
 
 
 def test_all_that_the_budget_was_charged_is_counted(histories):
     for run, batches, load in histories:
         counters = Counters(Settings(), {})
-        trail = followed(run, batches, counters)
-        if trail.forked_from or trail.attempts:
+        tracker = followed(run, batches, counters)
+        if tracker.forked_from or tracker.attempts:
             continue
         usage = replay(run, [event for batch in batches for event in decode(batch)], load).ledger.usage()
         totals = {family.name: sum(sample.value for sample in family.samples) for family in counters.families()}
@@ -57,8 +57,8 @@ def test_the_spans_of_a_run_that_has_ended_are_one_tree(histories):
     trees = 0
     for run, batches, _ in histories:
         spans = Spans(content=True)
-        trail = followed(run, batches, spans)
-        if trail.over and not trail.forked_from:
+        tracker = followed(run, batches, spans)
+        if tracker.over and not tracker.forked_from:
             ids = {span.context.span_id for span in spans.ended}
             orphans = [span.name for span in spans.ended if not span.parent or span.parent.span_id not in ids]
             assert orphans == ["run"] and len(ids) == len(spans.ended)

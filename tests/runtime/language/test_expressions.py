@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from planray.contracts.values import pack, plain
 from planray.runtime.language import meter
-from planray.runtime.language.expressions import ExpressionError, Given, evaluate, holds
+from planray.runtime.language.expressions import ExpressionError, MappingLookup, evaluate, holds
 from planray.runtime.language.functions import FUNCTIONS, METHOD_NAMES
 from planray.runtime.language.syntax import parse
 
@@ -27,7 +27,7 @@ DATA = {
 
 
 def run(source, **names):
-    return evaluate(source, Given(DATA | names))
+    return evaluate(source, MappingLookup(DATA | names))
 
 
 def refusal(source, **names):
@@ -88,13 +88,13 @@ def test_path_gives_the_object_itself():
 
 
 def test_condition_may_be_bare_wrapped_or_a_truth_value():
-    names = Given(DATA)
+    names = MappingLookup(DATA)
     results = [holds(condition, names) for condition in ("sum > 5", " ${sum > 50} ", "rows", True, False)]
     assert results == [True, False, True, True, False]
 
 
 def test_error_of_a_step_is_asked_of_the_names():
-    class Failed(Given):
+    class Failed(MappingLookup):
         def error(self, step):
             return {"code": step}
 
@@ -103,7 +103,7 @@ def test_error_of_a_step_is_asked_of_the_names():
 
 
 def test_names_may_evaluate_while_an_expression_is_under_way():
-    class Lazy(Given):
+    class Lazy(MappingLookup):
         def value(self, name):
             return run("[x * 2 for x in list]")
 
@@ -264,7 +264,7 @@ def test_any_expression_gives_plain_data_or_an_expression_error_and_changes_noth
     data = copy.deepcopy(DATA)
     for source in sources:
         try:
-            result = evaluate(source, Given(data))
+            result = evaluate(source, MappingLookup(data))
         except ExpressionError as error:
             assert len(str(error)) < 600
         else:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from planray.contracts.plan import Plan, Step
 from planray.contracts.tools import ToolSpec
-from planray.runtime.language.expressions import Given, evaluate
+from planray.runtime.language.expressions import MappingLookup, evaluate
 from planray.runtime.language.functions import FUNCTIONS, METHOD_NAMES
 from planray.runtime.language.source import read
 from planray.runtime.language.validator import validate
@@ -27,4 +27,4 @@ def test_example_expressions_give_the_results_shown():
     table = PAGE.split("| Expression | Result |")[1].split("\n\n")[0]
     rows = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", table, re.MULTILINE)
     assert rows
-    assert [evaluate(source, Given({})) for source, _ in rows] == [json.loads(result) for _, result in rows]
+    assert [evaluate(source, MappingLookup({})) for source, _ in rows] == [json.loads(result) for _, result in rows]

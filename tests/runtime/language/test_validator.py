@@ -16,7 +16,7 @@ from planray.contracts.limits import MAX_NESTING, MAX_STEPS
 from planray.contracts.plan import Plan, Step
 from planray.contracts.tools import ToolSpec
 from planray.runtime.language.arguments import converted
-from planray.runtime.language.expressions import Given
+from planray.runtime.language.expressions import MappingLookup
 from planray.runtime.language.graph import build, in_order
 from planray.runtime.language.source import read
 from planray.runtime.language.templates import render
@@ -72,7 +72,7 @@ steps:
         ("unknown_argument", 9, "steps[1].args.tgas", "did you mean 'tags'?"),
     ]
     plan = validate(read(text.replace("frist", "first").replace("tgas", "tags")), CATALOG)
-    assert render(plan.steps[1].args, Given({"first": {"tag": "y"}}))["tags"] == ["x", "y"]
+    assert render(plan.steps[1].args, MappingLookup({"first": {"tag": "y"}}))["tags"] == ["x", "y"]
 
 
 def test_malformed_steps_hide_no_other_problem():

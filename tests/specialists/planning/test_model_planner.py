@@ -12,7 +12,7 @@ from planray.contracts.planning import Advice, Goal, Note, Observation, Rejectio
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
-from planray.specialists.planning.tool_search import shortlist
+from planray.specialists.planning.tool_search import select_tools
 from planray.specialists.planning.tool_summary import signature
 from planray.specialists.tools.tool import tool
 from support.model_requests import PLAN, STEP, WEATHER, plan_request, planner_call
@@ -186,5 +186,5 @@ def test_the_shortlist_keeps_what_is_relevant_and_what_the_plan_uses():
         tools=[*many_tools(300), WEATHER, invoices],
         plan=Plan(steps=[block]),
     )
-    assert [spec.name for spec in shortlist(request, 4)] == ["table_250", "table_299", "weather", invoices.name]
-    assert [spec.name for spec in shortlist(request, 1)] == ["table_250", "table_299"]
+    assert [spec.name for spec in select_tools(request, 4)] == ["table_250", "table_299", "weather", invoices.name]
+    assert [spec.name for spec in select_tools(request, 1)] == ["table_250", "table_299"]

@@ -1,6 +1,6 @@
 from planray.contracts.planning import Goal, Note, Observation, PlanRequest
 from planray.contracts.results import Failure
-from planray.specialists.planning.observations import MOST_RUNS, SHOWN, Notebook, relevant
+from planray.specialists.planning.observations import MOST_RUNS, SHOWN, ObservationBuffer, relevant
 
 REQUEST = PlanRequest(run="r", goal=Goal(objective="go"), tools=[], max_steps=9)
 ERROR = Failure(code="raised", message="no")
@@ -11,12 +11,12 @@ def seen(step, run="r", **fields):
 
 
 def test_a_flood_of_results_leaves_the_failure_the_note_and_the_latest():
-    notebook = Notebook()
-    notebook.add(seen("bad", error=ERROR))
-    notebook.add(seen("odd", notes=[Note(text="stale")]))
+    buffer = ObservationBuffer()
+    buffer.add(seen("bad", error=ERROR))
+    buffer.add(seen("odd", notes=[Note(text="stale")]))
     for n in range(1000):
-        notebook.add(seen(f"s{n}"))
-    steps = [each.step for each in notebook.recall("r", "", REQUEST)]
+        buffer.add(seen(f"s{n}"))
+    steps = [each.step for each in buffer.for_planner("r", "", REQUEST)]
     assert steps == ["bad", "odd", *(f"s{n}" for n in range(1002 - SHOWN, 1000))]
 
 
@@ -30,14 +30,14 @@ def test_an_error_that_a_retry_got_past_is_left_out():
 
 
 def test_a_sub_plan_hears_only_of_its_own_steps():
-    notebook = Notebook()
+    buffer = ObservationBuffer()
     for observation in (seen("sub.a"), seen("subject"), seen("sub.b", run="other")):
-        notebook.add(observation)
-    assert notebook.recall("r", "sub@2", REQUEST) == [seen("sub.a")]
+        buffer.add(observation)
+    assert buffer.for_planner("r", "sub@2", REQUEST) == [seen("sub.a")]
 
 
 def test_the_run_longest_unheard_of_is_forgotten():
-    notebook = Notebook()
+    buffer = ObservationBuffer()
     for run in ["kept", "dropped", *map(str, range(MOST_RUNS - 2)), "kept", "new"]:
-        notebook.add(seen("a", run=run))
-    assert [len(notebook.recall(run, "", REQUEST)) for run in ("kept", "dropped")] == [1, 0]
+        buffer.add(seen("a", run=run))
+    assert [len(buffer.for_planner(run, "", REQUEST)) for run in ("kept", "dropped")] == [1, 0]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from planray.contracts.usage import Usage
-from planray.specialists.models.messages import Reply
+from planray.specialists.models.messages import ModelReply
 from planray.specialists.planning.parse_reply import StepStream, read_proposal
 from support.model_requests import PLAN, STEP
 
@@ -14,7 +14,7 @@ TEXT = json.dumps(PLAN)
 
 def read(reply, replanning=False, cut=False):
     text = reply if isinstance(reply, str) else json.dumps(reply)
-    return read_proposal(Reply(text, [], cut, Usage(), 0), replanning)
+    return read_proposal(ModelReply(text, [], cut, Usage(), 0), replanning)
 
 
 def flat(id, tool="", args=None, **more):

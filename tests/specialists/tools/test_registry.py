@@ -30,10 +30,10 @@ def called(toolbox, name="who"):
     return toolbox.pool_tools("default").tools[name]()
 
 
-def elsewhere(parcel, expression, cwd):
-    """What `expression` gives in a fresh process that has only the parcel."""
+def elsewhere(pickled, expression, cwd):
+    """What `expression` gives in a fresh process that has only the pickled tools."""
     script = f"import pickle, sys; tools = pickle.load(sys.stdin.buffer).tools; print({expression})"
-    done = subprocess.run([sys.executable, "-I", "-c", script], input=parcel, capture_output=True, cwd=cwd)
+    done = subprocess.run([sys.executable, "-I", "-c", script], input=pickled, capture_output=True, cwd=cwd)
     assert done.returncode == 0, done.stderr.decode()
     return done.stdout.decode().strip()
 
@@ -111,7 +111,7 @@ async def test_what_is_not_a_source_of_tools_is_refused(given, words):
         await load(given)
 
 
-async def test_a_kit_works_where_the_files_are_absent(tmp_path):
+async def test_a_pools_tools_work_where_the_files_are_absent(tmp_path):
     source = folder(
         tmp_path / "source",
         shipped=HEAD
@@ -132,9 +132,9 @@ async def test_a_kit_works_where_the_files_are_absent(tmp_path):
 
     toolbox = await load(source / "shipped.py", source / "pack" / "member.py", closure)
     toolbox.pool_tools("default").tools["who"].reconcile(lambda: "added later")
-    parcel = shipping.dumps(toolbox.pool_tools("default"))
+    pickled = shipping.dumps(toolbox.pool_tools("default"))
     shutil.rmtree(source)
-    answers = elsewhere(parcel, "[each() for each in tools.values()], tools['who'].reconciler.code()", tmp_path)
+    answers = elsewhere(pickled, "[each() for each in tools.values()], tools['who'].reconciler.code()", tmp_path)
     assert answers == "[('deep', (1,)), 'relative', 'tool'] added later"
 
 
@@ -161,9 +161,9 @@ sys.stdout.buffer.write(shipping.dumps(asyncio.run(Toolbox.load([norm], Settings
 
 def test_the_tools_of_a_script_travel_without_running_it_again(tmp_path):
     source = folder(tmp_path / "source", script=SCRIPT, next_door="SCALE = 2")
-    parcel = subprocess.run([sys.executable, source / "script.py"], capture_output=True, check=True).stdout
+    pickled = subprocess.run([sys.executable, source / "script.py"], capture_output=True, check=True).stdout
     shutil.rmtree(source)
-    assert elsewhere(parcel, "tools['norm'](**tools['norm'].convert({'point': {'x': '21'}}).kwargs)", tmp_path) == "42"
+    assert elsewhere(pickled, "tools['norm'](**tools['norm'].convert({'point': {'x': '21'}}).kwargs)", tmp_path) == "42"
 
 
 async def test_a_closure_over_an_open_file_is_refused_with_the_cure(tmp_path):
