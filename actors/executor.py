@@ -3,7 +3,8 @@
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
-from planray.actors.execution.worker import AttemptWorker, PreparedCall, model_work
+from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
+from planray.actors.execution.worker import AttemptWorker
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import ToolError
 from planray.contracts.events import step_name
@@ -19,38 +20,41 @@ if TYPE_CHECKING:
 
 
 class Executor(AttemptWorker):
-    def __init__(self, mailbox: Mailbox, settings: Settings, kit: PoolTools, own_process: bool) -> None:
+    """Runs the attempts of one pool: tool calls, reconciliations and agents' turns."""
+
+    def __init__(self, mailbox: Mailbox, settings: Settings, pool_tools: PoolTools, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
-        self._tools = kit.tools
+        self._tools = pool_tools.tools
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         if attempt.kind == "turn":
-            return model_work(lambda: self._turn(attempt.tool, args["request"]))
+            return prepare_model_call(lambda: self._turn(attempt.tool, args["request"]))
         tool = self._tools.get(attempt.tool)
         if tool is None:
             raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")
         converted = tool.convert(args)
-        ctx = Context(attempt.key, attempt.run, step_name(attempt.step), attempt.number, [], self._workshop.resources)
+        ctx = Context(attempt.key, attempt.run, step_name(attempt.step), attempt.number, [], self._runner.resources)
         if attempt.kind == "reconcile":
             reconciler = tool.reconciler
             if reconciler is None:
                 raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
-            work = PreparedCall(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            call = PreparedCall(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
             if (tool.spec.returns or {}).get("type", "null") != "null":
-                # As from `ledger.get(key)`. Taking it for the result would report a missing write as made.
-                work.if_none = ToolError("the reconciler returned None, neither a result nor NOT_APPLIED")
-            return work
-        work = PreparedCall(
+                # A reconciler that ends in `records.get(key)` returns None for a missing write. If that counted as the
+                # tool's result, the write would be reported as applied.
+                call.if_none = ToolError("the reconciler returned None, neither a result nor NOT_APPLIED")
+            return call
+        call = PreparedCall(
             lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes
         )
         if attempt.claim:
             blobs: dict[str, bytes] = {}
-            shown = self._redactor.value(converted.plain())
-            work.claim = {"args": {name: stow(value, blobs, f"args.{name}") for name, value in shown.items()}}
+            redacted = self._redactor.value(converted.plain())
+            call.claim.args = {name: stow(value, blobs, f"args.{name}") for name, value in redacted.items()}
             # The journal already has what arrived by reference and was not changed by conversion.
             known = {getattr(value, "digest", None) for value in attempt.args.values()} if blobs else ()
-            work.claim["blobs"] = {digest: data for digest, data in blobs.items() if digest not in known}
-        return work
+            call.claim.blobs = {digest: data for digest, data in blobs.items() if digest not in known}
+        return call
 
     def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
         from planray.specialists.agents.turn import prepare_turn

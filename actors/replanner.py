@@ -5,7 +5,8 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from planray.actors.execution.worker import AttemptWorker, PreparedCall, model_work
+from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
+from planray.actors.execution.worker import AttemptWorker
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import ToolError
 from planray.contracts.planning import Observation, PlanRequest, Proposal
@@ -20,23 +21,28 @@ if TYPE_CHECKING:
 
 
 class Replanner(AttemptWorker):
+    """Runs planning attempts, with a model or a Python planner, and keeps the observations that they are shown."""
+
     def __init__(self, mailbox: Mailbox, settings: Settings, planner: Planner | None, own_process: bool) -> None:
         super().__init__(mailbox, settings, own_process)
         self._planner = planner
         self._observations = ObservationBuffer()
 
-    def _hear(self, observation: Observation) -> None:
+    def _observe(self, observation: Observation) -> None:
         self._observations.add(observation)
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         request = PlanRequest.model_validate(args["request"])
         if attempt.tool:
-            return model_work(partial(self._model_call, attempt, self._briefed(attempt, request), args.get("stream")))
+            request = self._with_observations(attempt, request)
+            return prepare_model_call(partial(self._model_call, attempt, request, args.get("stream")))
         if self._planner is None:
             raise ToolError("this runtime has neither a model nor a planner", code="no_planner")
-        return PreparedCall(partial(_consult, self._planner, self._briefed(attempt, request)), is_async=True)
+        return PreparedCall(
+            partial(_call_planner, self._planner, self._with_observations(attempt, request)), is_async=True
+        )
 
-    def _briefed(self, attempt: Attempt, request: PlanRequest) -> PlanRequest:
+    def _with_observations(self, attempt: Attempt, request: PlanRequest) -> PlanRequest:
         if request.trigger != "initial":
             scope = attempt.step.rpartition("/")[0]
             request.observations = self._observations.for_planner(attempt.run, scope, request)
@@ -47,17 +53,17 @@ class Replanner(AttemptWorker):
 
         def on_step(step: dict[str, Any]) -> None:
             drafted = Drafted(ticket=attempt.ticket, step=self._redactor.value(step))
-            self._to_protocol(self._draft, drafted)
+            self._call_on_worker_loop(self._send_draft, drafted)
 
         return prepare_plan(attempt.tool, request, self._settings, on_step if stream else None)
 
-    def _draft(self, drafted: Drafted) -> None:
+    def _send_draft(self, drafted: Drafted) -> None:
         job = self._jobs.get(drafted.ticket)
         if job and not job.finished:
-            self._tell("orchestrator", drafted)
+            self._send("orchestrator", drafted)
 
 
-async def _consult(planner: Planner, request: PlanRequest, allowance: object) -> Proposal:
+async def _call_planner(planner: Planner, request: PlanRequest, allowance: object) -> Proposal:
     method: Any = planner.plan if request.trigger == "initial" else planner.replan
     answer = method(request) if inspect.iscoroutinefunction(method) else await in_thread(partial(method, request))
     return as_proposal(await answer if inspect.isawaitable(answer) else answer)

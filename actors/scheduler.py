@@ -9,16 +9,18 @@ from planray.runtime.scheduling.scheduler import SchedulerCore
 
 
 class Scheduler:
+    """Gives the core each message and the time, and sends what the core returns."""
+
     def __init__(self, mailbox: Mailbox, settings: Settings, catalog: Catalog) -> None:
         self._mailbox = mailbox
-        self._dispatcher = SchedulerCore(settings, catalog)
+        self._core = SchedulerCore(settings, catalog)
 
     async def serve(self) -> None:
         while True:
-            wake_at = self._dispatcher.wake_at
+            wake_at = self._core.wake_at
             batch = await self._mailbox.receive(None if wake_at is None else wake_at - time.time())
             now = time.time()
             for sender, message in batch:
-                self._dispatcher.handle(sender, message, now)
-            for address, message in self._dispatcher.dispatch(time.time()):
+                self._core.handle(sender, message, now)
+            for address, message in self._core.dispatch(time.time()):
                 self._mailbox.send(address, message)

@@ -27,13 +27,18 @@ class _Waiter:
 
 
 class BlobFetcher:
-    def __init__(self, ask: Callable[[str], None]) -> None:
-        self._ask = ask
+    """Fetches the large arguments that arrive as references. `request` asks the Orchestrator for one digest."""
+
+    def __init__(self, request: Callable[[str], None]) -> None:
+        self._request = request
         self._cache: OrderedDict[str, bytes] = OrderedDict()
+        """Packed values by digest, least recently used first, up to `CACHE_BYTES` in all."""
         self._size = 0
         self._waiting: dict[str, list[_Waiter]] = {}
+        """For each digest that was requested and has not arrived, the attempts that need it."""
 
     def resolve(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+        """Call `then` with the arguments once every reference is replaced: at once, if nothing must be fetched."""
         digests = {value.digest for value in args.values() if type(value) is Ref}
         if not digests:
             then(args)
@@ -47,7 +52,7 @@ class BlobFetcher:
                 self._waiting[digest].append(waiter)
             else:
                 self._waiting[digest] = [waiter]
-                self._ask(digest)
+                self._request(digest)
 
     def receive(self, digest: str, data: bytes) -> None:
         if digest not in self._cache and len(data) <= CACHE_BYTES:

@@ -8,6 +8,8 @@ from planray.contracts.results import Failure
 
 
 class FailedPool:
+    """An actor that joins the roster as an executor, and refuses every attempt with `executor_failed`."""
+
     def __init__(self, mailbox: Mailbox, reason: str) -> None:
         self._mailbox = mailbox
         self._error = Failure(code="executor_failed", message=reason)

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import traceback
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,56 +18,71 @@ from planray.specialists.tools.loading import is_installed
 
 LONGEST_MESSAGE = 2000
 
-Ending = dict[str, Any]
-"""Fields of a `Finished`, and the `preview` of the output if the Replanner wants one."""
+
+@dataclass(slots=True)
+class AttemptResult:
+    """How an attempt ended. The worker adds the times, the cost and the notes, and sends it as a `Finished`."""
+
+    outcome: Outcome
+    output: Any = None
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    """The large values that `output` refers to, by digest."""
+    error: Failure | None = None
+    retry_after: float | None = None
+    over: bool = True
+    """False if the function was told to stop and is still running."""
+    preview: str | None = None
+    """A short form of the output, if the Replanner wants to observe this attempt."""
 
 
-class Endings:
+class ResultBuilder:
+    """Turns a return value, an exception or a timeout into an `AttemptResult`, with secrets redacted."""
+
     def __init__(self, redactor: Redactor) -> None:
         self._redactor = redactor
 
-    def returned(self, attempt: Attempt, value: Any) -> Ending:
+    def returned(self, attempt: Attempt, value: Any) -> AttemptResult:
         if value is NOT_APPLIED and attempt.kind == "reconcile":
-            return {"outcome": "not_applied"}
+            return AttemptResult("not_applied")
         blobs: dict[str, bytes] = {}
         try:
             output = self._redactor.value(plain(value, "output"))
-            ending = {"outcome": "returned", "output": stow(output, blobs, "output")}
+            result = AttemptResult("returned", stow(output, blobs, "output"), blobs)
         except Exception as error:
             code, cause = "unstorable_value", f"output cannot be stored: {error!r}"
             if isinstance(error, PlanrayError):
                 code, cause = error.code, error.message
             return self.failed(attempt, "unstorable", code, f"{step_name(attempt.step)} returned, but its {cause}")
-        if blobs:
-            ending["blobs"] = blobs
         if attempt.observed:
-            ending["preview"] = preview(output)
-        return ending
+            result.preview = preview(output)
+        return result
 
-    def raised(self, attempt: Attempt, error: BaseException) -> Ending:
-        # Only the bare exception is the tool's word: in a group, a sibling task may have done something.
+    def raised(self, attempt: Attempt, error: BaseException) -> AttemptResult:
+        # These two errors promise that the tool did nothing. Inside an exception group they do not count, because a
+        # sibling task may have done something.
         if isinstance(error, ToolError):
             return self.failed(attempt, "refused", error.code, str(error) or "the tool refused")
         if isinstance(error, TransientError):
-            ending = self.failed(attempt, "transient", error.code, str(error) or "the tool asked to be tried again")
-            return ending | {"retry_after": _seconds(error.retry_after)}
+            result = self.failed(attempt, "transient", error.code, str(error) or "the tool asked to be tried again")
+            result.retry_after = _seconds(error.retry_after)
+            return result
         return self.failed(
             attempt, "raised", "planner_raised" if attempt.kind == "plan" else "raised", _describe(error)
         )
 
-    def unprepared(self, attempt: Attempt, error: BaseException) -> Ending:
+    def unprepared(self, attempt: Attempt, error: BaseException) -> AttemptResult:
         """The function was never called, so nothing was done."""
         if isinstance(error, ToolError | PlanrayError):
             return self.failed(attempt, "refused", error.code, str(error))
         code = "invalid_arguments" if attempt.kind in ("call", "reconcile") else "model_unavailable"
         return self.failed(attempt, "refused", code, _describe(error))
 
-    def timed_out(self, attempt: Attempt) -> Ending:
+    def timed_out(self, attempt: Attempt) -> AttemptResult:
         return self.failed(attempt, "timeout", "timeout", f"timed out after {attempt.timeout:g} s")
 
-    def failed(self, attempt: Attempt, outcome: Outcome, code: str, message: str) -> Ending:
+    def failed(self, attempt: Attempt, outcome: Outcome, code: str, message: str) -> AttemptResult:
         phase = "planning" if attempt.kind == "plan" else "execution"
-        return {"outcome": outcome, "error": Failure(code=str(code), phase=phase, message=self.text(message))}
+        return AttemptResult(outcome, error=Failure(code=str(code), phase=phase, message=self.text(message)))
 
     def text(self, text: str) -> str:
         # Cut only after redacting: half a secret would not be recognised.
@@ -89,7 +105,7 @@ def _describe(error: BaseException) -> str:
 
 
 def _seconds(delay: Any) -> float | None:
-    """Tools pass on what a `Retry-After` header held. What is not a delay leaves it to the backoff."""
+    """A tool's `retry_after` in seconds. It may be any `Retry-After` header; None means use the normal backoff."""
     try:
         seconds = delay.total_seconds() if isinstance(delay, timedelta) else float(delay)
     except (TypeError, ValueError):

@@ -1,6 +1,6 @@
-"""Where tools and planners run: threads, and an event loop. A function begins at most once, and its end is reported.
+"""Runs tools and planners, on threads or an event loop. A function begins at most once, and its end is reported.
 
-In a process of its own that loop has a thread to itself, so nothing that a tool does can hold up the protocol.
+When the worker has its own process, that loop has its own thread, so a tool cannot delay the worker's messages.
 """
 
 import asyncio
@@ -19,13 +19,14 @@ from planray.specialists.tools.resources import Resources
 
 CLOSING_TIME = 3.0
 
-_offloaded: ContextVar[set[Future[Any]]] = ContextVar("offloaded")
+_call_threads: ContextVar[set[Future[Any]]] = ContextVar("call_threads")
+"""The unfinished `asyncio.to_thread` calls that the current async tool call has made."""
 
 
 class Invocation:
     """One call of `function`. `ended` gets its value or its exception, on the thread that ran it."""
 
-    __slots__ = ("_gate", "began", "ended", "function", "on_loop", "started", "task")
+    __slots__ = ("_begin_lock", "began", "ended", "function", "on_loop", "started", "task")
 
     def __init__(
         self, function: Callable[[], Any], on_loop: bool, ended: Callable[[Any, BaseException | None], None]
@@ -34,88 +35,92 @@ class Invocation:
         self.task: asyncio.Task[None] | None = None
         self.started = 0.0
         self.began: float | None = None
-        """By the monotonic clock."""
-        self._gate = threading.Lock()
+        """When the function began, by the monotonic clock. `started` is the same moment by the wall clock."""
+        self._begin_lock = threading.Lock()
+        """Taken by `begin` or `revoke`, whichever comes first, and never released."""
 
     def revoke(self) -> bool:
         """True if the function has not begun, and now never will."""
-        return self._gate.acquire(blocking=False)
+        return self._begin_lock.acquire(blocking=False)
 
     def begin(self) -> bool:
-        if not self._gate.acquire(blocking=False):
+        if not self._begin_lock.acquire(blocking=False):
             return False
         self.started, self.began = time.time(), time.monotonic()
         return True
 
 
-class Bridge:
-    """Carries calls to a loop from any thread, in order. It wakes the loop once for all that are waiting."""
+class CallQueue:
+    """Runs callbacks on an event loop, in order, from any thread. It wakes the loop once for all that are waiting."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._waiting: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
-        self._due = False
+        self._scheduled = False
 
     def __call__(self, callback: Callable[..., object], *args: Any) -> None:
         self._waiting.append((callback, args))
-        if not self._due:
-            self._due = True
+        if not self._scheduled:
+            self._scheduled = True
             threads.tell(self._loop, self._deliver)
 
     def _deliver(self) -> None:
-        self._due = False
+        self._scheduled = False
         for _ in range(len(self._waiting)):
             callback, args = self._waiting.popleft()
             callback(*args)
 
 
-class _Offloader(ThreadPoolExecutor):
-    """Serves `asyncio.to_thread`, and notes each thread, because cancelling its caller does not stop it."""
+class _TrackingThreadPool(ThreadPoolExecutor):
+    """Runs `asyncio.to_thread` calls and records each, because cancelling the caller does not stop its thread."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future = threads.submit(lambda: function(*args, **kwargs))
-        if (running := _offloaded.get(None)) is not None:
+        if (running := _call_threads.get(None)) is not None:
             running.add(future)
             future.add_done_callback(running.discard)
         return future
 
 
 class ToolRunner:
+    """Runs each blocking function on a thread of its own, and each async one as a task on the tools' event loop."""
+
     def __init__(self, own_process: bool) -> None:
         self._own_loop = own_process
         self._loop = asyncio.new_event_loop() if own_process else asyncio.get_running_loop()
-        self._to_loop = Bridge(self._loop)
+        self._to_loop = CallQueue(self._loop)
         self._tasks: set[asyncio.Task[None]] = set()
-        self._asked: float | None = None
+        """The task of each async invocation that has not ended."""
+        self._pinged_at: float | None = None
         self._closed = False
         self.resources = Resources(self._loop)
         if own_process:
-            self._loop.set_default_executor(_Offloader())
-            threading.Thread(target=self._turn, name="planray-tools", daemon=True).start()
+            self._loop.set_default_executor(_TrackingThreadPool())
+            threading.Thread(target=self._run_loop, name="planray-tools", daemon=True).start()
 
     def start(self, invocation: Invocation) -> None:
         if not invocation.on_loop:
-            threads.start(lambda: self._block(invocation))
+            threads.start(lambda: self._run_on_thread(invocation))
         elif self._own_loop:
             self._to_loop(self._spawn, invocation)
         else:
             self._spawn(invocation)
 
-    def follow_threads(self) -> None:
-        """Serve `asyncio.to_thread` on a borrowed loop too, so that a cancelled write is not over before its thread."""
-        self._loop.set_default_executor(_Offloader())
+    def track_threads(self) -> None:
+        """Track `asyncio.to_thread` on the program's own loop too, so that a cancelled write waits for its thread."""
+        self._loop.set_default_executor(_TrackingThreadPool())
 
     def cancel(self, invocation: Invocation) -> None:
         if invocation.task:
             self._to_loop(invocation.task.cancel)
 
     def blocked_for(self) -> float:
-        """How long the loop has left a question unanswered. If it has answered, it is asked again."""
-        asked, now = self._asked, time.monotonic()
-        if asked is not None:
-            return now - asked
-        self._asked = now
-        self._to_loop(setattr, self, "_asked", None)
+        """Seconds for which the tools' loop has not answered a ping. If it has answered, send another and return 0."""
+        pinged_at, now = self._pinged_at, time.monotonic()
+        if pinged_at is not None:
+            return now - pinged_at
+        self._pinged_at = now
+        self._to_loop(setattr, self, "_pinged_at", None)
         return 0
 
     async def close(self) -> None:
@@ -134,15 +139,16 @@ class ToolRunner:
             await asyncio.wait(self._tasks, timeout=CLOSING_TIME / 3)
         await self.resources.close()
 
-    def _turn(self) -> None:
+    def _run_loop(self) -> None:
         asyncio.set_event_loop(self._loop)
         while not self._closed:
-            # asyncio lets these two out of a task that a tool started, as well as giving them to whoever awaits it.
+            # If a task that a tool started raises one of these, asyncio passes it to whoever awaits the task and also
+            # raises it from `run_forever`. The loop must go on for the other tools.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
         self._loop.close()
 
-    def _block(self, invocation: Invocation) -> None:
+    def _run_on_thread(self, invocation: Invocation) -> None:
         if not invocation.begin():
             return
         try:
@@ -163,7 +169,7 @@ class ToolRunner:
     async def _await(self, invocation: Invocation, begun: bool) -> None:
         task = invocation.task = asyncio.current_task()
         running: set[Future[Any]] = set()
-        _offloaded.set(running)
+        _call_threads.set(running)
         try:
             if not (begun or invocation.begin()):
                 return

@@ -14,11 +14,15 @@ if TYPE_CHECKING:
 
 
 class Actor(Protocol):
+    """Anything that a host can run. `serve` handles messages until it is cancelled."""
+
     async def serve(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class ActorSpec:
+    """All that is needed to build one actor. Each role gets only the fields that it uses."""
+
     member: Member
     home: Path
     owner: str
@@ -26,19 +30,19 @@ class ActorSpec:
     catalog: Catalog = field(default_factory=dict)
     custom_planner: bool = False
     planner: Any = None
-    kit: "PoolTools | None" = None
-    refusal: str | None = None
-    """For the stand-in of a pool that cannot start: why it cannot."""
+    pool_tools: "PoolTools | None" = None
+    start_error: str | None = None
+    """Why the pool's executors cannot start. If set, a `FailedPool` is built in place of an Executor."""
 
     def build(self, mailbox: Mailbox, own_process: bool) -> Actor:
-        if self.refusal is not None:
+        if self.start_error is not None:
             from planray.actors.execution.failed_pool import FailedPool
 
-            return FailedPool(mailbox, self.refusal)
-        if self.kit is not None:
+            return FailedPool(mailbox, self.start_error)
+        if self.pool_tools is not None:
             from planray.actors.executor import Executor
 
-            return Executor(mailbox, self.settings, self.kit, own_process)
+            return Executor(mailbox, self.settings, self.pool_tools, own_process)
         if self.member.role == "orchestrator":
             from planray.actors.orchestrator import Orchestrator
 

@@ -1,7 +1,7 @@
-"""What a home knows of executors that may still be alive, whichever runtime started them.
+"""Files in the home that tell whether an executor may still be alive, whichever runtime started it.
 
-An executor on the home's node holds an OS lock for as long as it lives. For one elsewhere, a note names its cluster.
-Both exist before it can be given work, so an executor that has neither is dead.
+An executor on the home's node holds an OS lock for as long as it lives. For one on another node, a file names its
+cluster. Either exists before the executor can be given work, so an executor that has neither is dead.
 """
 
 from pathlib import Path
@@ -10,9 +10,11 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 
 class ExecutorLock:
+    """The lock file and the cluster file of the executor at one address."""
+
     def __init__(self, home: Path, address: str) -> None:
         self._lock = home / "executors" / f"{address}.lock"
-        self._note = home / "executors" / f"{address}.remote"
+        self._remote_file = home / "executors" / f"{address}.remote"
 
     def hold(self) -> BaseFileLock:
         """The lock lasts until it is released, or dropped, or the process ends."""
@@ -31,16 +33,16 @@ class ExecutorLock:
             return True
 
     def note_cluster(self, cluster: str) -> None:
-        self._note.parent.mkdir(parents=True, exist_ok=True)
-        self._note.write_text(cluster)
+        self._remote_file.parent.mkdir(parents=True, exist_ok=True)
+        self._remote_file.write_text(cluster)
 
     def cluster(self) -> str | None:
         """The cluster that it was started in, if that was on another node."""
         try:
-            return self._note.read_text()
+            return self._remote_file.read_text()
         except FileNotFoundError:
             return None
 
     def erase(self) -> None:
         self._lock.unlink(missing_ok=True)
-        self._note.unlink(missing_ok=True)
+        self._remote_file.unlink(missing_ok=True)

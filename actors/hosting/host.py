@@ -1,6 +1,6 @@
-"""A runtime's side of its actors: it hands them runs and requests, and says both again in each new generation.
+"""A runtime's link to its actors. It hands them runs and requests, and sends both again in each new generation.
 
-A subclass says only what an actor runs in, and how an envelope reaches it.
+A subclass provides only the process that an actor runs in, and the transport for envelopes.
 """
 
 import asyncio
@@ -54,6 +54,8 @@ CONFIRM_TIME = 10.0
 
 @dataclass(frozen=True)
 class Deployment:
+    """What a runtime gives its host to build the actors from."""
+
     home: Path
     owner: str
     settings: Settings
@@ -62,6 +64,8 @@ class Deployment:
 
 
 class PoolStats(Model):
+    """One pool's executors and attempts at this moment."""
+
     executors: int
     """Those that can be given work."""
     slots: int
@@ -73,12 +77,16 @@ class PoolStats(Model):
 
 
 class Stats(Model):
+    """The size and load of each pool, and how often actors have been replaced."""
+
     pools: dict[str, PoolStats]
     restarts: dict[str, int]
     """By role."""
 
 
 class MemberInfo(Model):
+    """A running actor, and where it runs."""
+
     address: str
     role: Role
     pool: str | None
@@ -87,23 +95,30 @@ class MemberInfo(Model):
 
 
 class Host(ABC):
+    """Starts and stops a runtime's actors, and carries its requests to the Orchestrator."""
+
     def __init__(self, deployment: Deployment) -> None:
         self.deployment = deployment
         settings, catalog = deployment.settings, deployment.toolbox.catalog
         pools = dict.fromkeys([DEFAULT_POOL, *(spec.specialist for spec in catalog.values()), *settings.specialists])
         self._mailbox = Mailbox(HOST, self._transmit)
-        self._supervisor = Supervisor(settings, list(pools), self._embody, self._publish, self._fail_requests)
+        self._supervisor = Supervisor(
+            settings, list(pools), self._new_actor_process, self._publish, self._fail_requests
+        )
         self._runs: dict[str, bool] = {}
-        """The runs held, each with whether it was adopted again while it was held."""
+        """The runs adopted and not since dismissed. The value is True if it was adopted again in that time."""
         self._given_up: dict[str, PlanrayError] = {}
+        """The runs that the Orchestrator dismissed with an error and that have not been adopted since."""
         self._unconfirmed: set[str] = set()
+        """The addresses of earlier owners' executors that could not be confirmed dead."""
         self._requests: dict[int, tuple[Request, asyncio.Future[Reply]]] = {}
+        """By id, the requests whose callers still wait, each with the future for its reply."""
         self._ids = count(1)
         self._listener: asyncio.Task[None] | None = None
         self._closed = False
 
     @abstractmethod
-    def _body(self, member: Member, recipe: Callable[[], ActorSpec]) -> ActorProcess: ...
+    def _create_process(self, member: Member, make_spec: Callable[[], ActorSpec]) -> ActorProcess: ...
 
     @abstractmethod
     def _transmit(self, envelope: Envelope) -> None: ...
@@ -111,7 +126,7 @@ class Host(ABC):
     async def start(self) -> None:
         """Return when runs can be taken. Executors join as they become ready."""
         self._listener = asyncio.create_task(self._listen())
-        self._listener.add_done_callback(self._deafened)
+        self._listener.add_done_callback(self._on_listener_done)
         self._supervisor.start()
         try:
             await self._supervisor.ready.wait()
@@ -134,15 +149,16 @@ class Host(ABC):
             self._fail_requests(_closed())
             if self._listener:
                 self._listener.cancel()
-            await self._supervisor.close(gently=drain)
+            await self._supervisor.close(graceful=drain)
 
     def adopt(self, runs: Iterable[str], unconfirmed: Iterable[str] = ()) -> None:
+        """Have the Orchestrator run these runs. `unconfirmed` is what `confirm_dead` returned for their executors."""
         runs = list(runs)
         self._unconfirmed.update(unconfirmed)
         for run in runs:
             self._runs[run] = run in self._runs
             self._given_up.pop(run, None)
-        self._tell(Adopt(runs=runs, unconfirmed=sorted(self._unconfirmed)))
+        self._send_to_orchestrator(Adopt(runs=runs, unconfirmed=sorted(self._unconfirmed)))
         if self._supervisor.failure and not self._closed:
             self._supervisor.start()
 
@@ -156,9 +172,11 @@ class Host(ABC):
         return self._supervisor.failure
 
     def nudge(self) -> None:
-        self._tell(Nudge())
+        """Have the Orchestrator read the journal's inbox now."""
+        self._send_to_orchestrator(Nudge())
 
     async def request(self, request: Request) -> Reply:
+        """Send a request to the Orchestrator and await its reply. Raises if the host has closed or failed."""
         if self._closed:
             raise _closed()
         if self._supervisor.failure:
@@ -168,7 +186,7 @@ class Host(ABC):
         request = replace(request, id=next(self._ids))
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._requests[request.id] = request, reply
-        self._tell(request)
+        self._send_to_orchestrator(request)
         try:
             return await reply
         finally:
@@ -176,24 +194,24 @@ class Host(ABC):
 
     async def confirm_dead(self, executors: set[str]) -> set[str]:
         """Wait a bounded time for earlier owners' executors to be dead. Return those that may not be."""
-        doubtful = set(executors)
+        unconfirmed = set(executors)
 
         async def confirm(address: str) -> None:
-            presence = ExecutorLock(self.deployment.home, address)
-            if await self._outlive(address, presence):
-                presence.erase()
-                doubtful.remove(address)
+            executor_lock = ExecutorLock(self.deployment.home, address)
+            if await self._wait_until_dead(address, executor_lock):
+                executor_lock.erase()
+                unconfirmed.remove(address)
 
         with contextlib.suppress(TimeoutError):
-            others = executors - self._supervisor.seats.keys()
+            others = executors - self._supervisor.actors.keys()
             await asyncio.wait_for(asyncio.gather(*map(confirm, others)), CONFIRM_TIME)
-        return doubtful
+        return unconfirmed
 
-    async def _outlive(self, address: str, presence: ExecutorLock) -> bool:
+    async def _wait_until_dead(self, address: str, executor_lock: ExecutorLock) -> bool:
         """Wait until the executor is dead. False if this host cannot tell."""
-        while presence.is_held():
+        while executor_lock.is_held():
             await asyncio.sleep(0.05)
-        return presence.cluster() is None
+        return executor_lock.cluster() is None
 
     async def scale(self, pool: str, executors: int) -> None:
         """Set a pool's size. Those that must go finish their attempts first."""
@@ -218,22 +236,28 @@ class Host(ABC):
     def members(self) -> list[MemberInfo]:
         """The actors that have started and are not known to be dead."""
         return [
-            MemberInfo(address=address, role=seat.member.role, pool=seat.member.pool, pid=place.pid, node=place.node)
-            for address, seat in self._supervisor.seats.items()
-            if (place := seat.place)
+            MemberInfo(
+                address=address, role=actor.member.role, pool=actor.member.pool, pid=location.pid, node=location.node
+            )
+            for address, actor in self._supervisor.actors.items()
+            if (location := actor.location)
         ]
 
     async def kill(self, address: str) -> None:
         """End an actor as a crash would, and return when it has left the roster."""
-        if seat := self._supervisor.seats.get(address):
-            seat.body.kill()
-        while address in self._supervisor.seats:
+        if actor := self._supervisor.actors.get(address):
+            actor.process.kill()
+        while address in self._supervisor.actors:
             await asyncio.sleep(0.005)
 
     def _pool_stats(self, pool: str) -> PoolStats:
-        seats = [seat for seat in self._supervisor.seats.values() if seat.member.pool == pool and not seat.refusing]
-        staying = [seat for seat in seats if not seat.member.draining]
-        ready = [seat.member for seat in staying if seat.place]
+        actors = [
+            actor
+            for actor in self._supervisor.actors.values()
+            if actor.member.pool == pool and not actor.is_failed_pool
+        ]
+        staying = [actor for actor in actors if not actor.member.draining]
+        ready = [actor.member for actor in staying if actor.location]
         load = self._supervisor.loads.pools.get(pool) or Load()
         return PoolStats(
             executors=len(ready),
@@ -241,31 +265,31 @@ class Host(ABC):
             queued=load.queued,
             running=load.running,
             unplaced=len(staying) - len(ready),
-            draining=len(seats) - len(staying),
+            draining=len(actors) - len(staying),
         )
 
-    def _embody(self, member: Member, refusal: str | None) -> ActorProcess:
-        return self._body(member, partial(self._recipe, member, refusal))
+    def _new_actor_process(self, member: Member, start_error: str | None) -> ActorProcess:
+        return self._create_process(member, partial(self._make_spec, member, start_error))
 
-    def _recipe(self, member: Member, refusal: str | None) -> ActorSpec:
+    def _make_spec(self, member: Member, start_error: str | None) -> ActorSpec:
         deployment = self.deployment
-        recipe = ActorSpec(member, deployment.home, deployment.owner, deployment.settings, refusal=refusal)
+        spec = ActorSpec(member, deployment.home, deployment.owner, deployment.settings, start_error=start_error)
         if member.role == "replanner":
-            return replace(recipe, planner=deployment.planner)
+            return replace(spec, planner=deployment.planner)
         if member.pool is None:
             catalog = dict(deployment.toolbox.catalog)
-            return replace(recipe, catalog=catalog, custom_planner=deployment.planner is not None)
-        return recipe if refusal else replace(recipe, kit=deployment.toolbox.pool_tools(member.pool))
+            return replace(spec, catalog=catalog, custom_planner=deployment.planner is not None)
+        return spec if start_error else replace(spec, pool_tools=deployment.toolbox.pool_tools(member.pool))
 
     def _publish(self, roster: Roster) -> None:
         new_generation = roster.generation != self._mailbox.roster.generation
         self._mailbox.publish(roster)
         if new_generation:
-            self._tell(Adopt(runs=list(self._runs), unconfirmed=sorted(self._unconfirmed)))
+            self._send_to_orchestrator(Adopt(runs=list(self._runs), unconfirmed=sorted(self._unconfirmed)))
             for request, _ in self._requests.values():
-                self._tell(request)
+                self._send_to_orchestrator(request)
 
-    def _tell(self, message: Message) -> None:
+    def _send_to_orchestrator(self, message: Message) -> None:
         if orchestrator := self._mailbox.roster.address("orchestrator"):
             self._mailbox.send(orchestrator, message)
 
@@ -278,23 +302,24 @@ class Host(ABC):
                         if reply and not reply.done():
                             reply.set_result(message)
                     case Dismissed():
-                        self._dismissed(message)
+                        self._on_dismissed(message)
                     case Loads():
                         self._supervisor.observe(message)
                     case Jammed():
                         self._supervisor.replace(message.executor)
                     case Emptied():
-                        self._supervisor.dismiss(message.executor)
+                        self._supervisor.retire(message.executor)
 
-    def _deafened(self, listener: asyncio.Task[None]) -> None:
+    def _on_listener_done(self, listener: asyncio.Task[None]) -> None:
         if not listener.cancelled():
             message = f"The runtime can no longer hear its actors: {listener.exception()!r}"
             self._supervisor.failure = PlanrayError("actor_failed", message)
             self._fail_requests(self._supervisor.failure)
 
-    def _dismissed(self, message: Dismissed) -> None:
+    def _on_dismissed(self, message: Dismissed) -> None:
         if self._runs.pop(message.run, False):
-            # This may have crossed a later `Adopt` on its way, so ask again rather than forget a run that is held.
+            # The run was adopted twice, and the Orchestrator may have sent this before it got the second `Adopt`. It
+            # may hold the run again by now, so adopt it once more instead of forgetting it.
             self.adopt([message.run])
         elif message.error:
             self._given_up[message.run] = PlanrayError(message.error.code, message.error.message)

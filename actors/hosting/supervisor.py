@@ -23,11 +23,11 @@ SINGLE_ROLES: tuple[Role, ...] = ("orchestrator", "scheduler", "replanner")
 PLANNER_SLOTS = 256
 MAX_FAILURES = 3
 """Failed starts in a row, after which the error goes to the user."""
-SETTLED = 10.0
+STABLE_TIME = 10.0
 """An actor that has lived this many seconds has started well."""
 STOP_TIME = 5.0
 """How long an actor may take to close what it holds."""
-REFUSAL_TIME = 30.0
+POOL_RETRY_TIME = 30.0
 """How long a pool that cannot start refuses its work before it is tried again."""
 
 
@@ -40,7 +40,9 @@ def describe(error: BaseException) -> str:
 
 
 @dataclass(frozen=True)
-class Place:
+class ActorLocation:
+    """The process and the node that an actor runs in."""
+
     pid: int
     node: str
 
@@ -48,56 +50,73 @@ class Place:
 class ActorProcess(Protocol):
     """What an actor runs in: a process or a task."""
 
-    async def start(self) -> Place:
+    async def start(self) -> ActorLocation:
         """Return once the actor is ready. This and `watch` raise `ActorFailed`."""
 
     async def watch(self) -> None:
-        """Return when the actor has died or must be put down."""
+        """Return when the actor has died, or has stopped answering and must be killed."""
 
     async def stop(self) -> None:
         """Let the actor close what it holds, for a bounded time, then kill it."""
 
     def kill(self) -> None: ...
 
-    async def bury(self) -> None:
+    async def ensure_dead(self) -> None:
         """Kill it if need be, and return only when it is known to be dead."""
 
 
 @dataclass(eq=False)
 class ActorRecord:
+    """What the supervisor knows of one actor, from its creation until it is known to be dead."""
+
     member: Member
-    body: ActorProcess
-    refusing: bool
-    place: Place | None = None
-    dismissed: bool = False
-    born: float = field(default_factory=time.monotonic)
+    process: ActorProcess
+    is_failed_pool: bool
+    location: ActorLocation | None = None
+    """None until the actor has started."""
+    retired: bool = False
+    """Whether it was stopped on purpose, so that its death is not a failure."""
+    started_at: float = field(default_factory=time.monotonic)
 
 
 class Supervisor:
+    """Starts the actors, replaces those that die, and resizes the pools.
+
+    `publish` is called with each new roster, and `on_failure` when the Orchestrator, the Scheduler or the Replanner has
+    failed `MAX_FAILURES` times in a row.
+    """
+
     def __init__(
         self,
         settings: Settings,
         pools: list[str],
-        embody: Callable[[Member, str | None], ActorProcess],
+        create_process: Callable[[Member, str | None], ActorProcess],
         publish: Callable[[Roster], None],
-        give_up: Callable[[PlanrayError], None],
+        on_failure: Callable[[PlanrayError], None],
     ) -> None:
         self._settings = settings
-        self._embody = embody
+        self._create_process = create_process
         self._publish = publish
-        self._give_up = give_up
+        self._on_failure = on_failure
         self.sizes = {pool: PoolSize(settings.specialist(pool)) for pool in pools}
-        self.seats: dict[str, ActorRecord] = {}
+        """The wanted size of each pool that is configured, has tools, or has been given work."""
+        self.actors: dict[str, ActorRecord] = {}
+        """By address, every actor that is not known to be dead: starting, serving, draining or being killed."""
         self.loads = Loads(pools={}, busy={})
+        """The Scheduler's latest report."""
         self.restarts: Counter[str] = Counter()
+        """By role, how many actors have died unasked or been replaced as stuck."""
         self.failure: PlanrayError | None = None
         self.ready = asyncio.Event()
         """Set when the Orchestrator, the Scheduler and the Replanner have all started, or cannot."""
         self._roster = Roster(version=0, generation=0, members=[])
         self._failures: Counter[str] = Counter()
-        self._refusals: dict[str, tuple[str, float]] = {}
+        """Failed starts in a row, by pool or, for an actor that has none, by role."""
+        self._failed_pools: dict[str, tuple[str, float]] = {}
+        """The pools that cannot start, each with the reason and the monotonic time at which to try again."""
         self._tasks: set[asyncio.Task[None]] = set()
-        self._alarm: asyncio.TimerHandle | None = None
+        """The unfinished tasks that supervise or stop an actor."""
+        self._timer: asyncio.TimerHandle | None = None
         self._open = False
 
     def start(self) -> None:
@@ -105,18 +124,18 @@ class Supervisor:
         self._open, self.failure = True, None
         self._adjust()
 
-    async def close(self, gently: bool) -> None:
+    async def close(self, graceful: bool) -> None:
         self._open = False
-        if self._alarm:
-            self._alarm.cancel()
+        if self._timer:
+            self._timer.cancel()
         try:
-            if gently:
-                await asyncio.gather(*(seat.body.stop() for seat in self.seats.values()))
+            if graceful:
+                await asyncio.gather(*(actor.process.stop() for actor in self.actors.values()))
         finally:
-            for seat in self.seats.values():
-                seat.body.kill()
+            for actor in self.actors.values():
+                actor.process.kill()
         if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=SETTLED)
+            _, late = await asyncio.wait(self._tasks, timeout=STABLE_TIME)
             for task in late:
                 task.cancel()
 
@@ -132,60 +151,63 @@ class Supervisor:
 
     def replace(self, address: str) -> None:
         """Drain an executor, and start another in its place. The one Replanner is just stopped."""
-        if (seat := self.seats.get(address)) and not seat.member.draining:
-            self.restarts[seat.member.role] += 1
-            if seat.member.role == "executor":
-                self._drain(seat)
+        if (actor := self.actors.get(address)) and not actor.member.draining:
+            self.restarts[actor.member.role] += 1
+            if actor.member.role == "executor":
+                self._drain(actor)
                 self._adjust()
             else:
-                self.dismiss(address)
+                self.retire(address)
 
-    def dismiss(self, address: str) -> None:
-        if (seat := self.seats.get(address)) and not seat.dismissed:
-            seat.dismissed = True
-            self._keep(asyncio.create_task(seat.body.stop()))
+    def retire(self, address: str) -> None:
+        """Stop an actor on purpose."""
+        if (actor := self.actors.get(address)) and not actor.retired:
+            actor.retired = True
+            self._track(asyncio.create_task(actor.process.stop()))
 
     def _adjust(self) -> None:
+        """Start and drain actors until they match what is wanted, and publish the roster if it has changed."""
         if not self._open or self.failure:
             return
-        present = {seat.member.role for seat in self.seats.values()}
+        present = {actor.member.role for actor in self.actors.values()}
         for role in SINGLE_ROLES:
             if role not in present:
                 self._spawn(role, *((PLANNER_POOL, PLANNER_SLOTS) if role == "replanner" else (None, 0)))
         now = time.monotonic()
-        self._refusals = {pool: refusal for pool, refusal in self._refusals.items() if refusal[1] > now}
+        self._failed_pools = {pool: failed for pool, failed in self._failed_pools.items() if failed[1] > now}
         for pool, size in self.sizes.items():
-            size.follow(self.loads.pools.get(pool) or Load(), now)
+            size.update(self.loads.pools.get(pool) or Load(), now)
             self._resize(pool, size.wanted)
-        self._announce()
+        self._publish_roster()
         moments = [size.shrink_at for size in self.sizes.values() if size.shrink_at is not None]
-        moments += [until for _, until in self._refusals.values()]
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = asyncio.get_running_loop().call_later(min(moments) - now, self._adjust) if moments else None
+        moments += [until for _, until in self._failed_pools.values()]
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(min(moments) - now, self._adjust) if moments else None
 
     def _resize(self, pool: str, wanted: int) -> None:
-        seats = [seat for seat in self.seats.values() if seat.member.pool == pool and not seat.member.draining]
+        actors = [actor for actor in self.actors.values() if actor.member.pool == pool and not actor.member.draining]
         slots = self._settings.specialist(pool).concurrency
-        if pool in self._refusals:
-            if not seats:
-                self._spawn("executor", pool, slots, self._refusals[pool][0])
+        if pool in self._failed_pools:
+            if not actors:
+                self._spawn("executor", pool, slots, self._failed_pools[pool][0])
             return
-        working = [seat for seat in seats if not seat.refusing]
-        working.sort(key=lambda seat: (seat.place is None, -self.loads.busy.get(seat.member.address, 0)))
-        for seat in [*working[wanted:], *(seat for seat in seats if seat.refusing)]:
-            self._drain(seat)
+        working = [actor for actor in actors if not actor.is_failed_pool]
+        working.sort(key=lambda actor: (actor.location is None, -self.loads.busy.get(actor.member.address, 0)))
+        for actor in [*working[wanted:], *(actor for actor in actors if actor.is_failed_pool)]:
+            self._drain(actor)
         for _ in range(wanted - len(working)):
             self._spawn("executor", pool, slots)
 
-    def _drain(self, seat: ActorRecord) -> None:
-        seat.member = seat.member.model_copy(update={"draining": True})
-        if seat.place is None:
-            self.dismiss(seat.member.address)
+    def _drain(self, actor: ActorRecord) -> None:
+        actor.member = actor.member.model_copy(update={"draining": True})
+        if actor.location is None:
+            self.retire(actor.member.address)
 
-    def _announce(self) -> None:
-        # Messages to the three single actors wait for them. An executor is given work only once it can do it.
-        members = [seat.member for seat in self.seats.values() if seat.place or seat.member.role != "executor"]
+    def _publish_roster(self) -> None:
+        # The Orchestrator, Scheduler and Replanner are listed while they start, since messages to them can wait. An
+        # executor is listed only once it has started, so that no attempt is placed on one that may never start.
+        members = [actor.member for actor in self.actors.values() if actor.location or actor.member.role != "executor"]
         if members == self._roster.members:
             return
         roster = Roster(version=self._roster.version + 1, generation=self._roster.generation, members=members)
@@ -194,41 +216,43 @@ class Supervisor:
         self._roster = roster
         self._publish(roster)
 
-    def _spawn(self, role: Role, pool: str | None, slots: int, refusal: str | None = None) -> None:
+    def _spawn(self, role: Role, pool: str | None, slots: int, start_error: str | None = None) -> None:
         member = Member(address=f"{role}-{uuid.uuid4().hex[:20]}", role=role, pool=pool, slots=slots)
-        seat = self.seats[member.address] = ActorRecord(
-            member, self._embody(member, refusal), refusing=refusal is not None
+        actor = self.actors[member.address] = ActorRecord(
+            member, self._create_process(member, start_error), is_failed_pool=start_error is not None
         )
-        self._keep(asyncio.create_task(self._attend(seat), name=member.address))
+        self._track(asyncio.create_task(self._supervise(actor), name=member.address))
 
-    def _keep(self, task: asyncio.Task[None]) -> None:
+    def _track(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _attend(self, seat: ActorRecord) -> None:
+    async def _supervise(self, actor: ActorRecord) -> None:
+        """Follow one actor from its start to its confirmed death. Only then does it leave the roster."""
         error = None
         try:
-            place = await seat.body.start()
-            if not seat.dismissed:
-                seat.place, seat.born = place, time.monotonic()
-                if all(other.place for other in self.seats.values() if other.member.role != "executor"):
+            location = await actor.process.start()
+            if not actor.retired:
+                actor.location, actor.started_at = location, time.monotonic()
+                if all(other.location for other in self.actors.values() if other.member.role != "executor"):
                     self.ready.set()
                 self._adjust()
-            await seat.body.watch()
+            await actor.process.watch()
         except ActorFailed as failure:
             error = str(failure)
-        await seat.body.bury()
-        del self.seats[seat.member.address]
-        if self._open and not seat.dismissed:
-            self._mourn(seat, error)
+        await actor.process.ensure_dead()
+        del self.actors[actor.member.address]
+        if self._open and not actor.retired:
+            self._on_death(actor, error)
         self._adjust()
 
-    def _mourn(self, seat: ActorRecord, error: str | None) -> None:
-        member = seat.member
+    def _on_death(self, actor: ActorRecord, error: str | None) -> None:
+        """Count an unexpected death. After too many failed starts, fail the pool or the whole runtime."""
+        member = actor.member
         log.info("%s died%s", member.address, f": {error}" if error else "")
         self.restarts[member.role] += not member.draining
         kind = member.pool or member.role
-        if seat.place and (error is None or time.monotonic() - seat.born > SETTLED):
+        if actor.location and (error is None or time.monotonic() - actor.started_at > STABLE_TIME):
             del self._failures[kind]
             return
         self._failures[kind] += 1
@@ -237,9 +261,9 @@ class Supervisor:
         del self._failures[kind]
         if member.role == "executor":
             reason = f"The executors of specialist {kind!r} cannot start: {error}"
-            self._refusals[kind] = reason, time.monotonic() + REFUSAL_TIME
+            self._failed_pools[kind] = reason, time.monotonic() + POOL_RETRY_TIME
             log.warning("%s", reason)
         else:
             self.failure = PlanrayError("actor_failed", f"The {member.role.capitalize()} keeps failing: {error}")
             self.ready.set()
-            self._give_up(self.failure)
+            self._on_failure(self.failure)

@@ -22,13 +22,13 @@ from planray.actors.hosting.actor_spec import ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock
 from planray.actors.hosting.supervisor import describe
 from planray.actors.mailbox import Mailbox
-from planray.actors.ray.transport import Listener, RayTransport
+from planray.actors.ray.transport import RayTransport, SocketListener
 from planray.contracts.protocol import HOST
 from planray.contracts.values import pack, unpack
 from planray.runtime.messaging.links import Envelope
 
 NAMESPACE = "planray"
-YOUNG_OBJECTS = 50_000
+GC_THRESHOLD = 50_000
 
 
 def find(address: str) -> Any:
@@ -40,7 +40,9 @@ def find(address: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Process:
+class ProcessIdentity:
+    """Identifies an operating system process anywhere in the cluster."""
+
     node: str
     pid: int
     created: float
@@ -59,7 +61,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class InheritedEnvironment:
     """What an actor on the runtime's own node takes over from the runtime's process. It goes to no other node."""
 
     environment: dict[str, str]
@@ -67,13 +69,13 @@ class Surroundings:
     path: list[str]
 
     @classmethod
-    def here(cls) -> "Surroundings":
+    def here(cls) -> "InheritedEnvironment":
         directory = None
-        with contextlib.suppress(FileNotFoundError):  # A server outlives the folder that it was started in.
+        with contextlib.suppress(FileNotFoundError):  # A server's working directory may have been deleted.
             directory = os.getcwd()
         return cls(dict(os.environ), directory, list(sys.path))
 
-    def enter(self) -> None:
+    def apply(self) -> None:
         for name in {*os.environ, *self.environment}:
             if name.startswith("RAY_") or name.endswith("_VISIBLE_DEVICES"):
                 continue
@@ -86,49 +88,53 @@ class Surroundings:
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
 
 
-class Shell:
+class RayActor:
+    """The Ray actor class. It holds one of Planray's actors, with its mailbox and its event loop."""
+
     def __init__(self, address: str) -> None:
         self._mailbox = Mailbox(address, self._transmit)
-        self._courier = RayTransport(self._mailbox, self._handle_of)
-        self._listener = Listener()
+        self._transport = RayTransport(self._mailbox, self._handle_of)
+        self._listener = SocketListener()
         self._peers: dict[str, Any] = {}
+        """Cached Ray handles by address; None for an actor that was not found."""
         self._for_host: Envelope | None = None
-        self._news = asyncio.Event()
+        """The envelope that `poll` returns until the host acknowledges it."""
+        self._has_reply = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
         self._error: str | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run, name="planray", daemon=True).start()
 
     def deliver(self, data: bytes, node: str) -> str | None:
-        """To a caller on the same node, returns the path of the socket that is quicker than this call."""
+        """Accept an envelope. A caller on the same node gets back the path of this actor's socket, which is quicker."""
         self._loop.call_soon_threadsafe(self._mailbox.accept, Envelope(*unpack(data)))
-        return self._listener.path if node == self._courier.node else None
+        return self._listener.path if node == self._transport.node else None
 
     @ray.method(concurrency_group="control")
-    def locate(self) -> Process:
-        return Process(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
+    def locate(self) -> ProcessIdentity:
+        return ProcessIdentity(ray.get_runtime_context().get_node_id(), os.getpid(), psutil.Process().create_time())
 
     @ray.method(concurrency_group="host")
-    def start(self, pickled_recipe: bytes, surroundings: Surroundings | None) -> str | None:
+    def start(self, pickled_spec: bytes, inherited: InheritedEnvironment | None) -> str | None:
         """Build the actor and let it serve. Returns the error if that fails."""
         try:
-            if surroundings:
-                surroundings.enter()
-            recipe: ActorSpec = pickle.loads(pickled_recipe)
-            if surroundings and recipe.member.role == "executor":
-                self._lock = ExecutorLock(recipe.home, recipe.member.address).hold()
-            asyncio.run_coroutine_threadsafe(self._start(recipe), self._loop).result()
+            if inherited:
+                inherited.apply()
+            spec: ActorSpec = pickle.loads(pickled_spec)
+            if inherited and spec.member.role == "executor":
+                self._lock = ExecutorLock(spec.home, spec.member.address).hold()
+            asyncio.run_coroutine_threadsafe(self._start(spec), self._loop).result()
             # Messages are many, small and free of cycles. At its usual pace the collector takes a fifth of the time.
             gc.freeze()
-            gc.set_threshold(YOUNG_OBJECTS)
+            gc.set_threshold(GC_THRESHOLD)
         except Exception as error:
             return describe(error)
         return None
 
     @ray.method(concurrency_group="host")
-    def poll(self, acknowledged: int, patience: float) -> bytes | str | None:
+    def poll(self, acknowledged: int, timeout: float) -> bytes | str | None:
         """The next envelope for the host, or the error that ended the actor, or None as a sign of life."""
-        return asyncio.run_coroutine_threadsafe(self._poll(acknowledged, patience), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(self._poll(acknowledged, timeout), self._loop).result()
 
     @ray.method(concurrency_group="control")
     def stop(self) -> None:
@@ -139,29 +145,29 @@ class Shell:
         try:
             self._loop.run_forever()
         finally:
-            # Only `sys.exit` in a task gets here. An actor without its loop must not pass for a living one.
+            # The loop stops only if a task calls `sys.exit`. End the process, or it would look alive and do nothing.
             os._exit(1)
 
-    async def _start(self, recipe: ActorSpec) -> None:
+    async def _start(self, spec: ActorSpec) -> None:
         await self._listener.open(self._mailbox, ray.get_runtime_context().get_temp_dir())
-        self._serving = asyncio.create_task(recipe.build(self._mailbox, own_process=True).serve())
+        self._serving = asyncio.create_task(spec.build(self._mailbox, own_process=True).serve())
         self._serving.add_done_callback(self._ended)
 
     def _ended(self, serving: asyncio.Task[None]) -> None:
         if not serving.cancelled() and (error := serving.exception()):
             traceback.print_exception(error)
             self._error = describe(error)
-            self._news.set()
+            self._has_reply.set()
 
-    async def _poll(self, acknowledged: int, patience: float) -> bytes | str | None:
+    async def _poll(self, acknowledged: int, timeout: float) -> bytes | str | None:
         if self._for_host and self._for_host.number == acknowledged:
             self._for_host = None
             self._mailbox.acknowledge(HOST, acknowledged)
             await asyncio.sleep(0)
         if not (self._for_host or self._error):
-            self._news.clear()
+            self._has_reply.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), patience)
+                await asyncio.wait_for(self._has_reply.wait(), timeout)
         return pack(self._for_host) if self._for_host else self._error
 
     async def _stop(self) -> None:
@@ -173,9 +179,9 @@ class Shell:
     def _transmit(self, envelope: Envelope) -> None:
         if envelope.to == HOST:
             self._for_host = envelope
-            self._news.set()
+            self._has_reply.set()
         else:
-            self._courier.carry(envelope)
+            self._transport.transmit(envelope)
 
     def _handle_of(self, address: str) -> Any:
         if self._peers.get(address) is None:
@@ -186,4 +192,4 @@ class Shell:
 
 
 _OPTIONS: dict[str, Any] = {"concurrency_groups": {"host": 1, "control": 1}, "enable_task_events": False}
-RayShell: Any = ray.remote(**_OPTIONS)(Shell)
+RemoteActor: Any = ray.remote(**_OPTIONS)(RayActor)

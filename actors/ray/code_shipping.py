@@ -1,4 +1,4 @@
-"""Pickles an actor's recipe with the source of the user's modules that it needs, so it runs on a node without them.
+"""Pickles an actor's spec with the source of the user's modules that it needs, so it runs on a node without them.
 
 What a module defines is found again by importing that module, so its locks and connections are never pickled. What has
 no importable name (a closure, or anything in a script or a notebook) travels by value.
@@ -28,6 +28,8 @@ _LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threa
 
 
 class _Pickler(cloudpickle.CloudPickler):
+    """Pickles a value, and collects in `modules` the names of the modules that it needs."""
+
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)  # type: ignore[no-untyped-call]
         self.modules: set[str] = set()
@@ -45,7 +47,9 @@ class _Pickler(cloudpickle.CloudPickler):
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
 
 
-class _Parcel:
+class _WithSources:
+    """Unpickling this makes the shipped modules importable first, and then unpickles the value that needs them."""
+
     def __init__(self, *contents: Any) -> None:
         self._contents = contents
 
@@ -65,10 +69,10 @@ def dumps(value: Any) -> bytes:
             f"a tool or planner uses something that cannot be sent to another process ({error}); "
             "open it in a @planray.resource, or define the tool at the top level of a module",
         ) from None
-    return pickle.dumps(_Parcel(_closure(pickler.modules), loading.folders_in_use(), file.getvalue()))
+    return pickle.dumps(_WithSources(_user_modules(pickler.modules), loading.folders_in_use(), file.getvalue()))
 
 
-def _closure(wanted: set[str]) -> dict[str, ModuleSource]:
+def _user_modules(wanted: set[str]) -> dict[str, ModuleSource]:
     """The user's own modules among `wanted`, and all that they import, even inside a function."""
     found: dict[str, ModuleSource] = {}
     seen, waiting = {"", "__main__"}, list(wanted)

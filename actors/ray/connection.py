@@ -1,7 +1,7 @@
-"""Which Ray cluster this process uses. Ray allows one at a time, so runtimes share it and the last one to go lets go.
+"""Which Ray cluster this process uses. Ray allows one at a time, so runtimes share it and the last one disconnects.
 
-In order: the cluster that the program has already joined, the address given, `RAY_ADDRESS`, or else an embedded one.
-No cluster is ever joined merely because it is running on this machine.
+In order: the cluster that the program has already joined, the address given, `RAY_ADDRESS`, or else an embedded one. No
+cluster is ever joined merely because it is running on this machine.
 """
 
 import contextlib
@@ -14,9 +14,9 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from types import ModuleType
 from typing import ClassVar
 
+from planray.actors.ray import private_api
 from planray.contracts.errors import PlanrayError
 
 EMBEDDED = "local"
@@ -45,7 +45,7 @@ class EmbeddedCluster:
             name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "RAY_REDIS_ADDRESS")
         }
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
-        self._keeper = subprocess.Popen(
+        self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "planray.actors.ray.embedded_cluster"],
             env=inherited | _QUIET | self.environment,
             stdin=subprocess.PIPE,
@@ -57,24 +57,25 @@ class EmbeddedCluster:
 
     def wait(self) -> str:
         """The cluster's address, once it is up."""
-        assert self._keeper.stdout
-        if address := self._keeper.stdout.readline().strip():
+        assert self._process.stdout
+        if address := self._process.stdout.readline().strip():
             return address
-        self._keeper.wait()
+        self._process.wait()
         self._errors.seek(0)
         cause = self._errors.read().strip().rpartition("\n")[2]
         raise PlanrayError("cluster_failed", f"The embedded Ray cluster did not start: {cause} (try --in-process).")
 
     def close(self) -> None:
-        self._keeper.communicate("\n")
+        self._process.communicate("\n")
         self._errors.close()
 
 
-class Connection:
+class ClusterConnection:
     """One runtime's share in this process's connection to Ray. Both methods block."""
 
     _lock: ClassVar = threading.Lock()
-    _users: ClassVar[set["Connection"]] = set()
+    _users: ClassVar[set["ClusterConnection"]] = set()
+    """The connections in this process that are open."""
     _teardown: ClassVar = contextlib.ExitStack()
     _joined: ClassVar[str | None] = None
 
@@ -96,7 +97,7 @@ class Connection:
                     else:
                         _join(address, stack)
                     self._teardown.push(stack.pop_all())
-                Connection._joined = address
+                ClusterConnection._joined = address
             self._users.add(self)
 
     def close(self) -> None:
@@ -104,7 +105,7 @@ class Connection:
             self._closed = True
             self._users.discard(self)
             if not self._users:
-                Connection._joined = None
+                ClusterConnection._joined = None
                 self._teardown.close()
 
     def _check_same_cluster(self) -> None:
@@ -121,24 +122,21 @@ class Connection:
 def _embed(stack: contextlib.ExitStack) -> None:
     cluster = EmbeddedCluster()
     stack.callback(cluster.close)
-    stack.callback(_reread_token)
+    stack.callback(private_api.reread_token)
     stack.enter_context(_environment(_QUIET | cluster.environment))
-    from ray._private import ray_constants
-
-    # Ray read this at its import, which may have come before the environment was set.
-    _override(ray_constants, "ENABLE_RAY_CLUSTER", False, stack)
+    private_api.stay_on_loopback(stack)
     _init(cluster.wait(), stack)
 
 
 def _join(address: str, stack: contextlib.ExitStack) -> None:
     if address != "auto":
-        _knock(address)
+        _check_reachable(address)
     stack.enter_context(_environment(_QUIET))
     _init(address, stack)
 
 
-def _knock(address: str) -> None:
-    """Ray itself would keep trying a wrong address for minutes."""
+def _check_reachable(address: str) -> None:
+    """Fail at once on a wrong address, which Ray itself would keep trying for minutes."""
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdecimal() or int(port) > 65535:
         raise PlanrayError(
@@ -154,29 +152,14 @@ def _knock(address: str) -> None:
 
 def _init(address: str, stack: contextlib.ExitStack) -> None:
     import ray
-    from ray._private import worker
 
-    _reread_token()
-    # Ray reports each dead worker on standard output, where results go, and has no option against it.
-    _override(worker, "listen_error_messages", lambda *_: None, stack)
+    private_api.reread_token()
+    private_api.silence_worker_errors(stack)
     stack.callback(ray.shutdown)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise PlanrayError("cluster_unreachable", f"Cannot join the Ray cluster at {address}: {error}") from None
-
-
-def _override(module: ModuleType, name: str, value: object, stack: contextlib.ExitStack) -> None:
-    stack.callback(setattr, module, name, getattr(module, name))
-    setattr(module, name, value)
-
-
-def _reread_token() -> None:
-    """Ray keeps the first token that it sees, and each embedded cluster has its own."""
-    from ray._raylet import AuthenticationTokenLoader, Config
-
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from planray.actors.hosting.actor_spec import ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock
 from planray.actors.hosting.host import Deployment, Host
 from planray.actors.hosting.supervisor import ActorProcess
-from planray.actors.ray.connection import Connection
+from planray.actors.ray.connection import ClusterConnection
 from planray.actors.ray.transport import RayTransport
 from planray.contracts.protocol import Member
 from planray.runtime.messaging.links import Envelope
@@ -18,10 +18,12 @@ if TYPE_CHECKING:
 
 
 class RayHost(Host):
+    """A host whose actors are Ray actors, on the cluster at `address` or on an embedded one."""
+
     def __init__(self, deployment: Deployment, address: str | None = None) -> None:
         super().__init__(deployment)
-        self._connection = Connection(address)
-        self._courier = RayTransport(self._mailbox, self._handle_of)
+        self._connection = ClusterConnection(address)
+        self._transport = RayTransport(self._mailbox, self._handle_of)
 
     async def start(self) -> None:
         try:
@@ -35,27 +37,27 @@ class RayHost(Host):
         try:
             await super().close(drain)
         finally:
-            self._courier.keep(())
+            self._transport.disconnect_except(())
             await asyncio.to_thread(self._connection.close)
 
-    def _body(self, member: Member, recipe: Callable[[], ActorSpec]) -> ActorProcess:
+    def _create_process(self, member: Member, make_spec: Callable[[], ActorSpec]) -> ActorProcess:
         from planray.actors.ray.process import RayProcess
 
-        presence = ExecutorLock(self.deployment.home, member.address)
-        return RayProcess(member, recipe, self.deployment.settings, self._mailbox, presence)
+        executor_lock = ExecutorLock(self.deployment.home, member.address)
+        return RayProcess(member, make_spec, self.deployment.settings, self._mailbox, executor_lock)
 
     def _transmit(self, envelope: Envelope) -> None:
-        self._courier.carry(envelope)
+        self._transport.transmit(envelope)
 
     def _handle_of(self, address: str) -> Any:
-        seat = self._supervisor.seats.get(address)
-        return seat and cast("RayProcess", seat.body).handle
+        actor = self._supervisor.actors.get(address)
+        return actor and cast("RayProcess", actor.process).handle
 
-    async def _outlive(self, address: str, presence: ExecutorLock) -> bool:
-        if not presence.is_held() and presence.cluster() is None:
+    async def _wait_until_dead(self, address: str, executor_lock: ExecutorLock) -> bool:
+        if not executor_lock.is_held() and executor_lock.cluster() is None:
             return True
         await asyncio.to_thread(self._connection.open)
-        from planray.actors.ray.process import cluster_name, put_down
+        from planray.actors.ray.process import cluster_name, kill_by_address
 
-        await put_down(address)
-        return presence.cluster() == cluster_name() or await super()._outlive(address, presence)
+        await kill_by_address(address)
+        return executor_lock.cluster() == cluster_name() or await super()._wait_until_dead(address, executor_lock)

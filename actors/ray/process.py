@@ -1,4 +1,4 @@
-"""The host's hold on one Ray actor: it places it, listens to it, notices its death, and makes sure of it."""
+"""The host's side of one Ray actor: it starts it, polls it for messages, notices its death, and confirms it."""
 
 import asyncio
 import contextlib
@@ -12,10 +12,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from planray.actors.hosting.actor_spec import ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock
-from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, Place, describe
+from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocation, describe
 from planray.actors.mailbox import Mailbox
-from planray.actors.ray import code_shipping as shipping
-from planray.actors.ray.actor import NAMESPACE, Process, RayShell, Surroundings, find
+from planray.actors.ray import code_shipping
+from planray.actors.ray.actor import NAMESPACE, InheritedEnvironment, ProcessIdentity, RemoteActor, find
 from planray.contracts.protocol import Member
 from planray.contracts.settings.core import Settings
 from planray.contracts.values import unpack
@@ -23,9 +23,10 @@ from planray.runtime.messaging.links import Envelope
 
 log = logging.getLogger("planray.actors")
 
-LEAST_PATIENCE = {"executor": 5.0, "replanner": 5.0, "orchestrator": 60.0, "scheduler": 60.0}
-"""The seconds that an actor may be silent, however low `stall` is. A busy machine must not pass for a hung actor."""
-BEATS = 4
+MIN_SILENCE_LIMIT = {"executor": 5.0, "replanner": 5.0, "orchestrator": 60.0, "scheduler": 60.0}
+"""Seconds that an actor may be silent however low `stall` is, so that a busy machine is not taken for a hang."""
+HEARTBEATS = 4
+"""How many polls an idle actor answers within its silence limit."""
 RETRY_DELAY = 0.1
 EXIT_TIME = 0.5
 """How long Ray gets to end a process itself."""
@@ -40,39 +41,43 @@ def cluster_name() -> str:
 
 
 class RayProcess:
+    """An `ActorProcess` that is a Ray actor."""
+
     def __init__(
         self,
         member: Member,
-        recipe: Callable[[], ActorSpec],
+        make_spec: Callable[[], ActorSpec],
         settings: Settings,
         mailbox: Mailbox,
-        presence: ExecutorLock,
+        executor_lock: ExecutorLock,
     ) -> None:
         self._member = member
-        self._recipe = recipe
+        self._make_spec = make_spec
         self._settings = settings
         self._mailbox = mailbox
-        self._presence = presence
+        self._executor_lock = executor_lock
         self._home_node = ray.get_runtime_context().get_node_id()
-        self._process: Process | None = None
+        self._process: ProcessIdentity | None = None
         self._exited = False
         self._killed = asyncio.Event()
         self.handle: Any = None
 
-    async def start(self) -> Place:
+    async def start(self) -> ActorLocation:
         if self._killed.is_set():
             raise ActorFailed("it was killed before it started")
         try:
-            recipe = self._recipe()
-            pickled = shipping.dumps(recipe)
-            options = self._placement(runs_tools=recipe.kit is not None)
+            spec = self._make_spec()
+            pickled = code_shipping.dumps(spec)
+            options = self._placement(runs_tools=spec.pool_tools is not None)
             address = self._member.address
-            self.handle = RayShell.options(name=address, namespace=NAMESPACE, **options).remote(address)
+            self.handle = RemoteActor.options(name=address, namespace=NAMESPACE, **options).remote(address)
             self._process = process = await self._call(self.handle.locate.remote())
             at_home = process.node == self._home_node
             if not at_home:
-                self._presence.note_cluster(cluster_name())
-            error = await self._call(self.handle.start.remote(pickled, Surroundings.here() if at_home else None))
+                self._executor_lock.note_cluster(cluster_name())
+            error = await self._call(
+                self.handle.start.remote(pickled, InheritedEnvironment.here() if at_home else None)
+            )
         except _Killed:
             error = "it was killed as it started"
         except RayError as failure:
@@ -81,34 +86,36 @@ class RayProcess:
             error = describe(failure)
         if error is not None:
             raise ActorFailed(error)
-        return Place(process.pid, process.node)
+        return ActorLocation(process.pid, process.node)
 
     async def watch(self) -> None:
-        patience = max(self._settings.stall, LEAST_PATIENCE[self._member.role])
+        silence_limit = max(self._settings.stall, MIN_SILENCE_LIMIT[self._member.role])
         acknowledged = 0
         while True:
             try:
-                news = await self._poll(acknowledged, beat=patience / BEATS)
+                reply = await self._poll(acknowledged, interval=silence_limit / HEARTBEATS)
             except TimeoutError:
-                log.warning("%s has not answered for %g seconds, and is being replaced", self._member.address, patience)
+                address = self._member.address
+                log.warning("%s has not answered for %g seconds, and is being replaced", address, silence_limit)
                 return
             except (RayError, _Killed):
                 self._exited = not self._killed.is_set()
                 return
-            if isinstance(news, str):
-                raise ActorFailed(news)
-            if news is not None:
-                envelope = Envelope(*unpack(news))
+            if isinstance(reply, str):
+                raise ActorFailed(reply)
+            if reply is not None:
+                envelope = Envelope(*unpack(reply))
                 self._mailbox.accept(envelope)
                 acknowledged = envelope.number
 
-    async def _poll(self, acknowledged: int, beat: float) -> bytes | str | None:
-        # Counting beats, not seconds, keeps a pause of this process from passing for the actor's silence.
+    async def _poll(self, acknowledged: int, interval: float) -> bytes | str | None:
+        # This process may itself be paused, as when a laptop sleeps. Count the waits that timed out and not the time
+        # that passed, so that such a pause is not taken for a hung actor.
         silence, poll = 0.0, None
-        while silence <= BEATS * beat:
-            poll = poll or _future(self.handle.poll.remote(acknowledged, beat))
-            if not await self._settles(poll, beat):
-                silence += beat
+        while silence <= HEARTBEATS * interval:
+            poll = poll or _future(self.handle.poll.remote(acknowledged, interval))
+            if not await self._wait_for(poll, interval):
+                silence += interval
             elif isinstance(poll.exception(), ActorUnavailableError):
                 silence, poll = silence + RETRY_DELAY, None
                 await asyncio.sleep(RETRY_DELAY)
@@ -129,21 +136,21 @@ class RayProcess:
             ray.kill(self.handle)
         self._killed.set()
 
-    async def bury(self) -> None:
+    async def ensure_dead(self) -> None:
         self.kill()
         if self._process and self._process.node == self._home_node:
             await asyncio.to_thread(self._process.end, EXIT_TIME)
         elif self._process and not self._exited:
             await _end_remotely(self._process)
-        self._presence.erase()
+        self._executor_lock.erase()
 
     async def _call(self, reference: Any) -> Any:
         result = _future(reference)
-        await self._settles(result, None)
+        await self._wait_for(result, None)
         return result.result()
 
-    async def _settles(self, result: asyncio.Future[Any], timeout: float | None) -> bool:
-        """Ray may never answer for an actor that was killed while it hung, so a kill ends the wait too."""
+    async def _wait_for(self, result: asyncio.Future[Any], timeout: float | None) -> bool:
+        """Whether the call ended in time. Raises `_Killed` on a kill, as Ray may never answer for a hung actor."""
         killed = asyncio.ensure_future(self._killed.wait())
         try:
             await asyncio.wait([result, killed], timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
@@ -167,13 +174,13 @@ class RayProcess:
 
 
 def _future(reference: Any) -> asyncio.Future[Any]:
-    """A call's result, which may be abandoned: the failure of a call to an actor that we killed is no news."""
+    """A Ray call as a future that may be abandoned. Calls to a killed actor fail, and asyncio need not log that."""
     future = asyncio.wrap_future(reference.future())
     future.add_done_callback(lambda done: done.cancelled() or done.exception())
     return future
 
 
-async def put_down(address: str) -> None:
+async def kill_by_address(address: str) -> None:
     """Kill another runtime's actor if this cluster still has it, and return when it is dead."""
     if handle := find(address):
         with contextlib.suppress(RayError, TimeoutError):
@@ -185,8 +192,8 @@ async def put_down(address: str) -> None:
             await asyncio.sleep(RETRY_DELAY)
 
 
-async def _end_remotely(process: Process) -> None:
-    """`ray.kill` only asks. Go to the node and see the process gone, unless Ray declares the whole node dead."""
+async def _end_remotely(process: ProcessIdentity) -> None:
+    """`ray.kill` does not wait. Run a task on the node that ends the process, unless Ray declares the node dead."""
     there = NodeAffinitySchedulingStrategy(process.node, soft=False)
     end = ray.remote(lambda: process.end(EXIT_TIME)).options(num_cpus=0, scheduling_strategy=there)
     while True:

@@ -22,11 +22,15 @@ from planray.runtime.messaging.links import Envelope
 
 
 class RayTransport:
+    """Sends one mailbox's envelopes. `handle_of` gives the Ray handle for an address, or None if it has none yet."""
+
     def __init__(self, mailbox: Mailbox, handle_of: Callable[[str], Any]) -> None:
         self._mailbox = mailbox
         self._handle_of = handle_of
         self._sockets: dict[str, asyncio.WriteTransport] = {}
-        self._tried: dict[str, asyncio.Task[None]] = {}
+        """By address, the sockets that have connected."""
+        self._connecting: dict[str, asyncio.Task[None]] = {}
+        """By address, the one try at connecting. It stays when it is done, so that a failure is not tried again."""
 
     @cached_property
     def node(self) -> str:
@@ -34,7 +38,7 @@ class RayTransport:
 
         return str(ray.get_runtime_context().get_node_id())
 
-    def carry(self, envelope: Envelope) -> None:
+    def transmit(self, envelope: Envelope) -> None:
         if socket := self._sockets.get(envelope.to):
             if not socket.is_closing():
                 socket.write(pack(envelope))
@@ -50,10 +54,10 @@ class RayTransport:
         else:
             self._mailbox.resend(envelope)
 
-    def keep(self, addresses: Collection[str]) -> None:
-        """Hang up on all others."""
-        for address in [address for address in self._tried if address not in addresses]:
-            self._tried.pop(address).cancel()
+    def disconnect_except(self, addresses: Collection[str]) -> None:
+        """Close the sockets to all other addresses."""
+        for address in [address for address in self._connecting if address not in addresses]:
+            self._connecting.pop(address).cancel()
             if socket := self._sockets.pop(address, None):
                 socket.abort()
 
@@ -62,9 +66,9 @@ class RayTransport:
             self._mailbox.resend(envelope)
             return
         self._mailbox.acknowledge(envelope.to, envelope.number)
-        if (path := call.result()) and envelope.to not in self._tried:
-            self.keep({member.address for member in self._mailbox.roster.members})
-            self._tried[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
+        if (path := call.result()) and envelope.to not in self._connecting:
+            self.disconnect_except({member.address for member in self._mailbox.roster.members})
+            self._connecting[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
 
     async def _connect(self, address: str, path: str) -> None:
         with contextlib.suppress(OSError):  # It has died, or is another user's.
@@ -83,15 +87,15 @@ class _Reader(asyncio.Protocol):
             asyncio.get_running_loop().call_soon(self._mailbox.accept, Envelope(*fields))
 
 
-class Listener:
-    """Takes envelopes on a socket of its own."""
+class SocketListener:
+    """Receives envelopes on an actor's Unix socket. `path` is None if the socket could not be opened."""
 
     def __init__(self) -> None:
         self.path: str | None = None
 
     async def open(self, mailbox: Mailbox, parent: str) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="planray-", dir=parent, ignore_cleanup_errors=True)
-        path = str(Path(self._folder.name, "post"))
+        path = str(Path(self._folder.name, "sock"))
         with contextlib.suppress(OSError):  # The path is too long for a socket, so Ray carries everything.
             self._server = await asyncio.get_running_loop().create_unix_server(lambda: _Reader(mailbox), path)
             self.path = path

@@ -1,1 +1,1 @@
-"""Which attempt runs where and when, and how messages get between actors."""
+"""Which attempt runs where and when, and how many executors each pool needs."""

@@ -17,6 +17,8 @@ from planray.contracts.protocol import Attempt
 
 
 class Lane(NamedTuple):
+    """Attempts that the same limits apply to: those of one tool in one pool, split by whether they must run alone."""
+
     pool: str
     tool: str
     alone: bool
@@ -27,16 +29,18 @@ class _Backlog:
     """One run's attempts in one lane. A withdrawn one stays in the heap until it comes to the top."""
 
     heap: list[tuple[float, int, int]] = field(default_factory=list)
+    """Entries are (negated rank, arrival tick, ticket)."""
     size: int = 0
 
 
 @dataclass(slots=True, eq=False)
-class _Run:
+class _QueuedRun:
     tenant: str
     priority: int
     limit: int | None
     running: int = 0
     backlogs: dict[Lane, _Backlog] = field(default_factory=dict)
+    """Only the lanes in which the run has an attempt that is due."""
 
     @property
     def has_room(self) -> bool:
@@ -46,24 +50,26 @@ class _Run:
 @dataclass(slots=True)
 class _Tenant:
     since: int
-    runs: OrderedDict[_Run, int] = field(default_factory=OrderedDict)
+    runs: OrderedDict[_QueuedRun, int] = field(default_factory=OrderedDict)
 
 
-class _Line:
-    """The runs that could use one lane now, each with the tick since which it has waited."""
+class _Rotation:
+    """The runs that could use one lane now, in turn order, each with the tick since which it has waited."""
 
     def __init__(self) -> None:
         self.size = 0
+        """How many attempts those runs have in the lane."""
         self.priorities: list[int] = []
+        """The distinct priorities of those runs, ascending."""
         self._tenants: dict[int, OrderedDict[str, _Tenant]] = {}
 
-    def join(self, run: _Run, tick: int) -> None:
+    def join(self, run: _QueuedRun, tick: int) -> None:
         if run.priority not in self._tenants:
             self._tenants[run.priority] = OrderedDict()
             insort(self.priorities, run.priority)
         self._tenants[run.priority].setdefault(run.tenant, _Tenant(tick)).runs[run] = tick
 
-    def leave(self, run: _Run) -> None:
+    def leave(self, run: _QueuedRun) -> None:
         tenants = self._tenants[run.priority]
         del tenants[run.tenant].runs[run]
         if not tenants[run.tenant].runs:
@@ -72,14 +78,14 @@ class _Line:
             del self._tenants[run.priority]
             self.priorities.remove(run.priority)
 
-    def first(self) -> tuple[tuple[int, int, int], _Run]:
-        """The run at the head, after a key that is least for the line that should move next."""
+    def first(self) -> tuple[tuple[int, int, int], _QueuedRun]:
+        """A sort key, and the run whose turn it is. Of several lanes, the one with the least key goes next."""
         priority = self.priorities[-1]
         tenant = next(iter(self._tenants[priority].values()))
         run, since = next(iter(tenant.runs.items()))
         return (-priority, tenant.since, since), run
 
-    def send_back(self, run: _Run, tick: int) -> None:
+    def move_to_back(self, run: _QueuedRun, tick: int) -> None:
         tenants = self._tenants.get(run.priority)
         if tenants and (tenant := tenants.get(run.tenant)):
             tenant.since = tick
@@ -90,42 +96,49 @@ class _Line:
 
 
 class FairQueue:
+    """Holds the waiting attempts, and picks the next one from the lanes that the Scheduler says can start."""
+
     def __init__(self, shared_limit: bool) -> None:
         """`shared_limit` says whether all pools compete for one limit."""
         self._shared_limit = shared_limit
         self._ticks = count()
         self._attempts: dict[int, Attempt] = {}
+        """By ticket, the waiting attempts that are due. Each is in one backlog of its run."""
         self._delayed: dict[int, Attempt] = {}
-        self._alarms: list[tuple[float, int]] = []
-        self._runs: dict[str, _Run] = {}
-        self._lines: dict[Lane, _Line] = {}
+        """By ticket, the waiting attempts whose `not_before` has not come. They are in no backlog yet."""
+        self._due_times: list[tuple[float, int]] = []
+        """A heap of (`not_before`, ticket) for `_delayed`. A withdrawn entry stays until it comes to the top."""
+        self._runs: dict[str, _QueuedRun] = {}
+        """Each run that has an attempt due or running."""
+        self._rotations: dict[Lane, _Rotation] = {}
+        """Each lane that has an attempt due in a run that is below its limit."""
         self.queued: Counter[str] = Counter()
         """Attempts by pool, the delayed ones included."""
 
     def lanes(self) -> list[Lane]:
         """Those with an attempt that is due, in a run that is within its limit."""
-        return list(self._lines)
+        return list(self._rotations)
 
     def waiting(self, lane: Lane) -> int:
-        return self._lines[lane].size
+        return self._rotations[lane].size
 
     @property
     def next_due(self) -> float | None:
-        while self._alarms and self._alarms[0][1] not in self._delayed:
-            heappop(self._alarms)
-        return self._alarms[0][0] if self._alarms else None
+        while self._due_times and self._due_times[0][1] not in self._delayed:
+            heappop(self._due_times)
+        return self._due_times[0][0] if self._due_times else None
 
     def add(self, attempt: Attempt, now: float) -> None:
         self.queued[attempt.pool] += 1
         if attempt.not_before > now:
             self._delayed[attempt.ticket] = attempt
-            heappush(self._alarms, (attempt.not_before, attempt.ticket))
+            heappush(self._due_times, (attempt.not_before, attempt.ticket))
         else:
             self._enqueue(attempt)
 
     def advance(self, now: float) -> None:
         while (due := self.next_due) is not None and due <= now:
-            self._enqueue(self._delayed.pop(heappop(self._alarms)[1]))
+            self._enqueue(self._delayed.pop(heappop(self._due_times)[1]))
 
     def remove(self, ticket: int) -> bool:
         """Whether the attempt was here."""
@@ -138,15 +151,16 @@ class FairQueue:
 
     def take(self, lanes: Sequence[Lane]) -> Attempt:
         """The next attempt from among these lanes, which from now on counts as running."""
-        first = min(lanes, key=lambda lane: self._lines[lane].first()[0])
-        _, run = self._lines[first].first()
-        # A turn is spent only where it was contested: a run that is busy in one pool keeps its place in another.
+        first = min(lanes, key=lambda lane: self._rotations[lane].first()[0])
+        _, run = self._rotations[first].first()
+        # Move the run to the back only in the lanes that competed for this slot, so that a run that is busy in one pool
+        # keeps its place in another. Under a runtime-wide or per-run limit, all lanes compete.
         shared = self._shared_limit or run.limit is not None
-        rivals = [lane for lane in lanes if shared or lane.pool == first.pool]
-        _, _, ticket = min(run.backlogs[lane].heap[0] for lane in rivals if lane in run.backlogs)
+        competing = [lane for lane in lanes if shared or lane.pool == first.pool]
+        _, _, ticket = min(run.backlogs[lane].heap[0] for lane in competing if lane in run.backlogs)
         tick = next(self._ticks)
-        for lane in rivals:
-            self._lines[lane].send_back(run, tick)
+        for lane in competing:
+            self._rotations[lane].move_to_back(run, tick)
         attempt = self._attempts[ticket]
         self._dequeue(attempt)
         self.started(attempt)
@@ -159,16 +173,16 @@ class FairQueue:
         self._count(self._runs[attempt.run], -1)
         self._forget_if_idle(attempt.run)
 
-    def _run(self, attempt: Attempt) -> _Run:
+    def _run(self, attempt: Attempt) -> _QueuedRun:
         if attempt.run not in self._runs:
-            self._runs[attempt.run] = _Run(attempt.tenant, attempt.priority, attempt.run_limit)
+            self._runs[attempt.run] = _QueuedRun(attempt.tenant, attempt.priority, attempt.run_limit)
         return self._runs[attempt.run]
 
     def _forget_if_idle(self, name: str) -> None:
         if not self._runs[name].running and not self._runs[name].backlogs:
             del self._runs[name]
 
-    def _count(self, run: _Run, change: int) -> None:
+    def _count(self, run: _QueuedRun, change: int) -> None:
         had_room = run.has_room
         run.running += change
         if run.has_room != had_room:
@@ -200,28 +214,28 @@ class FairQueue:
                 self._leave(run, lane)
             del run.backlogs[lane]
 
-    def _revise(self, run: _Run, priority: int, limit: int | None) -> None:
-        """A new plan version may change these; the latest attempt speaks for the whole run."""
+    def _revise(self, run: _QueuedRun, priority: int, limit: int | None) -> None:
+        """A new plan version may change a run's priority and limit. The latest attempt's values apply to all."""
         for lane in run.backlogs if run.has_room else ():
             self._leave(run, lane)
         run.priority, run.limit = priority, limit
         for lane in run.backlogs if run.has_room else ():
             self._join(run, lane)
 
-    def _resize(self, run: _Run, lane: Lane, change: int) -> None:
+    def _resize(self, run: _QueuedRun, lane: Lane, change: int) -> None:
         run.backlogs[lane].size += change
         if run.has_room:
-            self._lines[lane].size += change
+            self._rotations[lane].size += change
 
-    def _join(self, run: _Run, lane: Lane) -> None:
-        if lane not in self._lines:
-            self._lines[lane] = _Line()
-        self._lines[lane].join(run, next(self._ticks))
-        self._lines[lane].size += run.backlogs[lane].size
+    def _join(self, run: _QueuedRun, lane: Lane) -> None:
+        if lane not in self._rotations:
+            self._rotations[lane] = _Rotation()
+        self._rotations[lane].join(run, next(self._ticks))
+        self._rotations[lane].size += run.backlogs[lane].size
 
-    def _leave(self, run: _Run, lane: Lane) -> None:
-        line = self._lines[lane]
-        line.leave(run)
-        line.size -= run.backlogs[lane].size
-        if not line.priorities:
-            del self._lines[lane]
+    def _leave(self, run: _QueuedRun, lane: Lane) -> None:
+        rotation = self._rotations[lane]
+        rotation.leave(run)
+        rotation.size -= run.backlogs[lane].size
+        if not rotation.priorities:
+            del self._rotations[lane]

@@ -33,190 +33,213 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime.messaging.links import FIRST_GENERATION
 from planray.runtime.scheduling.fair_queue import FairQueue, Lane
-from planray.runtime.scheduling.limits import ToolLimiter, gates
+from planray.runtime.scheduling.limits import ToolLimiter, tool_limiters
 
 REPORT_INTERVAL = 0.2
 """The least time between two reports of load to the host."""
 
 
 @dataclass(slots=True)
-class _Executor:
+class _ExecutorState:
+    """What the Scheduler knows of one executor."""
+
     member: Member
     attempts: dict[int, Attempt] = field(default_factory=dict)
+    """By ticket, the attempts placed on it and not yet released."""
     jammed: bool = False
+    """Whether it has ever sent `Stuck`. It then gets no more attempts, and the host replaces it."""
     stuck: set[int] = field(default_factory=set)
-    taken: bool = False
+    """The tickets in its latest `Stuck`."""
+    exclusive: bool = False
     """Whether it holds an attempt that must be alone."""
     emptied: bool = False
+    """Whether the host has been told that it has finished draining."""
 
     @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.member.slots and not (self.taken or self.jammed or self.member.draining)
+        return len(self.attempts) < self.member.slots and not (self.exclusive or self.jammed or self.member.draining)
 
 
 class SchedulerCore:
+    """Queues attempts, and places each on an executor when every limit allows. It reads no clock and does no I/O."""
+
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
-        self._gates = defaultdict(ToolLimiter, gates(settings, catalog))
+        self._limiters = defaultdict(ToolLimiter, tool_limiters(settings, catalog))
+        """By tool or model. Their pauses last across generations; their counts of running calls do not."""
         self._pool_limits = {name: pool.limit for name, pool in settings.specialists.items() if pool.limit}
+        """The most attempts at once, for each pool that sets a limit."""
         self._generation: int | None = None
         self._orchestrator = ""
         self._next_report = -math.inf
-        self._start_over()
+        self._clear()
 
-    def _start_over(self) -> None:
+    def _clear(self) -> None:
+        """Forget every attempt. In a new generation the Orchestrator sends them all again."""
         self.wake_at: float | None = None
-        self._reset = False
-        self._frontier = FairQueue(shared_limit=self._settings.concurrency is not None)
-        self._executors: dict[str, _Executor] = {}
-        self._pools: dict[str | None, list[_Executor]] = {}
-        self._placed: dict[int, _Executor] = {}
+        self._has_reset = False
+        """Whether this generation's `Reset` has said what is already running. Nothing is dispatched before that."""
+        self._queue = FairQueue(shared_limit=self._settings.concurrency is not None)
+        """The attempts received and not yet placed or withdrawn. None of them is in `_placed`."""
+        self._executors: dict[str, _ExecutorState] = {}
+        """By address, each executor on the roster, including draining ones and the Replanner."""
+        self._pools: dict[str | None, list[_ExecutorState]] = {}
+        """The same executors, by pool."""
+        self._placed: dict[int, _ExecutorState] = {}
+        """By ticket, the executor of each attempt that is placed and not yet released or lost."""
         self._running: Counter[str] = Counter()
-        self._out: list[tuple[str, Message]] = []
+        """By pool, how many attempts are in `_placed`."""
+        self._outbox: list[tuple[str, Message]] = []
+        """The messages that the next `dispatch` returns, each with its address."""
         self._reported: Loads | None = None
         self._changed = True
-        for gate in self._gates.values():
-            gate.running = 0
+        """Whether the loads may have changed since they were last compared with `_reported`."""
+        for limiter in self._limiters.values():
+            limiter.running = 0
 
     def handle(self, sender: str, message: Message, now: float) -> None:
         self._changed = True
         match message:
             case Attempt():
-                self._frontier.add(message, now)
+                self._queue.add(message, now)
             case Release(ticket=ticket):
                 if executor := self._placed.get(ticket):
-                    self._vacate(executor, ticket)
-                    self._out.append((executor.member.address, Forget(ticket=ticket)))
+                    self._release(executor, ticket)
+                    self._outbox.append((executor.member.address, Forget(ticket=ticket)))
             case Withdraw(ticket=ticket):
-                if self._frontier.remove(ticket):
-                    self._out.append((sender, Withdrawn(ticket=ticket)))
+                if self._queue.remove(ticket):
+                    self._outbox.append((sender, Withdrawn(ticket=ticket)))
                 elif message.abort and (executor := self._placed.get(ticket)):
-                    self._out.append((executor.member.address, Abort(ticket=ticket)))
+                    self._outbox.append((executor.member.address, Abort(ticket=ticket)))
             case Throttle():
-                self._gates[message.tool].close_until(message.until)
+                self._limiters[message.tool].pause_until(message.until)
             case Barrier():
-                self._out.append((sender, message))
+                self._outbox.append((sender, message))
             case Stuck():
                 if executor := self._executors.get(sender):
                     if not executor.jammed:
-                        self._out.append((HOST, Jammed(executor=sender)))
+                        self._outbox.append((HOST, Jammed(executor=sender)))
                     executor.jammed, executor.stuck = True, set(message.tickets)
             case Reset():
-                self._take_over(message)
+                self._apply_reset(message)
             case Roster():
-                self._muster(message, now)
+                self._apply_roster(message, now)
 
     def dispatch(self, now: float) -> list[tuple[str, Message]]:
-        """Start all that can start, and return what there is to say, each message with its address."""
-        if not self._reset:
+        """Start all that can start, and return the messages to send, each with its address."""
+        if not self._has_reset:
             return []
-        self._frontier.advance(now)
-        while openings := self._openings(now):
-            attempt = self._frontier.take(list(openings))
-            executor = openings[Lane(attempt.pool, attempt.tool, attempt.alone)]
-            self._occupy(executor, attempt)
-            self._gates[attempt.tool].space(now)
-            self._out.append((executor.member.address, attempt))
+        self._queue.advance(now)
+        while startable := self._startable(now):
+            attempt = self._queue.take(list(startable))
+            executor = startable[Lane(attempt.pool, attempt.tool, attempt.alone)]
+            self._place(executor, attempt)
+            self._limiters[attempt.tool].note_start(now)
+            self._outbox.append((executor.member.address, attempt))
         self._report(now)
-        moments = [self._gates[lane.tool].opens for lane in self._frontier.lanes()]
-        moments += [self._frontier.next_due or now, self._next_report if self._changed else now]
+        moments = [self._limiters[lane.tool].paused_until for lane in self._queue.lanes()]
+        moments += [self._queue.next_due or now, self._next_report if self._changed else now]
         self.wake_at = min((moment for moment in moments if moment > now), default=None)
-        out, self._out = self._out, []
+        out, self._outbox = self._outbox, []
         return out
 
-    def _muster(self, roster: Roster, now: float) -> None:
+    def _apply_roster(self, roster: Roster, now: float) -> None:
         if self._generation is None and roster.generation > FIRST_GENERATION:
             # The Scheduler before this one may have started a call just before it died.
-            for gate in self._gates.values():
-                gate.space(now)
+            for limiter in self._limiters.values():
+                limiter.note_start(now)
         if roster.generation != self._generation:
             self._generation = roster.generation
-            self._start_over()
+            self._clear()
         self._orchestrator = roster.address("orchestrator") or ""
         members = roster.executors()
         for address in [address for address in self._executors if address not in members]:
             executor = self._executors.pop(address)
             for ticket in list(executor.attempts):
-                self._vacate(executor, ticket)
-                self._out.append((self._orchestrator, Lost(ticket=ticket, executor=address)))
+                self._release(executor, ticket)
+                self._outbox.append((self._orchestrator, Lost(ticket=ticket, executor=address)))
         self._pools = {}
         for address, member in members.items():
-            executor = self._executors.setdefault(address, _Executor(member))
+            executor = self._executors.setdefault(address, _ExecutorState(member))
             executor.member = member
             self._pools.setdefault(member.pool, []).append(executor)
 
-    def _take_over(self, reset: Reset) -> None:
-        self._reset = True
+    def _apply_reset(self, reset: Reset) -> None:
+        self._has_reset = True
         for placement in reset.running:
             attempt = placement.attempt
             if executor := self._executors.get(placement.executor):
-                self._frontier.started(attempt)
-                self._occupy(executor, attempt)
+                self._queue.started(attempt)
+                self._place(executor, attempt)
             else:
-                self._out.append((self._orchestrator, Lost(ticket=attempt.ticket, executor=placement.executor)))
+                self._outbox.append((self._orchestrator, Lost(ticket=attempt.ticket, executor=placement.executor)))
 
-    def _openings(self, now: float) -> dict[Lane, _Executor]:
+    def _startable(self, now: float) -> dict[Lane, _ExecutorState]:
         """Each lane that may start an attempt now, with the executor that would get it."""
-        lanes = [lane for lane in self._frontier.lanes() if self._room(lane.pool) and self._gates[lane.tool].room(now)]
-        # An attempt that must be alone would wait for ever if others kept taking its executor, or its tool's turn.
-        clearing = {lane.pool for lane in lanes if lane.alone}
-        kept = {(lane.pool, lane.tool) for lane in lanes if lane.alone}
+        lanes = [lane for lane in self._queue.lanes() if self._room(lane.pool) and self._limiters[lane.tool].room(now)]
+        # An attempt that must run alone needs an empty executor, and would starve if others kept refilling them. So
+        # while one waits, the other lanes skip the pool's least loaded executor, and do not use up its tool's limit.
+        reserved_pools = {lane.pool for lane in lanes if lane.alone}
+        reserved_tools = {(lane.pool, lane.tool) for lane in lanes if lane.alone}
         choices = {pool: self._least_loaded(pool) for pool in {lane.pool for lane in lanes}}
-        openings = {}
+        startable = {}
         for lane in lanes:
             executors = choices[lane.pool]
             if lane.alone:
                 executors = [executor for executor in executors[:1] if not executor.attempts]
-            elif lane.pool in clearing:
-                executors = [] if (lane.pool, lane.tool) in kept and self._is_limited(lane.tool) else executors[1:]
+            elif lane.pool in reserved_pools:
+                executors = (
+                    [] if (lane.pool, lane.tool) in reserved_tools and self._is_limited(lane.tool) else executors[1:]
+                )
             if executors:
-                openings[lane] = executors[0]
-        return openings
+                startable[lane] = executors[0]
+        return startable
 
-    def _least_loaded(self, pool: str) -> list[_Executor]:
+    def _least_loaded(self, pool: str) -> list[_ExecutorState]:
         free = (executor for executor in self._pools.get(pool, ()) if executor.has_room)
         return sorted(free, key=lambda executor: len(executor.attempts))
 
     def _is_limited(self, tool: str) -> bool:
-        return bool(self._gates[tool].interval) or self._gates[tool].concurrency < math.inf
+        return bool(self._limiters[tool].interval) or self._limiters[tool].concurrency < math.inf
 
     def _room(self, pool: str) -> float:
+        """How many more attempts the pool's limit and the runtime's limit allow."""
         in_runtime = (self._settings.concurrency or math.inf) - len(self._placed)
         return max(0, min(in_runtime, self._pool_limits.get(pool, math.inf) - self._running[pool]))
 
-    def _occupy(self, executor: _Executor, attempt: Attempt) -> None:
+    def _place(self, executor: _ExecutorState, attempt: Attempt) -> None:
         executor.attempts[attempt.ticket] = attempt
-        executor.taken |= attempt.alone
+        executor.exclusive |= attempt.alone
         self._placed[attempt.ticket] = executor
         self._running[attempt.pool] += 1
-        self._gates[attempt.tool].running += 1
+        self._limiters[attempt.tool].running += 1
         self._changed = True
 
-    def _vacate(self, executor: _Executor, ticket: int) -> None:
+    def _release(self, executor: _ExecutorState, ticket: int) -> None:
         attempt = executor.attempts.pop(ticket)
-        executor.taken &= not attempt.alone
+        executor.exclusive &= not attempt.alone
         del self._placed[ticket]
         self._running[attempt.pool] -= 1
-        self._gates[attempt.tool].running -= 1
-        self._frontier.ended(attempt)
+        self._limiters[attempt.tool].running -= 1
+        self._queue.ended(attempt)
 
     def _report(self, now: float) -> None:
         for address, executor in self._executors.items():
             if executor.member.draining and not executor.emptied and executor.attempts.keys() <= executor.stuck:
                 executor.emptied = True
-                self._out.append((HOST, Emptied(executor=address)))
+                self._outbox.append((HOST, Emptied(executor=address)))
         if now >= self._next_report:
             self._changed = False
             if (loads := self._loads(now)) != self._reported:
                 self._reported = loads
                 self._next_report = now + REPORT_INTERVAL
-                self._out.append((HOST, loads))
+                self._outbox.append((HOST, loads))
 
     def _loads(self, now: float) -> Loads:
         ready: dict[str, float] = defaultdict(float)
-        for lane in self._frontier.lanes():
-            ready[lane.pool] += min(self._frontier.waiting(lane), self._gates[lane.tool].room(now))
-        queued = self._frontier.queued
+        for lane in self._queue.lanes():
+            ready[lane.pool] += min(self._queue.waiting(lane), self._limiters[lane.tool].room(now))
+        queued = self._queue.queued
         return Loads(
             pools={
                 pool: Load(

@@ -9,32 +9,32 @@ from planray.contracts.protocol import Claim, Drafted, Finished, Grant, Observed
 from planray.contracts.settings.core import Settings
 from support.model_server import MODEL, Error, ModelServer
 from support.probes import Scripted, echo
-from support.stage import Stage
+from support.worker_harness import WorkerHarness
 
 STEP = {"id": "a", "tool": "echo", "args": {"value": 1}}
 
 
 @pytest.fixture
 async def start():
-    stages = []
+    harnesses = []
 
     async def start(planner=None, config=None):
         settings = Settings.model_validate(config or {})
-        stages.append(Stage(lambda mailbox: Replanner(mailbox, settings, planner, own_process=True)))
-        await stages[-1].new_generation()
-        return stages[-1]
+        harnesses.append(WorkerHarness(lambda mailbox: Replanner(mailbox, settings, planner, own_process=True)))
+        await harnesses[-1].new_generation()
+        return harnesses[-1]
 
     yield start
-    for stage in stages:
-        await stage.close()
+    for harness in harnesses:
+        await harness.close()
 
 
-async def ask(stage, model="", stream=False, **fields):
+async def ask(harness, model="", stream=False, **fields):
     request = {"run": "r", "goal": {"objective": "Echo"}, "tools": [echo.spec.model_dump()], "max_steps": 9} | fields
-    stage.attempt(model, {"request": request, "stream": stream}, kind="plan", step="/plan1", claim=True)
-    claim = await stage.next(Claim)
-    stage.say(Grant(ticket=claim.ticket, allowance=claim.most))
-    return claim, await stage.next(Finished)
+    harness.attempt(model, {"request": request, "stream": stream}, kind="plan", step="/plan1", claim=True)
+    claim = await harness.next(Claim)
+    harness.send(Grant(ticket=claim.ticket, allowance=claim.most))
+    return claim, await harness.next(Finished)
 
 
 @pytest.mark.parametrize(
@@ -69,18 +69,18 @@ async def test_a_replan_is_shown_what_was_observed_in_its_run(start):
         def replan(self, request):
             return Impossible(reason=" ".join(each.step for each in request.observations))
 
-    stage = await start(Rules())
-    stage.say(*(Observed(Observation(run=run, step=f"of-{run}", tool="echo", attempt=1, seconds=0)) for run in "rx"))
-    assert (await ask(stage))[1].output["reason"] == "first"
-    assert (await ask(stage, trigger="every_step"))[1].output["reason"] == "of-r"
+    harness = await start(Rules())
+    harness.send(*(Observed(Observation(run=run, step=f"of-{run}", tool="echo", attempt=1, seconds=0)) for run in "rx"))
+    assert (await ask(harness))[1].output["reason"] == "first"
+    assert (await ask(harness, trigger="every_step"))[1].output["reason"] == "of-r"
 
 
 async def test_a_model_is_claimed_for_streams_its_steps_and_reports_its_cost(start):
     with ModelServer([json.dumps({"steps": [STEP]}), Error(429, retry_after=7)]) as model:
-        stage = await start(config=model.config())
-        claim, finished = await ask(stage, MODEL, stream=True)
-        _, limited = await ask(stage, MODEL)
+        harness = await start(config=model.config())
+        claim, finished = await ask(harness, MODEL, stream=True)
+        _, limited = await ask(harness, MODEL)
     assert claim.most.tokens > claim.least.tokens > finished.usage.tokens > finished.input_tokens > 0
-    assert finished.output["body"]["steps"] == [STEP] == [(await stage.next(Drafted)).step]
-    assert [type(message) for _, message in stage.heard[1:4]] == [Claim, Drafted, Finished]
+    assert finished.output["body"]["steps"] == [STEP] == [(await harness.next(Drafted)).step]
+    assert [type(message) for _, message in harness.received[1:4]] == [Claim, Drafted, Finished]
     assert (limited.outcome, limited.retry_after, limited.error.phase) == ("transient", 7, "planning")

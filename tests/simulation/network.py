@@ -60,7 +60,7 @@ class Actor:
 
     def _flush(self):
         self._flushing = False
-        for envelope in self.post.seal():
+        for envelope in self.post.take_envelopes():
             self._transmit(envelope)
 
     def _transmit(self, envelope):

@@ -33,7 +33,7 @@ async def render() -> None:
 
 
 @tool(effect="read")
-def surroundings() -> list[str]:
+def environment() -> list[str]:
     """The working directory, and one variable."""
     return [os.getcwd(), os.environ["SET_BY_TEST"]]
 
@@ -107,10 +107,10 @@ async def test_a_pool_that_cannot_be_placed_or_cannot_start_holds_up_nobody(ray_
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SET_BY_TEST", stamp := str(time.time()))
     config = {"specialists": {"gpu": {"resources": {"missing": 1}}}}
-    async with planray.Runtime([*TOOLS, render, query, surroundings], address=ray_address, config=config) as runtime:
+    async with planray.Runtime([*TOOLS, render, query, environment], address=ray_address, config=config) as runtime:
         await runtime.submit([{"id": "a", "tool": "render"}])
         broken = await runtime.submit([{"id": "a", "tool": "query"}])
-        healthy = await runtime.submit([{"id": "a", "tool": "surroundings"}, echoing("b", 1)])
+        healthy = await runtime.submit([{"id": "a", "tool": "environment"}, echoing("b", 1)])
         assert (await healthy.result()).output == {"a": [str(tmp_path), stamp], "b": 1}
         report = (await broken.result()).steps["a"]
         assert (report.status, report.effect, report.error.code) == ("failed", "none", "executor_failed")

@@ -52,7 +52,7 @@ async def crash(runtime, role):
         await eventually(lambda: victim not in runtime._host.members())
 
 
-async def test_a_run_outlives_each_kind_of_actor_and_nothing_runs_twice(host, tmp_path):
+async def test_a_run_survives_the_death_of_each_kind_of_actor_and_nothing_runs_twice(host, tmp_path):
     desk = Desk(tmp_path)
     plan = [
         step("write", "send_slowly"),
@@ -93,7 +93,7 @@ async def test_an_executor_that_hogs_the_interpreter_is_replaced(ray_address, tm
 
 
 @pytest.mark.ray
-async def test_an_earlier_owners_executor_that_is_still_in_the_cluster_is_put_down(ray_address, home, monkeypatch):
+async def test_an_earlier_owners_executor_that_is_still_in_the_cluster_is_killed(ray_address, home, monkeypatch):
     monkeypatch.setattr(host_module, "CONFIRM_TIME", 90)
     async with planray.Runtime(TOOLS, address=ray_address) as earlier:
         await (await earlier.submit([echoing("a", 1)])).result()

@@ -176,9 +176,9 @@ def test_a_program_that_has_joined_a_cluster_keeps_it(ray_address, tmp_path):
 
 
 async def test_a_wrong_address_is_refused_with_the_cause():
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        place = f"127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        place = f"127.0.0.1:{not_listening.getsockname()[1]}"
         for address, cause in [
             (place, "No Ray cluster answers"),
             (f"ray://{place}", "ray job submit"),

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from planray.actors.ray.transport import Listener
+from planray.actors.ray.transport import SocketListener
 from planray.contracts.values import pack
 from planray.runtime.messaging.links import Envelope
 
@@ -27,15 +27,15 @@ def envelope(number):
 @pytest.mark.parametrize("library", ["asyncio", "uvloop"])
 def test_an_envelope_on_the_socket_does_not_overtake_one_that_came_by_ray(library):
     async def scenario():
-        inbox, listener, loop = Inbox(), Listener(), asyncio.get_running_loop()
+        inbox, listener, loop = Inbox(), SocketListener(), asyncio.get_running_loop()
         await listener.open(inbox, tempfile.gettempdir())
-        with socket.socket(socket.AF_UNIX) as line:
-            line.connect(listener.path)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(listener.path)
             await asyncio.sleep(0.05)
 
             def send_both():
                 loop.call_soon_threadsafe(inbox.accept, envelope(1))
-                line.sendall(pack(envelope(2)))
+                client.sendall(pack(envelope(2)))
 
             # The loop is busy while both arrive, as it is on a loaded machine.
             sender = threading.Timer(0.02, send_both)

@@ -11,92 +11,94 @@ def roster(version, generation=1, members="ab"):
     return Roster(version=version, generation=generation, members=members)
 
 
-def carry(sender, *receivers):
+def deliver(sender, *receivers):
     """Deliver and acknowledge what `sender` has for these receivers. The rest stays in flight."""
-    sender.seal()
+    sender.take_envelopes()
     for receiver in receivers:
         if envelope := sender.in_flight(receiver.address):
             receiver.accept(envelope)
             sender.acknowledge(envelope.to, envelope.number)
 
 
-def heard(post):
-    return [message.token if isinstance(message, Barrier) else f"v{message.version}" for _, message in post.receive()]
+def received_by(receiver):
+    return [
+        message.token if isinstance(message, Barrier) else f"v{message.version}" for _, message in receiver.receive()
+    ]
 
 
 @pytest.fixture
-def posts():
+def links():
     host, a, b = ReliableLinks(HOST), ReliableLinks("a"), ReliableLinks("b")
     host.publish(roster(1))
-    carry(host, a, b)
-    assert heard(a) == heard(b) == ["v1"]
+    deliver(host, a, b)
+    assert received_by(a) == received_by(b) == ["v1"]
     return host, a, b
 
 
-def test_all_that_waits_behind_an_envelope_leaves_in_the_next_one(posts):
-    _, a, b = posts
+def test_all_that_waits_behind_an_envelope_leaves_in_the_next_one(links):
+    _, a, b = links
     a.send("b", Barrier(token=0))
-    [first] = a.seal()
+    [first] = a.take_envelopes()
     for token in (1, 2, 3):
         a.send("b", Barrier(token=token))
-    assert a.seal() == []
+    assert a.take_envelopes() == []
     b.accept(first)
     a.acknowledge("b", first.number)
-    [second] = a.seal()
+    [second] = a.take_envelopes()
     b.accept(second)
-    assert heard(b) == [0, 1, 2, 3]
+    assert received_by(b) == [0, 1, 2, 3]
 
 
-def test_a_message_waits_for_the_roster_that_its_sender_had_seen(posts):
-    host, a, b = posts
+def test_a_message_waits_for_the_roster_that_its_sender_had_seen(links):
+    host, a, b = links
     host.publish(roster(2, members="abc"))
-    carry(host, a)
+    deliver(host, a)
     a.receive()
     a.send("b", Barrier(token=7))
-    carry(a, b)
-    assert heard(b) == []
-    carry(host, b)
-    assert heard(b) == ["v2", 7]
+    deliver(a, b)
+    assert received_by(b) == []
+    deliver(host, b)
+    assert received_by(b) == ["v2", 7]
 
 
-def test_what_is_said_before_reading_a_new_generation_belongs_to_the_old_one(posts):
-    host, a, b = posts
+def test_what_is_said_before_reading_a_new_generation_belongs_to_the_old_one(links):
+    host, a, b = links
     host.publish(roster(2, generation=2))
-    carry(host, a, b)
+    deliver(host, a, b)
     a.send("b", Barrier(token=1))
-    carry(a, b)
+    deliver(a, b)
     a.send("b", Barrier(token=2))
     a.receive()
     a.send("b", Barrier(token=3))
-    carry(a, b)
-    assert heard(b) == ["v2", 3]
+    deliver(a, b)
+    assert received_by(b) == ["v2", 3]
 
 
-def test_the_dead_are_heard_but_not_written_to(posts):
-    host, a, b = posts
+def test_a_dead_actors_messages_arrive_but_none_is_sent_to_it(links):
+    host, a, b = links
     a.send("b", Barrier(token=1))
-    [last_words] = a.seal()
+    [last_envelope] = a.take_envelopes()
     b.send("a", Barrier(token=2))
-    b.seal()
+    b.take_envelopes()
     host.publish(roster(2, members="b"))
-    carry(host, b)
+    deliver(host, b)
     b.receive()
-    b.accept(last_words)
+    b.accept(last_envelope)
     b.send("a", Barrier(token=3))
-    assert heard(b) == [1]
-    assert b.seal() == []
+    assert received_by(b) == [1]
+    assert b.take_envelopes() == []
     assert b.in_flight("a") is None
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_messages_arrive_once_and_in_order_over_a_network_that_loses_repeats_and_reorders(seed, posts):
-    _, a, b = posts
+def test_messages_arrive_once_and_in_order_over_a_network_that_loses_repeats_and_reorders(seed, links):
+    _, a, b = links
     chance, envelopes, acknowledgements, received = random.Random(seed), [], [], []
     unsent = list(range(200))
     while unsent or a.due or a.in_flight("b"):
         if unsent:
             a.send("b", Barrier(token=unsent.pop(0)))
-        a.seal()
+        a.take_envelopes()
         envelopes.append(a.in_flight("b"))
         envelope = envelopes.pop(chance.randrange(len(envelopes)))
         if chance.random() < 0.6:
@@ -104,5 +106,5 @@ def test_messages_arrive_once_and_in_order_over_a_network_that_loses_repeats_and
             acknowledgements.append(envelope.number)
         if acknowledgements and chance.random() < 0.6:
             a.acknowledge("b", chance.choice(acknowledgements[-5:]))
-        received += heard(b)
+        received += received_by(b)
     assert received == list(range(200))

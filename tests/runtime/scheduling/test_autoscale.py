@@ -8,7 +8,7 @@ def pool(executors):
 
 
 def wanted(size, now=0, **load):
-    size.follow(Load(**load), now)
+    size.update(Load(**load), now)
     return size.wanted
 
 

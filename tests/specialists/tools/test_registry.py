@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from planray import PlanrayError, tool
-from planray.actors.ray import code_shipping as shipping
+from planray.actors.ray import code_shipping
 from planray.contracts.settings.core import Settings
 from planray.specialists.tools.registry import Toolbox
 
@@ -132,7 +132,7 @@ async def test_a_pools_tools_work_where_the_files_are_absent(tmp_path):
 
     toolbox = await load(source / "shipped.py", source / "pack" / "member.py", closure)
     toolbox.pool_tools("default").tools["who"].reconcile(lambda: "added later")
-    pickled = shipping.dumps(toolbox.pool_tools("default"))
+    pickled = code_shipping.dumps(toolbox.pool_tools("default"))
     shutil.rmtree(source)
     answers = elsewhere(pickled, "[each() for each in tools.values()], tools['who'].reconciler.code()", tmp_path)
     assert answers == "[('deep', (1,)), 'relative', 'tool'] added later"
@@ -142,7 +142,7 @@ SCRIPT = """
 from __future__ import annotations
 import asyncio, dataclasses, sys
 from planray import tool
-from planray.actors.ray import code_shipping as shipping
+from planray.actors.ray import code_shipping
 from planray.contracts.settings.core import Settings
 from planray.specialists.tools.registry import Toolbox
 
@@ -155,7 +155,7 @@ def norm(point: Point) -> int:
 class Point:
     x: int
 
-sys.stdout.buffer.write(shipping.dumps(asyncio.run(Toolbox.load([norm], Settings())).pool_tools("default")))
+sys.stdout.buffer.write(code_shipping.dumps(asyncio.run(Toolbox.load([norm], Settings())).pool_tools("default")))
 """
 
 
@@ -170,4 +170,4 @@ async def test_a_closure_over_an_open_file_is_refused_with_the_cure(tmp_path):
     with (tmp_path / "log").open("w") as log:
         toolbox = await load(tool(lambda: log.write("x"), name="note"))
         with pytest.raises(PlanrayError, match=r"planray\.resource"):
-            shipping.dumps(toolbox.pool_tools("default"))
+            code_shipping.dumps(toolbox.pool_tools("default"))

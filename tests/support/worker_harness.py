@@ -1,4 +1,4 @@
-"""An Executor or a Replanner with a real mailbox. The test speaks for the other actors."""
+"""An Executor or a Replanner with a real mailbox. The test sends and receives in place of the other actors."""
 
 import asyncio
 import contextlib
@@ -12,12 +12,14 @@ from planray.runtime.messaging.links import Envelope
 ROLES = ("orchestrator", "scheduler", "replanner")
 
 
-class Stage:
+class WorkerHarness:
+    """Serves the actor that `build` makes from a mailbox, and records all that it sends."""
+
     def __init__(self, build):
-        self.heard = []
+        self.received = []
         """Each message, with the role that it was sent to."""
         self._taken = []
-        self._news = asyncio.Event()
+        self._arrived = asyncio.Event()
         self._host = Mailbox(HOST, self._from_host)
         self._mailbox = Mailbox("actor", self._from_actor)
         self._generation = 0
@@ -31,9 +33,9 @@ class Stage:
         self._host.acknowledge(envelope.to, envelope.number)
 
     def _from_actor(self, envelope: Envelope):
-        self.heard += [(envelope.to, message) for message in unpack_messages(envelope.body)]
+        self.received += [(envelope.to, message) for message in unpack_messages(envelope.body)]
         self._mailbox.acknowledge(envelope.to, envelope.number)
-        self._news.set()
+        self._arrived.set()
 
     async def new_generation(self):
         """The attempts that the actor says it holds."""
@@ -42,29 +44,29 @@ class Stage:
         self._host.publish(Roster(version=self._generation, generation=self._generation, members=members))
         return (await self.next(Holding)).attempts
 
-    def say(self, *messages):
+    def send(self, *messages):
         for message in messages:
             self._host.send("actor", message)
 
     def attempt(self, tool, args=None, **fields):
         ticket = next(self._tickets)
         given = {"run": "r", "step": "s@2", "number": 1, "pool": "default", "key": "k"} | fields
-        self.say(Attempt(ticket=ticket, tool=tool, args=args or {}, **given))
+        self.send(Attempt(ticket=ticket, tool=tool, args=args or {}, **given))
         return ticket
 
     async def next(self, kind):
         """The first message of this kind that has not been taken yet."""
         async with asyncio.timeout(60):
             while True:
-                for position, (_, message) in enumerate(self.heard):
+                for position, (_, message) in enumerate(self.received):
                     if isinstance(message, kind) and position not in self._taken:
                         self._taken.append(position)
                         return message
-                self._news.clear()
-                await self._news.wait()
+                self._arrived.clear()
+                await self._arrived.wait()
 
-    async def settle(self):
-        """Return when all that was said has been handled."""
+    async def wait_until_handled(self):
+        """Return when all that was sent has been handled."""
         self.attempt("no such tool")
         assert (await self.next(Finished)).outcome == "refused"
 

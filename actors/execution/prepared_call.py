@@ -1,0 +1,63 @@
+"""What a worker needs in order to claim one attempt and call its function."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from planray.contracts.planning import Note
+from planray.contracts.protocol import Claim
+from planray.contracts.usage import Usage
+from planray.specialists.threads import in_thread
+
+if TYPE_CHECKING:
+    from planray.specialists.models.calls import ModelCall
+
+
+@dataclass(slots=True)
+class ClaimDetails:
+    """What a `Claim` says apart from its ticket: a tool's arguments, or the bounds of a model call's cost."""
+
+    args: dict[str, Any] = field(default_factory=dict)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    most: Usage | None = None
+    least: Usage | None = None
+
+    def message(self, ticket: int) -> Claim:
+        return Claim(ticket=ticket, args=self.args, blobs=self.blobs, most=self.most, least=self.least)
+
+
+class ModelSpend(NamedTuple):
+    """What a model call really cost."""
+
+    usage: Usage | None
+    input_tokens: int
+
+
+@dataclass(slots=True)
+class PreparedCall:
+    """An attempt that is ready to be claimed and called."""
+
+    function: Callable[[Usage | None], Any]
+    """Its argument is the allowance in the attempt's `Grant`."""
+    is_async: bool
+    writes: bool = False
+    claim: ClaimDetails = field(default_factory=ClaimDetails)
+    notes: Sequence[Note] = ()
+    """The list that the tool's `ctx.observe` appends to."""
+    if_none: Exception | None = None
+    """The error to report if the function returns None."""
+    spent: ModelSpend | None = None
+    """Set by a model call when the model has answered."""
+
+
+async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedCall:
+    """`build` runs on a thread, because it imports the model library, which is slow."""
+    call = await in_thread(build)
+
+    async def send(allowance: Usage | None) -> Any:
+        completion = await call.send(allowance)
+        prepared.spent = ModelSpend(completion.usage, completion.input_tokens)
+        return completion.value
+
+    prepared = PreparedCall(send, is_async=True, claim=ClaimDetails(most=call.most, least=call.least))
+    return prepared
