@@ -13,6 +13,8 @@ from planray.specialists.secrets import Redactor
 
 M = TypeVar("M", bound=Model)
 
+JSON_START = re.compile(r'\{\s*"|\[\s*[{"]')
+"""Where an object or a list begins, in a reply that has words before its JSON."""
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
 _FRAMING_TOKENS = 64
 """For the marks that a chat template puts around one message."""
@@ -89,7 +91,7 @@ def json_in(text: str) -> Any:
             return decoder.decode(text)
         except json.JSONDecodeError:
             # Only the first bracket: a later one would pass off a part of a broken reply as the whole.
-            start = re.search(r'\{\s*"|\[\s*[{"]', text)
+            start = JSON_START.search(text)
             if not start:
                 raise
             return decoder.raw_decode(text, start.start())[0]

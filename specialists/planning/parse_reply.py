@@ -1,21 +1,25 @@
 """A planner's reply as a `Proposal`, and its steps one by one while it is still being written.
 
-Both the plan format and the flat form of `schemas.py` are read. What a step means is left to the validator.
+Both the plan format and the flat form of `reply_schemas.py` are read. What a step means is left to the validator.
 """
 
 import ast
 import contextlib
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from planray.contracts.planning import Proposal
 from planray.contracts.values import jsonable
-from planray.specialists.models.messages import ModelReply, json_in
+from planray.specialists.models.messages import JSON_START, ModelReply, json_in
 
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
 """Fields that are never text, so text in one of them is JSON."""
 _NEVER_BLOCKS = ("tool", "task", "goal", "ask", "steps")
+_MOST_PARSED = 10_000_000
+"""Characters parsed in search of one step's end. A block is parsed again at each `}` in it, which is quadratic, so
+past this limit streaming stops. The remaining steps then start when the whole reply has been read."""
 
 
 def read_proposal(reply: ModelReply, replanning: bool) -> Proposal:
@@ -114,55 +118,59 @@ def _place(step: Any, steps: list[Any]) -> None:
 
 
 class StepStream:
-    """Takes a reply piece by piece, and passes on each top-level step as soon as it is whole."""
+    """Takes a reply piece by piece, and passes on each top-level step as soon as it is complete.
+
+    At each `}` it closes the brackets that would be open if a step had just ended, and parses the result. That succeeds
+    only if a valid step did end there. A parser for partial JSON would not do: it also accepts a malformed step. The
+    text of a finished step is dropped, so the time grows in proportion to the number of steps.
+    """
 
     def __init__(self, on_step: Callable[[dict[str, Any]], None]) -> None:
         self._on_step = on_step
-        self._text: list[str] = []
-        self._open: list[int] = []
-        """Where each unclosed bracket stands."""
-        self._string: int | None = None
-        self._escaped = False
-        self._last_string = ""
-        self._steps_depth: int | None = None
+        self._text = ""
+        """The reply so far or, once a step has ended, what came after the latest one."""
+        self._after_step = False
+        self._parsed = 0
         self._held: list[Any] = []
         """A step that may be a block, whose inner steps would follow it."""
 
     def feed(self, piece: str) -> None:
-        for character in piece:
-            self._text.append(character)
-            if self._string is not None:
-                self._in_string(character, self._string)
-            elif character == '"' and self._open:
-                self._string = len(self._text)
-            elif character in "{[":
-                named = len(self._open) == 1 and self._last_string == "steps" and self._steps_depth is None
-                self._open.append(len(self._text) - 1)
-                if character == "[" and (named or len(self._open) == 1):
-                    self._steps_depth = len(self._open)
-            elif character in "}]" and self._open:
-                self._close()
+        for part in re.split(r"(?<=\})", piece):
+            if self._parsed > _MOST_PARSED:
+                return
+            self._text += part
+            if self._after_step and self._text.lstrip().startswith("]"):
+                self._release(len(self._held))
+            elif part.endswith("}") and (written := self._ended_step()) is not None:
+                self._text, self._after_step, self._parsed = "", True, 0
+                self._add(written)
 
-    def _in_string(self, character: str, start: int) -> None:
-        if character == '"' and not self._escaped:
-            self._last_string, self._string = "".join(self._text[start:-1]), None
-        self._escaped = character == "\\" and not self._escaped
+    def _ended_step(self) -> dict[str, Any] | None:
+        """The step whose closing brace is the last character of the text, if there is one."""
+        self._parsed += len(self._text)
+        with contextlib.suppress(ValueError, RecursionError):
+            if self._after_step:
+                # The text starts with the comma after the previous step, for which `null` stands in.
+                steps = json.loads(f"[null{self._text}]", strict=False)
+            elif start := JSON_START.search(self._text):
+                text = self._text[start.start() :]
+                reply = json.loads(text + ("]" if text[0] == "[" else "]}"), strict=False)
+                steps = reply if isinstance(reply, list) else reply.get("steps")
+            else:
+                return None
+            match steps:
+                case [*_, dict() as step]:
+                    return step
+        return None
 
-    def _close(self) -> None:
-        if len(self._open) == self._steps_depth:
-            self._steps_depth = None
-            self._release(len(self._held))
-        start = self._open.pop()
-        if len(self._open) != self._steps_depth:
-            return
+    def _add(self, written: dict[str, Any]) -> None:
         try:
-            step = _step(json_in("".join(self._text[start:])))
+            step = _step(written)
         except ValueError:
-            return  # The whole reply will be unreadable too, and that is where it is reported.
-        if isinstance(step, dict):
-            _place(step, self._held)
-            whole = self._held[-1] is step and any(field in step for field in _NEVER_BLOCKS)
-            self._release(len(self._held) - (not whole))
+            return  # `read_proposal` will meet the same fault in the whole reply, and report it.
+        _place(step, self._held)
+        complete = self._held[-1] is step and any(field in step for field in _NEVER_BLOCKS)
+        self._release(len(self._held) - (not complete))
 
     def _release(self, count: int) -> None:
         for _ in range(count):

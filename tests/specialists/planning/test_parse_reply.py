@@ -148,6 +148,27 @@ def test_a_call_is_passed_on_at_its_closing_brace():
     assert steps == [STEP]
 
 
+def test_a_step_with_a_raw_newline_or_a_brace_in_its_text_is_passed_on():
+    steps = []
+    StepStream(steps.append).feed('Here: {"steps": [{"id": "a", "task": "one}]\ntwo"}, {"id": "b", "task": "}"}')
+    assert steps == [{"id": "a", "task": "one}]\ntwo"}, {"id": "b", "task": "}"}]
+
+
+def test_a_malformed_step_is_not_passed_on():
+    steps = []
+    StepStream(steps.append).feed('{"steps": [{"id": "a", "tool": "t", "args": {"x": [1}}')
+    assert steps == []
+
+
+def test_streaming_stops_at_a_huge_block_but_not_in_a_long_plan():
+    many = [{"id": f"s{n}", "tool": "t", "args": {"n": n}} for n in range(2000)]
+    for plan, streamed in ((many, many), ([STEP, {"id": "block", "steps": many}], [STEP])):
+        steps = []
+        StepStream(steps.append).feed(json.dumps({"steps": plan}))
+        assert steps == streamed
+        assert read({"steps": plan}).body["steps"] == plan
+
+
 NAMES = st.sampled_from(["kind", "steps", "id", "args", "more", "name", "value", "text", "drop", "output", "retry"])
 DATA = st.recursive(
     st.sampled_from([None, 1, "a", "a.b", "plan", "patch", "question", "${[}"]),
