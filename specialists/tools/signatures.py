@@ -13,9 +13,12 @@ from typing_extensions import TypedDict
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.values import plain, preview
 
+# A parameter's description is part of the schema, whose fingerprint a run must match to resume. griffe reads about one
+# Google or Sphinx docstring in ten differently from these patterns, so it is used only for NumPy style.
 _SECTION = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t]+.*\n|\n)+)", re.MULTILINE)
 _ENTRY = re.compile(r"^([ \t]+)(\w+)(?: \(.*?\))?:(.*\n(?:\1[ \t]+.*\n)*)", re.MULTILINE)
 _SPHINX_ENTRY = re.compile(r"^:param (?:[^:]* )?(\w+):(.*\n(?:[ \t]+.*\n)*)", re.MULTILINE)
+_NUMPY_HEADING = re.compile(r"^Parameters\n-{3,}$", re.MULTILINE)
 
 
 class Converted(NamedTuple):
@@ -44,12 +47,22 @@ class _Untitled(GenerateJsonSchema):
 
 
 def read_docstring(text: str | None) -> tuple[str, dict[str, str]]:
-    """The description, and what a Google or Sphinx docstring says of each parameter."""
+    """The description, and what a Google, Sphinx or NumPy docstring says of each parameter."""
     text = f"{inspect.cleandoc(text or '')}\n"
     entries = [entry[1:] for section in _SECTION.findall(text) for entry in _ENTRY.findall(section)]
     entries += _SPHINX_ENTRY.findall(text)
+    if not entries and _NUMPY_HEADING.search(text):
+        entries = _numpy_entries(text)
     description = _SPHINX_ENTRY.sub("", _SECTION.sub("", text)).strip()
     return description, {name: " ".join(words.split()) for name, words in entries}
+
+
+def _numpy_entries(text: str) -> list[tuple[str, str]]:
+    import griffe
+
+    sections = griffe.parse_numpy(griffe.Docstring(f"\n{text}"), warnings=False)
+    parameters = [section for section in sections if isinstance(section, griffe.DocstringSectionParameters)]
+    return [(entry.name, entry.description) for section in parameters for entry in section.value]
 
 
 class Signature:

@@ -30,6 +30,29 @@ def test_a_tool_is_a_low_risk_write_and_still_a_function():
     assert (double(4), double.__doc__, spec.returns) == (8, "Twice n.", {"type": "integer"})
 
 
+def test_a_numpy_docstring_describes_the_parameters():
+    @tool
+    def find(days: int, shop: str, city: str):
+        """Find orders.
+
+        Parameters
+        ----------
+        days : int
+            How late,
+            at least.
+        shop, city : str
+            Where to look.
+
+        Returns
+        -------
+        days : list
+            Not a parameter.
+        """
+
+    described = {name: schema.get("description") for name, schema in find.spec.parameters["properties"].items()}
+    assert described == {"days": "How late, at least.", "shop": "Where to look.", "city": "Where to look."}
+
+
 @pytest.mark.parametrize(
     "docstring",
     [
