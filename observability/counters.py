@@ -25,6 +25,8 @@ _SIZES = (1, 4, 16, 64, 256, 1024, 4096)
 
 
 class Counters(RunListener):
+    """Updates the Prometheus counters and histograms from the events that this runtime commits."""
+
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._tools = {name: (name, spec.specialist) for name, spec in catalog.items()}
         self._pools = {DEFAULT_POOL, PLANNER_POOL, *settings.specialists, *(pool for _, pool in self._tools.values())}

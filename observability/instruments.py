@@ -11,6 +11,8 @@ Labels = tuple[str, ...]
 
 
 class Counter:
+    """A Prometheus counter, with a total for each combination of labels."""
+
     def __init__(self, name: str, meaning: str, *labels: str) -> None:
         self._heading = f"planray_{name}", meaning
         self._labels = labels
@@ -29,6 +31,8 @@ class Counter:
 
 
 class Histogram:
+    """A Prometheus histogram, with buckets for each combination of labels."""
+
     def __init__(self, name: str, meaning: str, bounds: Sequence[float], *labels: str) -> None:
         self._heading = f"planray_{name}", meaning
         self._labels = labels

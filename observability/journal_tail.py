@@ -1,6 +1,6 @@
 """Reads the journal behind the Orchestrator, and tells a listener of each event that one runtime committed, once.
 
-What others committed to a run, before or in between, only brings its tracker up to date.
+Events that other runtimes committed to the same run update its tracker, and are not passed to the listener.
 """
 
 import asyncio
@@ -21,6 +21,8 @@ log = logging.getLogger("planray.observability")
 
 
 class JournalTail:
+    """Polls the journal, and passes each event that `writer` committed to `listener`."""
+
     def __init__(self, journal: Journal, writer: str, listener: RunListener) -> None:
         self._journal = journal
         self._writer = writer
@@ -31,7 +33,7 @@ class JournalTail:
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[Self]:
-        """From now on. On leaving, the listener hears of all that has been committed."""
+        """Follow the events committed from now on. On exit, the listener is given all that remain."""
         self._position = await self._journal.position()
         leaving = asyncio.Event()
         task = asyncio.create_task(self._follow(leaving))
@@ -42,7 +44,7 @@ class JournalTail:
             await task
 
     async def trackers_of(self, runs: Mapping[str, int]) -> list[RunTracker]:
-        """The trackers of `runs`, each given with its number of events, whoever owns them. Others are forgotten."""
+        """Up-to-date trackers for `runs` (id to event count), whoever owns them. All other trackers are dropped."""
         async with self._lock:
             self._trackers = {run: tracker for run, tracker in self._trackers.items() if run in runs}
             await self._read_new()
@@ -62,7 +64,7 @@ class JournalTail:
                 async with self._lock:
                     await self._read_new()
             except Exception:
-                # Runs must not suffer for being watched.
+                # A fault in metrics, logs or traces must not stop the runtime, so log it and keep following.
                 log.exception("Some events were not observed")
 
     async def _read_new(self) -> None:
@@ -81,7 +83,7 @@ class JournalTail:
         if tracker.seen < batch.first:
             await self._catch_up(tracker, before=batch.position)
         self._position = batch.position
-        if tracker.seen == batch.first:  # Unless it has just been pruned.
+        if tracker.seen == batch.first:  # They differ if the run's earlier events were just pruned.
             await self._report(tracker, batch)
         if tracker.over:
             del self._trackers[batch.run]

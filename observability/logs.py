@@ -16,6 +16,8 @@ _SHOWN = ("status", "tool", "attempt", "outcome", "late", "effect", "trigger", "
 
 
 class Logs(RunListener):
+    """Writes a log line for each event at or above the given level."""
+
     def __init__(self, level: str) -> None:
         self._least = _LEVELS[level]
 

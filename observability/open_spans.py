@@ -17,10 +17,13 @@ _MODEL_CALL = re.compile(r"/(plan)?\d+(@\d+)?$")
 
 
 class RunListener:
-    """Hears of each thing while the tracker still holds what surrounds it. This one does nothing."""
+    """Callbacks for a `RunTracker`, which do nothing unless overridden.
+
+    During a callback the tracker still holds what encloses the thing that ended, such as an attempt's step.
+    """
 
     def on_event(self, tracker: "RunTracker", type: str, event: Fields) -> None:
-        """Any event, before its consequences."""
+        """Called for every event, before the tracker applies it."""
 
     def step_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
         """For a step that never started, `start` is `end`. A call to a model is an attempt, and not a step."""
@@ -29,7 +32,7 @@ class RunListener:
         """`queued` is when it could first have started, which for a retry is after its backoff."""
 
     def attempt_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
-        """Only its first end: a late result is just on_event."""
+        """Called once for an attempt. A result that arrives after its timeout goes only to `on_event`."""
 
     def wait_ended(self, tracker: "RunTracker", start: Fields, end: Fields) -> None:
         pass
@@ -45,7 +48,7 @@ NULL_LISTENER = RunListener()
 
 
 class RunTracker:
-    """What is open in one run."""
+    """Follows one run's events, and holds the steps, attempts, waits and planning rounds that are open."""
 
     def __init__(self, run: str) -> None:
         self.run = run
@@ -53,11 +56,11 @@ class RunTracker:
         self.uid = ""
         self.tenant = "default"
         self.forked_from: str | None = None
-        """The uid of its parent."""
+        """The uid of the run that this one was forked from."""
         self.began = 0.0
         self.ended = False
         self.endings = 0
-        """A rollback opens a run that has ended, so it can end again."""
+        """How many times the run has ended. A rollback reopens an ended run, so this can exceed one."""
         self.pending: set[str] = set()
         """The top-level steps that have not started."""
         self.finished = 0
@@ -196,6 +199,6 @@ def phase_of(event: Fields) -> str:
 
 
 def charged(start: Fields, end: Fields) -> Fields:
-    """What an attempt cost the budget. A model call that gave no account costs all that was reserved for it."""
+    """What an attempt cost the budget. A model call that reported no usage costs all that was reserved for it."""
     usage = end.get("usage")
     return (start.get("reserved") or {}) if usage is None else usage

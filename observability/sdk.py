@@ -1,4 +1,4 @@
-"""OpenTelemetry's SDK as the `OTEL_*` variables configure it, and the way into a trace that no process holds."""
+"""OpenTelemetry's SDK as the `OTEL_*` variables configure it, and contexts for spans that are only written later."""
 
 import logging
 from importlib.metadata import entry_points
@@ -14,7 +14,7 @@ log = logging.getLogger("planray.observability")
 
 
 def load_exporter(name: str) -> SpanExporter | None:
-    """None if it is not installed. These variables are often set for a whole machine, so that stops no run."""
+    """The exporter, or None if it is not installed. That is no error: `OTEL_*` is often set for a whole machine."""
     for entry in entry_points(group="opentelemetry_traces_exporter", name=name):
         exporter: SpanExporter = entry.load()()
         return exporter

@@ -19,6 +19,8 @@ _PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai"}
 
 
 class _PresetIds(IdGenerator):
+    """Makes the SDK use the ids that were just set here, instead of random ones."""
+
     trace = span = 0
 
     def generate_trace_id(self) -> int:
@@ -29,6 +31,8 @@ class _PresetIds(IdGenerator):
 
 
 class Spans(RunListener, SpanProcessor):
+    """Builds a span for each run, step, attempt, wait and planning round that ends, and adds it to `ended`."""
+
     def __init__(self, content: bool) -> None:
         self.ended: list[ReadableSpan] = []
         self._content = content
@@ -157,5 +161,5 @@ class Spans(RunListener, SpanProcessor):
 
 
 def _encodable(value: Any) -> Any:
-    """Half a surrogate pair in one span would cost its whole batch."""
+    """Escapes lone surrogates in text. The exporter cannot encode them, and would drop the whole batch of spans."""
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value

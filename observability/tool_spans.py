@@ -14,6 +14,8 @@ from planray.observability.sdk import inside, load_exporter, resource
 
 
 class ToolSpans:
+    """Runs tools with their attempt as the current span, and exports the spans that they start."""
+
     def __init__(self, exporter: str) -> None:
         self._provider = TracerProvider(resource=resource(), shutdown_on_exit=False)
         # A program that has set up its own provider keeps it.

@@ -22,17 +22,20 @@ log = logging.getLogger("planray.observability")
 
 
 class Tracing(JournalTail):
+    """A journal tail that turns events into spans, exports them, and records how far each run is exported."""
+
     def __init__(self, journal: Journal, writer: str, exporter: SpanExporter) -> None:
         self._spans = Spans(content_wanted())
         super().__init__(journal, writer, self._spans)
         self._exporter = exporter
         self._unsent: dict[str, int] = {}
-        """For each run with spans that wait to be sent, the events that they account for."""
+        """For each run with spans that wait to be sent, how many of its events they cover."""
         self._traced = 0
         self._failing = False
 
     async def _read_new(self) -> None:
-        # A refusal takes as long as the exporter's timeout, so each round, and the last above all, meets at most one.
+        # A failed export blocks for the exporter's whole timeout. After one, `_send` drops the rest of this round's
+        # spans, so that a dead collector delays shutdown only once. Each new round tries again.
         self._failing = False
         await super()._read_new()
         await self._send()

@@ -30,7 +30,7 @@ def completed(settings: Settings) -> Settings:
                 f"the MCP server {name} needs one lasting connection, and its pool {pool} is not one fixed executor; "
                 f"set executors = 1 there, or stateless = true in [mcp.{name}] if it keeps nothing between calls",
             )
-        # A shipped specialist shrinks to nothing when idle, which would close the connection.
+        # A built-in pool scales to zero when idle, which would close its MCP connection. So keep one executor.
         pools[pool] = pools[pool].model_copy(update={"executors": 1})
     return settings.model_copy(update={"specialists": pools, "secrets": _secrets(settings, configured.values())})
 

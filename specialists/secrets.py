@@ -19,7 +19,7 @@ class Redactor:
             if (secret := os.environ.get(name, "").strip())
             for form in _forms(secret)
         }
-        # A label stands for itself, so redacting twice changes nothing.
+        # Text may be redacted twice, and a secret may occur inside a label. Map each label to itself to keep it whole.
         self._labels |= {label: label for label in self._labels.values()}
         longest_first = "|".join(map(re.escape, sorted(self._labels, key=len, reverse=True)))
         self._in_text = re.compile(longest_first)

@@ -36,7 +36,8 @@ def _next_job() -> bool:
         try:
             job = _jobs.get(timeout=_IDLE_SECONDS)
         except Empty:
-            # With no token left to take back, a job is on its way to this thread.
+            # The wait timed out. This thread may exit only if it can take back its count in `_idle`. If it cannot,
+            # `start` has just taken that count and is about to queue a job.
             if _idle.acquire(blocking=False):
                 return False
         else:
@@ -63,6 +64,6 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 def tell(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: object) -> None:
-    """Call back on `loop` from any thread, unless the loop has closed and nobody is left to hear."""
+    """Call back on `loop` from any thread, or do nothing if the loop has closed."""
     with contextlib.suppress(RuntimeError):
         loop.call_soon_threadsafe(callback, *args)

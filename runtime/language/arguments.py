@@ -38,6 +38,8 @@ _WHOLE_VALUE = ("const", "enum", "if", "not", "uniqueItems", "contains", "uneval
 
 
 class ArgumentFault(NamedTuple):
+    """One way in which arguments do not fit a schema: what is wrong, where, and how to fix it."""
+
     code: str
     message: str
     path: Path
@@ -68,7 +70,7 @@ def faults(
     from referencing.exceptions import Unresolvable
 
     found = conversion.faults
-    # A schema that Python cannot follow is no fault of the plan's; the tool still checks its own arguments.
+    # A schema that jsonschema cannot apply is not the plan's fault; the tool still checks its own arguments.
     with suppress(Unresolvable, UnknownType, TypeError, re.error, RecursionError):
         for error in islice(_validator(pack(parameters)).iter_errors(instance), 100):
             found += _explained(error)
@@ -76,7 +78,7 @@ def faults(
 
 
 def _plainly_fits(value: Any, schema: Any, templates: bool) -> bool:
-    """Settles the usual case without jsonschema, which is slow to import and to run. False means "look closer"."""
+    """Decides the usual case without jsonschema, which is slow to import and to run. False means "not sure"."""
     if schema is True or type(value) is _TemplatePlaceholder or (templates and type(value) is str and "${" in value):
         return True
     if type(schema) is not dict or not schema.keys() <= _SIMPLE:
@@ -112,6 +114,8 @@ def _as(kind: type, value: Any) -> Any:
 
 
 class _Conversion:
+    """Walks a value beside its schema, converting scalars to the types that the schema asks for."""
+
     def __init__(
         self, root: Schema, templates: bool = False, written: Callable[[Path], str | None] | None = None
     ) -> None:

@@ -19,6 +19,8 @@ __all__ = ["ExpressionError", "MappingLookup", "NameLookup", "evaluate", "holds"
 
 
 class NameLookup(Protocol):
+    """Where an expression gets the values of the names that it uses."""
+
     def value(self, name: str) -> Any:
         """A step's output, or a name that the runtime gives. Raises KeyError if there is none."""
 
@@ -71,7 +73,8 @@ _idle = threading.local()
 
 
 def _run(tree: ast.expr, names: NameLookup, as_truth: bool) -> Any:
-    # Making an evaluator costs more than most evaluations. It is taken out while in use, as `names` may evaluate too.
+    # Making an evaluator costs more than most evaluations. So each thread reuses one.
+    # It is removed while in use, because looking up a name may start another evaluation.
     evaluator = vars(_idle).pop("evaluator", None) or _Evaluator()
     try:
         with decimal.localcontext(EXACT):
@@ -165,7 +168,8 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         try:
             return function(self.meter, *args, **named)
         except TypeError as error:
-            # Python's words for a wrong call would count the meter, and name our function instead of the user's.
+            # With no deeper frame, the arguments did not fit. Python's message would count `meter` as an argument and
+            # name an internal function, so it is replaced.
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise
             raise failed(f"{name}() does not take these arguments") from None

@@ -15,6 +15,8 @@ CALLS = ("fallback", "undo")
 
 @dataclass(slots=True)
 class Vertex:
+    """A step in a `Graph`, with its dependencies."""
+
     step: Step
     position: int
     needs: tuple[str, ...]
@@ -31,6 +33,8 @@ class Vertex:
 
 @dataclass(slots=True)
 class Graph:
+    """The steps of one plan or block, by id, and the dependencies between them."""
+
     vertices: dict[str, Vertex]
     sinks: tuple[str, ...]
     output_reads: tuple[str, ...]

@@ -1,4 +1,4 @@
-"""The meter of one evaluation. Whatever could cost more than a step is paid for before it is done."""
+"""The meter of one evaluation. An operation is charged before it runs, so one that is too costly never starts."""
 
 from decimal import Decimal
 from typing import Any
@@ -25,7 +25,7 @@ _KINDS = {
 
 
 class ExpressionError(PlanrayError):
-    """An expression that cannot be read or evaluated. Its message is the fault and then the cure."""
+    """An expression that cannot be read or evaluated. Its message says what is wrong, then how to fix it."""
 
     def __init__(self, code: str, fault: str, cure: str | None = None) -> None:
         super().__init__(code, f"{fault}; {cure}" if cure else fault)
@@ -65,6 +65,8 @@ def _scalar_weight(value: Any) -> int:
 
 
 class CostMeter:
+    """Counts the cost of one evaluation, and raises `ExpressionError` when it would pass the limit."""
+
     def __init__(self) -> None:
         self.left = MAX_EXPRESSION_WORK
         self._by_hash: dict[int, list[Any]] = {}
@@ -93,7 +95,8 @@ class CostMeter:
                 self.spend(1)
                 pending += part.values() if kind is dict else ()
                 pending += part
-                # Each part that waits will cost a unit, so stop before the list of them grows any further.
+                # Each pending part will cost at least a unit. If they already exceed what is left, fail now,
+                # before the list uses more memory.
                 if len(pending) > self.left:
                     self.spend(len(pending))
             else:

@@ -14,7 +14,7 @@ from planray.runtime.language.meter import CONTAINERS, CostMeter, failed, intege
 from planray.runtime.language.spelling import listing, quoted
 
 EXACT = decimal.Context(prec=decimal.MAX_PREC, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
-"""The context of an evaluation. It never rounds, so whatever may not end is done in `ROUNDED`."""
+"""The decimal context of an evaluation. It never rounds, so a result with endless digits (1/3) needs `ROUNDED`."""
 ROUNDED = decimal.Context(prec=28)
 
 _SEQUENCES = (str, bytes, list, tuple)
@@ -78,7 +78,7 @@ def aware(moment: datetime) -> datetime:
 
 
 def _alike(meter: CostMeter, left: Any, right: Any) -> tuple[Any, Any]:
-    """Two operands that can meet, with their size paid for if they are numbers."""
+    """Two operands converted to compatible types, with their size paid for if they are numbers."""
     kinds = type(left), type(right)
     if kinds == (int, int):
         meter.spend(integer_weight(left.bit_length() + right.bit_length()) - 1)
@@ -212,7 +212,8 @@ def _signed(operation: Callable[[Any], Any], meter: CostMeter, value: Any) -> An
 
 
 def _identical(meter: CostMeter, left: Any, right: Any) -> bool:
-    # Which equal values are one object differs before and after a restart, so only these three can be asked about.
+    # Whether two equal values are the same object can change after a restart. So `is` is allowed only with null, true
+    # and false, for which it cannot.
     if not any(side is None or type(side) is bool for side in (left, right)):
         raise failed("`is` compares with null, true or false", "use ==")
     return left is right

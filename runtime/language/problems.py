@@ -19,6 +19,8 @@ def path_text(path: Path) -> str:
 
 
 class Problems:
+    """The problems found in a plan so far. `raise_any` raises them together as `InvalidPlan`."""
+
     def __init__(self, source: Source | None = None) -> None:
         self._source = source
         # A bare list of steps has no `steps` key in its text.

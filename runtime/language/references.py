@@ -1,4 +1,4 @@
-"""Checks that every name in a plan's expressions means something where it stands, and explains the likely slips."""
+"""Checks that every name in a plan's expressions means something where it stands, and explains the likely mistakes."""
 
 import re
 from collections.abc import Collection
@@ -39,7 +39,7 @@ class NameScope:
 
 
 class References:
-    """Each method returns the steps that it found named."""
+    """Checks the names in expressions. Each `in_` method adds to `problems`, and returns the steps named."""
 
     def __init__(self, problems: Problems, inputs: Collection[str], blocks: dict[str, str]) -> None:
         self._problems = problems

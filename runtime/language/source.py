@@ -14,6 +14,8 @@ from planray.runtime.language.yaml_reader import DocumentLayout, fraction, load,
 
 
 class Source:
+    """A parsed document: its `data`, its `text`, and the line on which each value was written."""
+
     def __init__(self, data: Any, text: str, layout: DocumentLayout | None = None) -> None:
         self.data = data
         self.text = text
@@ -21,7 +23,8 @@ class Source:
 
     @cached_property
     def _layout(self) -> DocumentLayout:
-        # JSON is read without lines, which only a problem needs. It is also YAML, but for some odd keys.
+        # The JSON parser gives no line numbers. When a problem needs one, parse the text again as YAML, which accepts
+        # all JSON except some unusual keys.
         try:
             return self._given or load(self.text.replace("\t", " "))
         except InvalidPlan:
@@ -66,7 +69,7 @@ def read(text: str, *, only_json: bool = False) -> Source:
         try:
             return Source(json.loads(text, object_pairs_hook=_unique, parse_float=fraction), text)
         except InvalidPlan:
-            load(text.replace("\t", " "))  # This fails too, and knows the lines.
+            load(text.replace("\t", " "))  # The YAML reader raises the same fault with its line.
             raise
         except RecursionError:
             raise unreadable(f"values are nested more than {MAX_VALUE_DEPTH} levels deep", code="too_deep") from None

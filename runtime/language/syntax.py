@@ -63,6 +63,8 @@ class ErrorOf(ast.Name):
 
 @dataclass(frozen=True, slots=True)
 class Expression:
+    """A parsed expression, with the runtime's names, the steps and the inputs that it reads."""
+
     source: str
     body: ast.expr | tuple[str, ...]
     """A tree or, for a plain `a.b.c`, its parts."""
@@ -106,7 +108,8 @@ def parse(source: str) -> Expression:
             return Expression(source, path, frozenset(), path[:1], ())
     try:
         resolver = _Resolver(source)
-        # Python has no `mail.from`, so the key is disguised. The brackets let an expression span lines.
+        # Python cannot parse a keyword as an attribute (`mail.from`), so such a key gets a suffix that is removed
+        # later. The brackets let an expression span lines.
         python = _KEYWORD_AS_KEY.sub(lambda found: found[0] + (_DISGUISE if found[1] else ""), source)
         body = resolver.visit(ast.parse(f"({python}\n)", mode="eval").body)
     except (SyntaxError, ValueError) as error:
@@ -118,6 +121,8 @@ def parse(source: str) -> Expression:
 
 
 class _Resolver(ast.NodeTransformer):
+    """Refuses syntax that the language lacks, and marks and collects an expression's free names."""
+
     def __init__(self, source: str) -> None:
         self.context: set[str] = set()
         self.steps: dict[str, None] = {}

@@ -58,7 +58,8 @@ def render(template: Any, names: NameLookup) -> Any:
     filled: list[Any] = []
     result = _render(template, names, filled)
     if len(filled) > _UNCHECKED_EXPRESSIONS:
-        # Naming a large value many times is free here, and would exhaust memory when the result is stored.
+        # A template may name one large value many times. Here they share memory, but storing the result copies
+        # each one, so charge for the copies now.
         CostMeter().to_plain(filled)
     return result
 

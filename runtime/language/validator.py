@@ -1,6 +1,7 @@
 """Checks a plan before anything runs, and reports all its problems at once.
 
-The sense is checked on the raw data, beside the shape, so a malformed step hides no other problem.
+Ids, references and arguments are checked on the raw data, and not on the parsed `Plan`. So they are still checked when
+a malformed step keeps the plan from parsing.
 """
 
 import graphlib
@@ -79,7 +80,7 @@ def check_arguments(parameters: dict[str, Any], args: dict[str, Any]) -> list[Pr
 
 
 def _data(plan: Any) -> Fields:
-    """A plain copy that is ours to tidy."""
+    """The plan as plain data, copied so that validation can change it."""
     if isinstance(plan, Source):
         plan = plan.data
     elif isinstance(plan, Plan):
@@ -147,6 +148,8 @@ def _names(value: Any) -> list[tuple[str, Path]]:
 
 
 class _SemanticChecker:
+    """Checks what the plan's schema cannot: ids, references, cycles, tools and their arguments."""
+
     def __init__(
         self, problems: Problems, references: References, catalog: Catalog, specialists: Collection[str] | None
     ) -> None:

@@ -1,4 +1,4 @@
-"""YAML 1.2 as plain data, with the line of each value. Nothing is constructed, and an alias is paid for in full."""
+"""YAML 1.2 as plain data, with the line of each value. Nothing is constructed, and aliases count at full size."""
 
 import math
 import re
@@ -34,7 +34,7 @@ class DocumentLayout:
     lines: dict[int, dict[Any, int]] = field(default_factory=dict)
     written: dict[tuple[int, Any], str] = field(default_factory=dict)
     containers: list[Any] = field(default_factory=list)
-    """Keeps each `id` in use."""
+    """Keeps the containers alive, so that Python cannot reuse an `id` that is a key here."""
 
 
 def unreadable(message: str, line: int | None = None, cure: str | None = None, code: str = "syntax") -> InvalidPlan:
@@ -149,6 +149,8 @@ class _OpenContainer:
 
 
 class _Builder:
+    """Builds a `DocumentLayout` from the parser's events."""
+
     def __init__(self) -> None:
         self._layout = DocumentLayout()
         self._documents: list[Any] = []

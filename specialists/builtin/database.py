@@ -27,6 +27,8 @@ _CONTENDED = {"40P01", "40001", "55P03", "SQLITE_BUSY", "SQLITE_BUSY_SNAPSHOT"}
 
 
 class SqlDatabase:
+    """The database behind the `sql.*` tools, with one engine for reading and one for writing."""
+
     def __init__(self, options: Sql) -> None:
         self._options = options
         url = sa.make_url(options.url)
@@ -100,7 +102,8 @@ class SqlDatabase:
         password = expanded(f"${{{variable}}}", "the database") if variable else None
         return sa.create_engine(
             url.set(drivername="postgresql+psycopg", password=password),
-            # PostgreSQL prepares only a single statement, so none can follow a COMMIT out of the transaction.
+            # Prepare every statement. PostgreSQL then refuses several in one string, such as `COMMIT; DELETE ...`,
+            # which would escape the transaction.
             connect_args={"prepare_threshold": 0, "connect_timeout": max(2, round(timeout))},
             execution_options={"postgresql_readonly": mode == "ro"},
             poolclass=sa.NullPool,
@@ -124,7 +127,7 @@ class SqlDatabase:
         sqlite: Any = connection.connection.driver_connection
         deadline = time.monotonic() + self._options.timeout
         sqlite.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
-        # ATTACH would reach other files.
+        # Forbid ATTACH, with which a statement could open other database files.
         sqlite.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.exec_driver_sql("PRAGMA foreign_keys = ON")
         connection.exec_driver_sql("BEGIN")

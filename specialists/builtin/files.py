@@ -15,12 +15,14 @@ MAX_MATCHES = 200
 EXCERPT = 400
 
 
+# A line that `files.search` found. A docstring would become part of the tool's schema.
 class Match(TypedDict):
     path: str
     line: int
     text: str
 
 
+# The result of `files.search`.
 class Found(TypedDict):
     matches: list[Match]
     truncated: bool

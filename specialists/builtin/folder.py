@@ -21,6 +21,7 @@ RECORDS = ".planray"
 _CLOSED = {RECORDS, ".git"}
 
 
+# The result of `files.write`. A docstring would change the schema of its compensator, which stored runs must match.
 class Written(TypedDict):
     path: str
     sha256: str
@@ -29,6 +30,8 @@ class Written(TypedDict):
 
 
 class Folder:
+    """The folder behind the `files.*` tools. A path that leads outside it raises `ToolError`."""
+
     def __init__(self, root: str, max_bytes: int) -> None:
         self._root = Path(root).expanduser().resolve()
         self._max_bytes = max_bytes
@@ -137,7 +140,7 @@ class Folder:
 
 @contextmanager
 def _declared(path: str) -> Iterator[None]:
-    """Around work that changes no file of the user's unless it ends well."""
+    """Turns file errors into `ToolError`. Use it only where a failure leaves the user's files unchanged."""
     try:
         yield
     except UnicodeError:

@@ -1,4 +1,4 @@
-"""`http.*`: requests to allowed hosts only, redirects included. A write that may have landed stays in doubt."""
+"""`http.*`: requests to allowed hosts only, redirects included. A write that may have been made stays in doubt."""
 
 import json
 import time
@@ -22,6 +22,7 @@ MAX_REDIRECTS = 10
 _NOTHING_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 
+# The result of an `http.*` tool. A docstring would become part of the tool's schema.
 class Reply(TypedDict):
     status: int
     url: str

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_PRINTED_BYTES = 2**20
 
 
+# The result of `python.run`. A docstring would become part of the tool's schema.
 class Evaluated(TypedDict):
     value: Any
     printed: str

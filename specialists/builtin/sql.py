@@ -10,6 +10,7 @@ from planray.specialists.builtin.database import Row, SqlDatabase
 from planray.specialists.tools.tool import Context, Tool, resource, tool
 
 
+# The result of `sql.execute`. A docstring would become part of the tool's schema.
 class Changed(TypedDict):
     count: int
     rows: list[Row]

@@ -37,7 +37,7 @@ def _server(name: str, fields: dict[str, Any]) -> McpServer:
         raise _invalid(f"the MCP server {name}: {'; '.join(faults)}") from None
     if not server.command and not server.url:
         raise _invalid(f"the MCP server {name} needs a command or a url")
-    # An executor's working directory need not be this one.
+    # An executor may start the server from another working directory, so record this one as the default.
     return server.model_copy(update={"cwd": server.cwd or str(Path.cwd())})
 
 

@@ -28,7 +28,7 @@ class Disconnected(Exception):
 
 
 class McpConnection:
-    """A task of its own holds it, because the MCP client must be closed by the task that opened it."""
+    """A session with one server. It runs in its own task, as the task that opens an MCP client must close it."""
 
     def __init__(self, name: str, server: McpServer) -> None:
         self.title = f"the MCP server {name}"
@@ -106,7 +106,10 @@ class McpConnection:
 
     @asynccontextmanager
     async def _streams(self) -> AsyncIterator[Any]:
-        """The transport, watched for its end. The client would tell of it only by failing a call, which is too late."""
+        """The transport's streams, wrapped so that `ended` is set as soon as the server goes away.
+
+        The client would notice only when a call fails, and a write sent by that call would then be in doubt.
+        """
         async with AsyncExitStack() as exits:
             incoming, outgoing = await exits.enter_async_context(await self._transport(exits))
             sink, source = anyio.create_memory_object_stream[Any]()

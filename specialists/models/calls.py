@@ -19,13 +19,15 @@ from planray.specialists.models.recordings import Recording
 T = TypeVar("T")
 
 SHORTEST_REPLY = 256
-"""An allowance with room for fewer tokens than this is not worth spending."""
+"""Tokens. A call asks the budget for room for at least this long a reply, as a shorter one is seldom usable."""
 
 _refused_a_schema: set[tuple[str, str | None]] = set()
 
 
 @dataclass(frozen=True)
 class Completion(Generic[T]):
+    """The value read from a model's reply, and what the call cost."""
+
     value: T
     usage: Usage
     input_tokens: int
@@ -88,7 +90,7 @@ class ModelCall(Generic[T]):
         return fitting
 
     async def _ask(self, max_tokens: int) -> ModelReply:
-        # Imported on a thread first, so that the loop goes on meanwhile.
+        # The first import takes seconds, so do it on a thread, where it does not block the event loop.
         await asyncio.to_thread(importlib.import_module, "planray.specialists.models.provider")
         from planray.specialists.models.provider import ask
 
@@ -100,7 +102,8 @@ class ModelCall(Generic[T]):
         except ToolError as error:
             if error.code != "model_refused":
                 raise
-        # A refused request costs nothing. The schema was its fault only if the same request passes without it.
+        # The provider refused the request, which costs nothing. Try without the schema, and stop sending schemas to
+        # this server only if that works, since the refusal may have had another cause.
         reply = await ask(self._model, self._prompt, max_tokens, self._on_text)
         _refused_a_schema.add(server)
         return reply

@@ -24,14 +24,18 @@ _PREAMBLE_TOKENS = 1024
 
 @dataclass(frozen=True)
 class FunctionCall:
+    """A model's request to call a tool."""
+
     id: str
     name: str
     arguments: str
-    """JSON, unless the model slipped."""
+    """Meant to be JSON, but a model may write anything."""
 
 
 @dataclass(frozen=True)
 class FunctionDefinition:
+    """A tool as it is offered to a model."""
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -39,6 +43,8 @@ class FunctionDefinition:
 
 @dataclass(frozen=True)
 class ChatMessage:
+    """One message of a conversation with a model."""
+
     role: Literal["user", "assistant", "tool"]
     text: str
     calls: list[FunctionCall] = field(default_factory=list)
@@ -47,11 +53,13 @@ class ChatMessage:
 
 @dataclass(frozen=True)
 class Prompt:
+    """Everything that is sent to a model in one request."""
+
     system: str
     messages: list[ChatMessage]
     functions: list[FunctionDefinition] = field(default_factory=list)
     schema: dict[str, Any] | None = None
-    """What the provider must hold the reply to."""
+    """A JSON Schema that the provider makes the reply fit."""
 
     def most_tokens(self) -> int:
         """An upper bound on the input tokens, for any tokenizer: a token is never shorter than a byte."""
@@ -62,6 +70,8 @@ class Prompt:
 
 @dataclass(frozen=True)
 class ModelReply:
+    """What a model answered to one request, and what that cost."""
+
     text: str
     calls: list[FunctionCall]
     cut: bool
@@ -71,7 +81,7 @@ class ModelReply:
 
 
 def redacted(request: M, settings: Settings) -> M:
-    """`request` without secrets. They go before anything is escaped or shortened, which would disguise them."""
+    """`request` without secrets. Call it first: a secret that was escaped or shortened is no longer found."""
     return type(request).model_validate(Redactor(settings).value(unpack(pack(request))))
 
 
@@ -90,7 +100,7 @@ def json_in(text: str) -> Any:
         try:
             return decoder.decode(text)
         except json.JSONDecodeError:
-            # Only the first bracket: a later one would pass off a part of a broken reply as the whole.
+            # Try only the first bracket. In a broken reply, a later one may open a valid fragment, such as one step.
             start = JSON_START.search(text)
             if not start:
                 raise

@@ -9,6 +9,8 @@ from planray.contracts.settings.core import ModelSettings, Settings
 
 @dataclass(frozen=True)
 class ModelName:
+    """A parsed model name, with its settings and the folder in which its replies are recorded, if any."""
+
     provider: str
     name: str
     options: ModelSettings

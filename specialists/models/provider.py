@@ -21,7 +21,7 @@ from planray.specialists.models.messages import FunctionCall, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
 
-# A client's connections belong to the loop that opened them.
+# A client's connections work only on the event loop that opened them, so each loop has its own clients.
 _clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Model]] = {}
 
 _REFUSALS: list[tuple[type[Exception], str, str]] = [

@@ -14,7 +14,7 @@ from planray.specialists.models.messages import ModelReply, Prompt
 
 
 class Recording:
-    """The place of one request's reply."""
+    """The file that holds, or will hold, the recorded reply to one request."""
 
     def __init__(self, folder: Path, model: str, prompt: Prompt) -> None:
         self._request = {"model": model, **asdict(prompt)}

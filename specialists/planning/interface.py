@@ -1,4 +1,4 @@
-"""The seam for a planner written in Python. Whatever it answers is only a proposal, validated like any other."""
+"""The interface for a planner written in Python. Whatever it answers is only a proposal, validated like any other."""
 
 from typing import Any, Protocol
 
@@ -11,6 +11,8 @@ Answer = Plan | dict[str, Any] | list[Any] | Patch | Question | Impossible | Non
 
 
 class Planner(Protocol):
+    """A planner written in Python, used in place of a model. Its plans are validated like a model's."""
+
     async def plan(self, request: PlanRequest) -> Answer:
         """The first plan for `request.goal`: a `Plan`, the same as a dict, or a list of steps."""
 

@@ -1,4 +1,4 @@
-"""What the Replanner has heard of each run. It is bounded, and only advice: all that must last is in the journal."""
+"""Recent observations of each run, for the Replanner. They are only advice: whatever must last is in the journal."""
 
 from collections import OrderedDict, deque
 from collections.abc import Collection, Sequence
@@ -8,13 +8,15 @@ from planray.contracts.planning import Observation, PlanRequest
 
 MOST_RUNS = 1000
 KEPT = 64
-"""For each run, this many remarkable observations and as many plain results."""
+"""For each run, this many observations with an error or a note are kept, and as many plain results."""
 SHOWN = 24
 
 
 class ObservationBuffer:
+    """The latest observations of the most recently active runs, kept in memory for planners' prompts."""
+
     def __init__(self) -> None:
-        # Two shelves, so that a thousand results cannot push out the one failure.
+        # Each run has one queue for plain results and one for errors and notes, so results cannot push out a failure.
         self._runs: OrderedDict[str, tuple[deque[tuple[int, Observation]], ...]] = OrderedDict()
         self._count = 0
 
@@ -28,7 +30,7 @@ class ObservationBuffer:
         self._runs[observation.run][bool(observation.error or observation.notes)].append((self._count, observation))
 
     def for_planner(self, run: str, scope: str, request: PlanRequest) -> list[Observation]:
-        """For the planner of `scope`, the key of a `goal` step or nothing. A sub-plan hears only of its own steps."""
+        """What to show a planner. `scope` is empty, or the key of a `goal` step, which sees only its own steps."""
         prefix = f"{step_name(scope)}." if scope else ""
         entries = sorted(entry for queue in self._runs.get(run, ()) for entry in queue)
         received = [observation for _, observation in entries if observation.step.startswith(prefix)]
@@ -36,7 +38,7 @@ class ObservationBuffer:
 
 
 def relevant(received: Sequence[Observation], failed: Collection[str]) -> list[Observation]:
-    """The observations most worth a planner's attention, in the order heard.
+    """The observations most worth a planner's attention, in the order received.
 
     Refuted assumptions come first, then the errors of the `failed` steps, notes, other errors and results, the latest
     of each first. An error that a later attempt got past is left out, unless it has a note.

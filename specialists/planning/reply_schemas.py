@@ -1,4 +1,4 @@
-"""The schemas that a planner's reply is held to.
+"""The schemas that a planner's reply must fit.
 
 Hosted structured output has no free-form object and no recursion, so there a step's arguments and other fields are
 lists of pairs, and the steps of a block follow it under dotted ids. That schema is the same for any set of tools.

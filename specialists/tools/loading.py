@@ -19,6 +19,8 @@ from planray.contracts.errors import PlanrayError
 
 
 class ModuleSource(NamedTuple):
+    """The path and text of one of the user's modules, which is enough to import it in another process."""
+
     origin: str
     text: bytes
     folders: list[str] | None
@@ -40,6 +42,8 @@ class _FixedSourceLoader(SourceFileLoader):
 
 
 class _Finder:
+    """An import hook that finds the user's modules, in shipped source first and then in their folders."""
+
     def __init__(self) -> None:
         self.folders: list[str] = []
         self.sources: dict[str, ModuleSource] = {}
@@ -164,7 +168,7 @@ def _own_modules() -> dict[str, _FixedSourceLoader]:
 
 
 def forget_stale(files: Sequence[Path]) -> None:
-    """Before `files` are imported: drop earlier modules that were edited since, or would pass for their siblings."""
+    """Before `files` are imported: drop earlier modules that were edited since, or have the name of a sibling file."""
     folders = [str(file.parent) for file in files]
     stale = set()
     for name, loader in _own_modules().items():

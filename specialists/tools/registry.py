@@ -1,4 +1,4 @@
-"""All the tools of a runtime: their specifications for those who decide, and their code for those who execute."""
+"""All the tools of a runtime: their specifications for planning and scheduling, and their code for executors."""
 
 import traceback
 from collections.abc import Iterable, Sequence
@@ -25,6 +25,8 @@ class PoolTools:
 
 
 class Toolbox:
+    """A runtime's tools. `catalog` has their specifications, and `pool_tools` gives the code for one pool."""
+
     def __init__(self, tools: Iterable[AnyTool], settings: Settings) -> None:
         self._tools: dict[str, AnyTool] = {}
         for tool in tools:
@@ -68,7 +70,7 @@ class Toolbox:
 
 
 def _redacted(spec: ToolSpec, redactor: Redactor) -> ToolSpec:
-    """A parameter's default may have been read from the environment."""
+    """`spec` without secrets, which a parameter's default may hold if it was read from the environment."""
     return spec.model_copy(update={"parameters": redactor.value(spec.parameters)})
 
 

@@ -64,14 +64,14 @@ class Resources:
         if wanted not in self._values:
             opening = self._values[wanted] = self.loop.create_future()
             closing = asyncio.Event()
-            # It outlives the call that asks first, so it inherits nothing of that call's context.
+            # The resource outlives the call that opens it, so its task must not inherit that call's context variables.
             holder = self.loop.create_task(self._hold(wanted, opening, closing), context=contextvars.Context())
             self._holders.append((holder, closing, opening))
         value: T = await asyncio.shield(self._values[wanted])
         return value
 
     async def _hold(self, wanted: Resource[Any], opening: asyncio.Future[Any], closing: asyncio.Event) -> None:
-        # A task of its own: task groups and cancel scopes must be left by the task that entered them.
+        # A resource may enter a task group or cancel scope, which the same task must exit. So one task does both.
         try:
             async with wanted.opened() as value:
                 opening.set_result(value)

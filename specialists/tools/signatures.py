@@ -22,6 +22,8 @@ _NUMPY_HEADING = re.compile(r"^Parameters\n-{3,}$", re.MULTILINE)
 
 
 class Converted(NamedTuple):
+    """A call's arguments: `kwargs` in the types that the function wants, and `given` as the plan wrote them."""
+
     kwargs: dict[str, Any]
     given: Mapping[str, Any]
 
@@ -38,7 +40,7 @@ class Converted(NamedTuple):
 
 
 class _Untitled(GenerateJsonSchema):
-    """A title only repeats a name, and a model pays for every token of a schema."""
+    """Generates schemas without field titles, which only repeat the names and cost a model tokens."""
 
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 

@@ -60,6 +60,8 @@ class Context:
 
 
 class Options(TypedDict, total=False):
+    """The keyword arguments of `@tool`."""
+
     name: str
     description: str
     effect: Literal["read", "idempotent", "write"]
@@ -128,7 +130,8 @@ class Tool(Generic[P, R]):
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise self.function.invalid("; ".join(faults)) from None
-        # Annotations may be text that names local classes, which are out of reach once their function returns.
+        # An annotation may be a string that names a local class. It is evaluated later, when the enclosing function
+        # may have returned, so keep the local names that it mentions.
         words = set(re.findall(r"\w+", repr(getattr(code, "__annotations__", ""))))
         self._scope = {name: scope[name] for name in words if name in scope}
 
@@ -148,7 +151,8 @@ class Tool(Generic[P, R]):
         name = importable_name(self, self.function.code)
         if name is None:
             return super().__reduce_ex__(protocol)
-        # Importing its module brings back only what that module's top level attached to it.
+        # The tool is pickled by name, and another process imports it. A reconciler or compensator that was attached
+        # outside the top level of its module would be missing there, so it is pickled along with the name.
         parts = {"reconciler": self.reconciler, "undo": self.undo and self.undo.function}
         added = {
             part: getattr(self, part)
@@ -255,6 +259,8 @@ class _Undo(Tool[..., T]):
 
 
 class _OfResult(Function):
+    """A function that is called with one argument, the result of a write, whatever it calls that parameter."""
+
     def __init__(self, code: Callable[..., Any]) -> None:
         super().__init__(code)
         if len(self.required) > 1:
