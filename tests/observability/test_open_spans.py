@@ -47,7 +47,7 @@ def test_all_that_the_budget_was_charged_is_counted(histories):
         tracker = followed(run, batches, counters)
         if tracker.forked_from or tracker.attempts:
             continue
-        usage = replay(run, [event for batch in batches for event in decode(batch)], load).ledger.usage()
+        usage = replay(run, [event for batch in batches for event in decode(batch)], load).account.usage()
         totals = {family.name: sum(sample.value for sample in family.samples) for family in counters.families()}
         assert totals["planray_model_tokens"] == usage.tokens
         assert totals["planray_attempts"] >= usage.tool_calls
