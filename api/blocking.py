@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from planray.arguments import BudgetLike, GoalLike, PlanLike
 from planray.contracts.results import Result
-from planray.run_handle import GoalLike, PlanLike
-from planray.runtime_api import BudgetLike, ConfigLike, Runtime, ToolSource
+from planray.control.options import ConfigLike, ToolSource
+from planray.runtime_api import Runtime
 from planray.specialists.planning.interface import Planner
 
 

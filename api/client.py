@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
+from planray.arguments import BudgetLike, GoalLike, PlanLike, one_of
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
@@ -15,10 +16,9 @@ from planray.contracts.planning import Goal
 from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
 from planray.contracts.tools import ToolSpec
-from planray.contracts.usage import Budget
 from planray.contracts.values import plain
 from planray.http_transport import Connection
-from planray.run_handle import GoalLike, PlanLike, Run, one_of
+from planray.run_handle import Run
 
 if TYPE_CHECKING:
     from planray.runtime.engine.preflight import Preflight
@@ -53,7 +53,7 @@ class Client:
         inputs: Mapping[str, Any] | None = None,
         id: str | None = None,
         review: bool = False,
-        budget: Budget | Mapping[str, Any] | None = None,
+        budget: BudgetLike | None = None,
         priority: int = 0,
     ) -> Run:
         """The run is on the server's disk when this returns. With an `id`, it is safe to send again."""
@@ -68,9 +68,7 @@ class Client:
         }
         return Run(self._backend, (await self._connection.send("POST", "runs", body))["run"])
 
-    async def resume(
-        self, id: str, *, budget: Budget | Mapping[str, Any] | None = None, accept_changes: bool = False
-    ) -> Run:
+    async def resume(self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False) -> Run:
         """Have the server carry on with a run. `budget` replaces the limits it names, within the server's own."""
         body = {"budget": plain(budget, "budget"), "accept_changes": accept_changes}
         await self._connection.send("POST", _path(id, "resume"), body)

@@ -3,25 +3,22 @@
 import json
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import names_a_module
+from planray.validation_errors import Keys, complaints, fields_at, nearest
 
 PREFIX = "PLANRAY_"
 _OWN_VARIABLES = ("home", "model", "config", "address", "server", "token")
 """Variables that are not settings, although `model` and `server` name tables too."""
 
 _POLICY_NAMES = ("args", "tool", "risk", "effect", "principal", "tenant", "untrusted")
-_REWORDED = {"model_type": "expected a table", "dict_type": "expected a table", "missing": "is required"}
-
-Keys = tuple[str | int, ...]
 
 
 def default_home() -> Path:
@@ -61,10 +58,6 @@ def load_settings(
         settings = settings.model_copy(update={"models": settings.models.model_copy(update={"planner": model})})
     _check_conditions(settings)
     return settings
-
-
-def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    return next(iter(get_close_matches(name, list(known), n=1, cutoff=cutoff)), None)
 
 
 def _layered(config: str | Path | Mapping[str, Any] | None) -> Settings:
@@ -139,7 +132,9 @@ def _variables() -> Iterator[tuple[str, Keys, Any]]:
             # Other programs use the prefix too, so only what looks like a slip is refused.
             table = next((field for field in Settings.model_fields if name.startswith(f"{field}_")), "")
             field = name.removeprefix(f"{table}_")
-            meant = f"{table}__{field}" if table and field in _fields(Settings, (table,)) else nearest(name, known, 0.8)
+            meant = (
+                f"{table}__{field}" if table and field in fields_at(Settings, (table,)) else nearest(name, known, 0.8)
+            )
             if meant:
                 raise PlanrayError("invalid_config", f"{variable} is not known (did you mean {PREFIX}{meant.upper()}?)")
             continue
@@ -157,56 +152,6 @@ def _overlaid(data: Any, keys: Keys, value: Any) -> Any:
     # A variable's name is in upper case, whatever the case of the key that it means.
     key = next((key for key in table if str(key).lower() == keys[0]), keys[0])
     return table | {key: _overlaid(table.get(key), keys[1:], value)}
-
-
-def complaints(model: type[BaseModel], error: ValidationError) -> list[tuple[Keys, str]]:
-    """A line for each mistake that pydantic found, with the key as the user wrote it."""
-    found: dict[Keys, list[str]] = {}
-    for mistake in error.errors():
-        keys = _without_labels(model, mistake["loc"])
-        text = _REWORDED.get(mistake["type"]) or mistake["msg"].removeprefix("Value error, ")
-        if mistake["type"] == "extra_forbidden":
-            fields = _fields(model, keys)
-            keys = (*keys, mistake["loc"][-1])
-            meant = nearest(str(keys[-1]).lower(), fields)
-            text = f"unknown key (did you mean {meant}?)" if meant else f"unknown key (known: {', '.join(fields)})"
-        elif model is Settings and keys == ("model",):
-            text += "; the planner's model is `planner` under [models]"
-        found.setdefault(keys, []).append(text.replace("Input should be", "expected"))
-    # Each member of a union complains. The one that got furthest is the one that the user meant.
-    deepest = [keys for keys in found if not any(other[: len(keys)] == keys != other for other in found)]
-    return [(keys, f"{_dotted(keys)}{', or '.join(dict.fromkeys(found[keys]))}") for keys in deepest]
-
-
-def _dotted(keys: Keys) -> str:
-    path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).removeprefix(".")
-    return f"{path}: " if path else ""
-
-
-def _without_labels(model: type[BaseModel], location: Keys) -> Keys:
-    """Pydantic puts the name of a union's member into a location. Only real keys are kept."""
-    keys: Keys = ()
-    for key in location:
-        if _types(model, (*keys, key)):
-            keys = (*keys, key)
-    return keys
-
-
-def _fields(model: type[BaseModel], keys: Keys) -> list[str]:
-    return [field for kind in _types(model, keys) for field in getattr(kind, "model_fields", ())]
-
-
-def _types(kind: Any, keys: Keys) -> list[Any]:
-    """The types that the value at `keys` may have."""
-    origin, members = get_origin(kind), get_args(kind)
-    if origin not in (None, dict, list):
-        return [found for member in members for found in _types(member, keys)]
-    if not keys:
-        return [kind]
-    if origin:
-        return _types(members[-1], keys[1:]) if origin is dict or isinstance(keys[0], int) else []
-    field = getattr(kind, "model_fields", {}).get(keys[0]) if isinstance(kind, type) else None
-    return _types(field.annotation, keys[1:]) if field else []
 
 
 def _check_conditions(settings: Settings) -> None:

@@ -1,21 +1,22 @@
 """A home: the folder that holds a journal. Any number of processes may open it at once."""
 
-import time
 from collections.abc import Collection
 from contextlib import AsyncExitStack
 from datetime import timedelta
 from pathlib import Path
 from typing import Self, get_args
 
-from planray.config import default_home, nearest
+from planray.config import default_home
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import Model
 from planray.contracts.results import Pruned, RunStatus, RunSummary
 from planray.contracts.units import Duration
 from planray.control.plan_memory import Memory
 from planray.control.reader import StoredRuns
-from planray.run_handle import Run, checked
+from planray.control.retention import prune_runs
+from planray.run_handle import Run
 from planray.runtime.journal.sqlite.journal import Journal
+from planray.validation_errors import checked, nearest
 
 
 class _Age(Model):
@@ -37,7 +38,8 @@ class Home:
         if self._exits is not None:
             raise PlanrayError("already_open", f"this {type(self).__name__} is open already")
         async with AsyncExitStack() as exits:
-            await self._open(exits)
+            self._backend, self.memory = await self._open(exits)
+            self._journal = self._backend.journal
             self._exits = exits.pop_all()
         return self
 
@@ -46,13 +48,15 @@ class Home:
         if exits is not None:
             await exits.aclose()
 
-    async def _open(self, exits: AsyncExitStack) -> None:
-        self._journal = await Journal.open(self.path)
-        exits.push_async_callback(self._journal.close)
-        self.memory = Memory(self._journal)
-        exits.push_async_callback(self.memory.close)
-        self._backend = StoredRuns(self._journal)
-        exits.push_async_callback(self._backend.close)
+    async def _open(self, exits: AsyncExitStack) -> tuple[StoredRuns, Memory]:
+        """Open the backend that `Run` handles use, and the plan memory. `exits` closes them."""
+        journal = await Journal.open(self.path)
+        exits.push_async_callback(journal.close)
+        memory = Memory(journal)
+        exits.push_async_callback(memory.close)
+        runs = StoredRuns(journal)
+        exits.push_async_callback(runs.close)
+        return runs, memory
 
     def _require_open(self) -> None:
         if self._exits is None:
@@ -89,6 +93,6 @@ class Home:
         """
         self._require_open()
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        before = time.time() - checked(_Age, {"older_than": age}, "prune").older_than
-        await self.memory.learn()
-        return await self._journal.prune(before, tenant)
+        return await prune_runs(
+            self._journal, self.memory, checked(_Age, {"older_than": age}, "prune").older_than, tenant
+        )

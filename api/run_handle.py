@@ -1,29 +1,17 @@
 """A handle on one run. It keeps no state, so it reads the same over a home, a runtime or a server."""
 
-import getpass
-import os
 from collections.abc import AsyncIterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
-from pydantic import BaseModel, ValidationError
-
+from planray.arguments import GoalLike, PlanLike, one_of, os_user
 from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
-from planray.contracts.plan import Change, Plan, PlanVersion
+from planray.contracts.plan import Change, PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, Result, Wait
 from planray.contracts.values import plain
-
-if TYPE_CHECKING:
-    from planray.runtime.language.source import Source
-
-PlanLike: TypeAlias = "Plan | Mapping[str, Any] | list[Any] | str | Path | Source"
-"""A plan, its data, or the path of its file."""
-GoalLike: TypeAlias = Goal | Mapping[str, Any] | str
-
-M = TypeVar("M", bound=BaseModel)
+from planray.validation_errors import checked
 
 
 class Backend(Protocol):
@@ -156,36 +144,6 @@ class Run:
         if number is not None and number not in own:
             raise PlanrayError("unknown_version", f"the run {self.id} has no version {number}; its last is {max(own)}")
         return own[max(own) if number is None else number]
-
-
-def checked(model: type[M], value: Any, name: str) -> M:
-    """The argument `name` as a `model`, or an error that says what is wrong with it."""
-    try:
-        return model.model_validate(value)
-    except ValidationError as error:
-        from planray.config import complaints
-
-        lines = [f"{name}: {complaint}" for _, complaint in complaints(model, error)]
-        raise PlanrayError("invalid_argument", "\n".join(lines)) from None
-
-
-def one_of(plan: object, goal: GoalLike | None) -> Goal | None:
-    """The goal, if a goal is what was given."""
-    if (plan is None) == (goal is None):
-        raise PlanrayError("invalid_argument", "give either a plan or a goal")
-    if goal is None:
-        return None
-    goal = checked(Goal, {"objective": goal} if isinstance(goal, str) else goal, "goal")
-    if not goal.objective.strip():
-        raise PlanrayError("invalid_argument", "the goal is empty")
-    return goal
-
-
-def os_user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # A container often runs as a number that has no name.
-        return f"uid {os.getuid()}"
 
 
 def _id(wait: str | Wait) -> str:

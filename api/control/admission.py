@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from planray.config import nearest
+from planray.arguments import PlanLike
 from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import MAX_STEPS
 from planray.contracts.plan import Plan, Step
@@ -15,11 +15,11 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
-from planray.run_handle import PlanLike
 from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.validator import validate
 from planray.runtime.state.run_state import RunState, every
 from planray.specialists.secrets import Redactor
+from planray.validation_errors import nearest
 
 _PLANS_KEPT = 64
 _KEPT_PLAN_BYTES = 2**18

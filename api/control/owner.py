@@ -6,12 +6,13 @@ first run needs them.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
 from planray.actors.hosting.host import Deployment, Host
+from planray.arguments import PlanLike
 from planray.contracts.decisions import Amend, Decision, Resume, Rollback
 from planray.contracts.errors import PlanrayError
 from planray.contracts.planning import Goal
@@ -19,10 +20,9 @@ from planray.contracts.protocol import Watch
 from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
-from planray.control.admission import GOAL, Admission
+from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import deliver, settle
 from planray.control.reader import StoredRuns
-from planray.run_handle import PlanLike
 from planray.runtime.engine.offline import decide
 from planray.runtime.journal.interface import Append
 from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
@@ -31,6 +31,9 @@ from planray.runtime.state.fold import replay
 from planray.specialists.models.local.serve import serve_local_models
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.registry import Toolbox
+
+AdmitPlan = Callable[[PlanLike, Collection[str]], Awaitable[Admitted]]
+"""Validates a plan, given the names of the run's inputs."""
 
 
 class LiveRuns(StoredRuns):
@@ -164,14 +167,21 @@ class LiveRuns(StoredRuns):
             await self.journal.release(self.owner, [run])
         return await deliver(self.journal, run, decision, self.host.nudge)
 
-    async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
+    async def amend(
+        self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str, admit: AdmitPlan | None = None
+    ) -> None:
+        """Check a new plan or goal as a submission is checked, and give it to the run.
+
+        `admit` validates the plan in place of `Admission.plan`. A server passes one, because it must not take a
+        caller's text for the path of a file.
+        """
         created = await self.journal.created(run)
         if plan is None:
             self._admission.no_secrets(goal and goal.model_dump(), "the goal")
             self._admission.models(GOAL, created.budget)
             await self.decide(run, Amend(by=by, goal=goal))
         else:
-            admitted = self._admission.plan(plan, created.inputs)
+            admitted = await admit(plan, created.inputs) if admit else self._admission.plan(plan, created.inputs)
             self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
             await self.decide(run, Amend(by=by, plan=admitted.plan))
 

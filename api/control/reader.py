@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import cache
 from typing import Any, TypeVar
 
+from planray.arguments import PlanLike
 from planray.contracts.decisions import Amend, Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
@@ -15,7 +16,6 @@ from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
 from planray.contracts.values import Ref, unpack
 from planray.control.decisions import deliver, pauses
-from planray.run_handle import PlanLike
 from planray.runtime.engine import offline
 from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
 from planray.runtime.state.fold import replay
@@ -79,18 +79,31 @@ class StoredRuns:
             await asyncio.sleep(next(wait))
 
     async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
+        async for batch in self.entry_batches(run, after, follow, _sleep_between_reads):
+            for entry in batch:
+                yield entry
+
+    async def entry_batches(
+        self, run: str, after: int, follow: bool, sleep: Callable[[bool], Awaitable[None]]
+    ) -> AsyncIterator[list[tuple[int, Event]]]:
+        """The run's events after the number `after`, each with its number, in one list for each read of the journal.
+
+        With `follow` it goes on until the run ends or can only wait. While the run is active it awaits `sleep` between
+        reads, passing whether the last read found events.
+        """
         while True:
-            # The status is read first, so the events that led to it are among those read next.
+            # The run may end between these two reads. Reading the status first ensures that no event is missed.
             head = await self.head(run)
             fresh = await self.journal.events(run, after) if head.events > after else []
-            for event in fresh:
-                after += 1
-                yield after, event
-            # The reader may have decided something about the events that it has just seen, so look once more.
+            if fresh:
+                yield list(enumerate(fresh, after + 1))
+                after += len(fresh)
+            # The caller may have answered a wait among these events, which makes the run active again. So stop only
+            # after a read that found nothing new.
             if not follow or (head.status not in ACTIVE and not fresh):
                 return
             if head.status in ACTIVE:
-                await asyncio.sleep(0.02 if fresh else 0.05)
+                await sleep(bool(fresh))
 
     async def versions(self, run: str) -> list[PlanVersion]:
         return list((await self.state(run)).versions)
@@ -175,6 +188,10 @@ def _loaded(value: Any, load: Callable[[str], Any]) -> Any:
     if type(value) is dict:
         return {key: _loaded(member, load) for key, member in value.items()}
     return [_loaded(member, load) for member in value] if type(value) is list else value
+
+
+async def _sleep_between_reads(found_events: bool) -> None:
+    await asyncio.sleep(0.02 if found_events else 0.05)
 
 
 def _needs_runtime(reason: str) -> PlanrayError:

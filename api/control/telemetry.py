@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from planray.control.metrics import Metrics
 
 
-async def watch(
+async def start_telemetry(
     exits: AsyncExitStack, live: LiveRuns, settings: Settings, catalog: Catalog, measured: bool
 ) -> "Metrics | None":
-    """`exits` must be closed after `live` is, so that the last events are seen."""
+    """Start what is configured, and return the metrics if `measured`.
+
+    `live` commits its last events as it closes, so close `exits` after it, or they are not reported.
+    """
     exporter_name = trace_exporter()
     if not (measured or exporter_name or settings.log):
         return None
-    # A connection of their own, so that no submission waits behind the watchers' reads.
+    # Telemetry reads every event. It gets its own connection, so that submissions do not queue behind those reads.
     journal = await Journal.open(live.journal.home)
     exits.push_async_callback(journal.close)
 

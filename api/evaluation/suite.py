@@ -17,7 +17,6 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import Field, ValidationError
 
-from planray.config import complaints, nearest
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.plan import StepId
 from planray.contracts.records import Model
@@ -27,6 +26,7 @@ from planray.contracts.values import fingerprint, plain
 from planray.evaluation.checks import require_readable
 from planray.runtime.language.source import Source, read_file
 from planray.specialists.tools import loading
+from planray.validation_errors import complaints, nearest
 
 M = TypeVar("M", bound=Model)
 

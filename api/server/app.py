@@ -5,33 +5,30 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 import planray
 from planray.contracts.errors import PlanrayError
 from planray.control.metrics import MEDIA_TYPE
-from planray.server import errors as refusals
-from planray.server import routes_page as pages
-from planray.server import routes_read as reading
-from planray.server import routes_write as acting
-from planray.server import schemas as bodies
-from planray.server.auth import Anyone, Served, authenticated, open_for_business
+from planray.server import errors, routes_page, routes_read, routes_write, schemas
+from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
-from planray.server.service import Service, stopping
+from planray.server.lifecycle import stopping_error
+from planray.server.service import Service
 
 probes = APIRouter(tags=["probes"])
 identity = APIRouter(tags=["reading"])
 
 
 def create_app(service: Service) -> FastAPI:
-    """The application of a service that is open. It serves `/v1` once the service's `attend` is running."""
+    """The application of a service that is open. It serves `/v1` once `service.lifecycle` has started."""
     # The interactive docs would load scripts from another site.
     app = FastAPI(title="Planray", version=planray.__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.service = service
-    refusals.install(app)
+    errors.install(app)
     app.include_router(probes)
-    app.include_router(pages.site)
-    for router in (identity, reading.router, pages.router, acting.router):
+    app.include_router(routes_page.site)
+    for router in (identity, routes_read.router, routes_page.router, routes_write.router):
         app.include_router(
             router,
             prefix="/v1",
-            dependencies=[Depends(authenticated), Depends(open_for_business)],
-            responses={status: {"model": bodies.Refusal} for status in ("4XX", 503)},
+            dependencies=[Depends(authenticated), Depends(require_ready)],
+            responses={status: {"model": schemas.Refusal} for status in ("4XX", 503)},
         )
     return app
 
@@ -42,14 +39,14 @@ async def health() -> dict[str, str]:
     return {"status": "alive"}
 
 
-@probes.get("/readyz", responses={503: {"model": bodies.Refusal}})
+@probes.get("/readyz", responses={503: {"model": schemas.Refusal}})
 async def readiness(service: Served) -> dict[str, str]:
     """The actors have started, unfinished runs have been taken up, the journal can be read, and no drain has begun."""
-    if service.stopping.is_set():
-        raise stopping()
-    if not service.started.is_set():
+    if service.lifecycle.stopping.is_set():
+        raise stopping_error()
+    if not service.lifecycle.started.is_set():
         raise PlanrayError("server_starting", "the server is starting")
-    await service.journal.position()
+    await service.control.journal.position()
     return {"status": "ready"}
 
 
@@ -59,7 +56,7 @@ async def metrics(service: Served) -> Response:
     return Response(await service.metrics(), media_type=MEDIA_TYPE)
 
 
-@identity.get("/me", response_model=bodies.Identity)
+@identity.get("/me", response_model=schemas.Identity)
 async def me(request: Request, caller: Anyone) -> Response:
     """Whose token this is, and what it may do."""
     return reply(request, dict(caller.principal, may=sorted(caller.may)))

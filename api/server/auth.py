@@ -10,7 +10,8 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.server import Action
-from planray.server.service import Service, stopping
+from planray.server.lifecycle import stopping_error
+from planray.server.service import Service
 from planray.server.tokens import Caller
 
 
@@ -39,12 +40,12 @@ Anyone = Annotated[Caller, Depends(authenticated)]
 """The holder of any valid token."""
 
 
-async def open_for_business(request: Request, service: Served) -> None:
+async def require_ready(request: Request, service: Served) -> None:
     """Holds a request until unfinished runs have been taken up. While the server drains, only reads get through."""
-    if not service.started.is_set():
-        await service.unless_stopping(service.started.wait())
-    if service.stopping.is_set() and request.method != "GET":
-        raise stopping()
+    if not service.lifecycle.started.is_set():
+        await service.lifecycle.unless_stopping(service.lifecycle.started.wait())
+    if service.lifecycle.stopping.is_set() and request.method != "GET":
+        raise stopping_error()
 
 
 def may(action: Action) -> Any:
@@ -58,7 +59,7 @@ def may(action: Action) -> Any:
 
 
 async def _own_run(service: Served, caller: Anyone, run: Annotated[str, Path(description="The run's id.")]) -> str:
-    return await service.names.existing(caller.tenant, run)
+    return await service.run_ids.existing(caller.tenant, run)
 
 
 OwnRun = Annotated[str, Depends(_own_run)]

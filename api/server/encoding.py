@@ -9,15 +9,15 @@ from pydantic import BaseModel
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.server import MSGPACK
 from planray.contracts.values import pack, plain, to_json, unpack
-from planray.run_handle import checked
 from planray.runtime.language.yaml_reader import fraction
+from planray.validation_errors import checked
 
 M = TypeVar("M", bound=BaseModel)
 
 
 async def body(request: Request, model: type[M]) -> M:
     """Routes call this themselves, because FastAPI would read a body before it knows who sent it."""
-    most = request.app.state.service.settings.server.max_body
+    most = request.app.state.service.control.settings.server.max_body
     data, declared = bytearray(), request.headers.get("content-length", "")
     too_large = PlanrayError("body_too_large", f"this server takes a request of at most {most:,} bytes")
     if declared.isdecimal() and int(declared) > most:

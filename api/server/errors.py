@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.server.encoding import reply
-from planray.server.service import log
+from planray.server.lifecycle import log
 
 RETRY_AFTER = 2
 

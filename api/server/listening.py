@@ -27,7 +27,7 @@ class _Server(uvicorn.Server):
 @dataclass(frozen=True)
 class Listening:
     url: str
-    attending: asyncio.Task[None]
+    sweeping: asyncio.Task[None]
     """It ends only if the actors cannot be started, and then raises why."""
 
 
@@ -47,20 +47,20 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
         )
         server = _Server(config)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        serving, attending = asyncio.create_task(server.serve([listener])), asyncio.create_task(service.attend())
+        serving = asyncio.create_task(server.serve([listener]))
+        sweeping = asyncio.create_task(service.lifecycle.sweep())
         try:
-            yield Listening(url, attending)
+            yield Listening(url, sweeping)
         finally:
-            attending.cancel()
+            sweeping.cancel()
             try:
-                await service.drain()
+                await service.lifecycle.drain()
             except asyncio.CancelledError:
-                if service.backend.host:
-                    await service.backend.host.close(drain=False)
+                await service.lifecycle.stop_now()
                 raise
             finally:
                 server.should_exit = True
-                await asyncio.wait([serving, attending])
+                await asyncio.wait([serving, sweeping])
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -8,7 +8,7 @@ from planray.contracts.errors import PlanrayError
 from planray.runtime.journal.sqlite.journal import Journal
 
 
-class Backlog:
+class RunQuota:
     def __init__(self, journal: Journal, most: int) -> None:
         self._journal = journal
         self._most = most
@@ -20,7 +20,7 @@ class Backlog:
         self._runs[tenant].add(run)
 
     @asynccontextmanager
-    async def place(self, tenant: str) -> AsyncIterator[None]:
+    async def reserve(self, tenant: str) -> AsyncIterator[None]:
         """Holds room for one run while it is checked and stored, or raises `queue_full`."""
         runs = self._runs[tenant]
         if self._is_full(tenant):

@@ -30,7 +30,7 @@ async def view(
     seen: Annotated[str | None, Query(description="`EVENTS-STATUS`, from the last reply.")] = None,
 ) -> Response:
     """What the web page shows of the run. Its shape may change with any release."""
-    head = await service.backend.head(run)
+    head = await service.control.runs.head(run)
     if seen == f"{head.events}-{head.status}":
         return Response(status_code=204)
-    return reply(request, await service.backend.view(run, step) | {"run": public(run)})
+    return reply(request, await service.control.runs.view(run, step) | {"run": public(run)})

@@ -14,16 +14,17 @@ from planray.contracts.results import ACTIVE, Checkpoint, Result, RunStatus
 from planray.contracts.settings.server import MSGPACK
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import pack, to_json
-from planray.server import schemas as bodies
+from planray.server import schemas
 from planray.server.auth import Anyone, OwnRun, Served, may
 from planray.server.encoding import reply, wants_msgpack
 from planray.server.errors import described
+from planray.server.lifecycle import stopping_error
 from planray.server.run_ids import public
-from planray.server.service import Service, stopping
+from planray.server.service import Service
 
 LINES = "application/x-ndjson"
 _EVENTS_IN_A_CHUNK = 500
-_LOOK_INTERVAL = 0.05
+_POLL_INTERVAL = 0.05
 
 router = APIRouter(dependencies=[may("read")], tags=["reading"])
 
@@ -35,10 +36,10 @@ def shown(result: Result) -> Result:
 @router.get("/tools", response_model=list[ToolSpec])
 async def tools(request: Request, service: Served, caller: Anyone) -> Response:
     """The tools that this token's plans may call."""
-    return reply(request, service.tools_for(caller))
+    return reply(request, service.tools(caller))
 
 
-@router.get("/runs", response_model=bodies.Page)
+@router.get("/runs", response_model=schemas.Page)
 async def runs(
     request: Request,
     service: Served,
@@ -48,16 +49,16 @@ async def runs(
     after: str | None = None,
 ) -> Response:
     """The tenant's runs, newest first."""
-    last = None if after is None else await service.names.existing(caller.tenant, after)
-    found = await service.runs(status, caller.tenant, limit + 1, last)
+    last = None if after is None else await service.run_ids.existing(caller.tenant, after)
+    found = await service.control.journal.runs(status or [], caller.tenant, limit + 1, last)
     page = [summary.model_copy(update={"run": public(summary.run)}) for summary in found[:limit]]
-    return reply(request, bodies.Page(runs=page, next=page[-1].run if len(found) > limit else None))
+    return reply(request, schemas.Page(runs=page, next=page[-1].run if len(found) > limit else None))
 
 
 @router.get("/runs/{run}", response_model=Result)
 async def status(request: Request, service: Served, run: OwnRun) -> Response:
     """Where the run stands now."""
-    return reply(request, shown(await service.backend.status(run)))
+    return reply(request, shown(await service.control.runs.status(run)))
 
 
 @router.get("/runs/{run}/result", response_model=Result, responses={204: {"description": "Still under way."}})
@@ -66,8 +67,9 @@ async def result(
 ) -> Response:
     """Where the run stands once it has ended or can only wait, if that is within `wait` seconds."""
     try:
-        async with asyncio.timeout(wait if (await service.backend.head(run)).status in ACTIVE else None):
-            return reply(request, shown(await service.unless_stopping(service.backend.result(run))))
+        async with asyncio.timeout(wait if (await service.control.runs.head(run)).status in ACTIVE else None):
+            found = await service.lifecycle.unless_stopping(service.control.runs.result(run))
+            return reply(request, shown(found))
     except TimeoutError:
         return Response(status_code=204)
 
@@ -75,14 +77,14 @@ async def result(
 @router.get("/runs/{run}/versions", response_model=list[PlanVersion])
 async def versions(request: Request, service: Served, run: OwnRun) -> Response:
     """Every version of the run's plan and of its sub-plans, oldest first."""
-    found = await service.backend.versions(run)
+    found = await service.control.runs.versions(run)
     return reply(request, [dict(version) | {"plan": version.plan.data()} for version in found])
 
 
 @router.get("/runs/{run}/checkpoints", response_model=list[Checkpoint])
 async def checkpoints(request: Request, service: Served, run: OwnRun) -> Response:
     """The checkpoints that the run has reached."""
-    return reply(request, await service.backend.checkpoints(run))
+    return reply(request, await service.control.runs.checkpoints(run))
 
 
 @router.get("/runs/{run}/events", response_class=Response, responses={200: {"content": {LINES: {}}}})
@@ -113,21 +115,17 @@ async def events(
 
 
 async def _entries(service: Service, run: str, after: int, follow: bool) -> AsyncIterator[list[dict[str, Any]]]:
-    while True:
-        # The status is read first, so the events that led to it are among those read next.
-        head = await service.backend.head(run)
-        fresh = await service.journal.events(run, after) if head.events > after else []
-        for start in range(0, len(fresh), _EVENTS_IN_A_CHUNK):
-            chunk = enumerate(fresh[start : start + _EVENTS_IN_A_CHUNK], after + start + 1)
+    async def sleep(found_events: bool) -> None:
+        # An active run makes no more progress once the server drains, so the stream would never end.
+        if service.lifecycle.stopping.is_set():
+            raise stopping_error()
+        await asyncio.sleep(_POLL_INTERVAL)
+
+    async for batch in service.control.runs.entry_batches(run, after, follow, sleep):
+        for start in range(0, len(batch), _EVENTS_IN_A_CHUNK):
+            chunk = batch[start : start + _EVENTS_IN_A_CHUNK]
             yield [{"number": number, "type": event.type, **_fields(event)} for number, event in chunk]
-            await asyncio.sleep(0)
-        after += len(fresh)
-        if not follow or (head.status not in ACTIVE and not fresh):
-            return
-        if head.status in ACTIVE:
-            if service.stopping.is_set():
-                raise stopping()
-            await asyncio.sleep(_LOOK_INTERVAL)
+            await asyncio.sleep(0)  # A long history takes a while to encode, so let other requests run between chunks.
 
 
 def _fields(event: Event) -> dict[str, Any]:

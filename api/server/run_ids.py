@@ -13,7 +13,7 @@ def public(stored: str) -> str:
     return stored.rpartition("/")[2]
 
 
-class Names:
+class RunIds:
     def __init__(self, journal: Journal, own_tenant: str) -> None:
         self._journal = journal
         self._own_tenant = own_tenant

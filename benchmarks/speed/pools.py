@@ -13,7 +13,7 @@ async def executors(bench: Bench) -> list[Row]:
     async with bench.runtime(config={"specialists": {"default": {"concurrency": CONCURRENCY}}}) as runtime:
         for count in (1, most):
             await runtime.scale("default", count)
-            host, size = await runtime._backend.start(), count * CONCURRENCY * waves
+            host, size = await runtime._control.runs.start(), count * CONCURRENCY * waves
             while sum(actor.pool == "default" for actor in host.members()) < count:
                 await run(runtime, fan_out(1, "sleep", seconds=CALL))
             await run(runtime, fan_out(count * CONCURRENCY, "sleep", seconds=CALL))

@@ -12,7 +12,7 @@ from planray import Runtime
 
 
 async def _actors(runtime: Runtime) -> dict[str, psutil.Process]:
-    return {actor.role: psutil.Process(actor.pid) for actor in (await runtime._backend.start()).members()}
+    return {actor.role: psutil.Process(actor.pid) for actor in (await runtime._control.runs.start()).members()}
 
 
 def _peak_megabytes(process: psutil.Process) -> float:
@@ -65,7 +65,7 @@ async def waiting(bench: Bench) -> list[Row]:
         for done in range(0, runs, 500):
             await asyncio.gather(*(run(runtime, plan, "waiting") for _ in range(min(500, runs - done))))
         share = await _percent_of_a_core(runtime, window)
-        slots = sum(pool.running for pool in (await runtime._backend.start()).stats().pools.values())
+        slots = sum(pool.running for pool in (await runtime._control.runs.start()).stats().pools.values())
     work = f"{runs:,} runs waiting for approval"
     return [
         Row(work, "% of a core", {"waiting": [share], "with no run": [idle]}, share, "% of a core", at_most=2),

@@ -15,8 +15,9 @@ import httpx
 
 import planray
 from planray.contracts.settings.server import Action
+from planray.control.options import RuntimeOptions
 from planray.server.listening import listening
-from planray.server.service import Service
+from planray.server.service import Service, open_service
 from support.probes import TOOLS
 
 EVERYTHING = list(get_args(Action))
@@ -60,7 +61,7 @@ async def serving(people=PEOPLE, tools=TOOLS, planner=None, port=0, server=None,
     }
     config["server"] = {"tokens": tokens, **(server or {})}
     async with (
-        Service(tools, planner=planner, in_process=True, config=config) as service,
+        open_service(RuntimeOptions.from_arguments(tools, planner=planner, in_process=True, config=config)) as service,
         listening(service, "127.0.0.1", port) as listener,
         contextlib.AsyncExitStack() as exits,
     ):

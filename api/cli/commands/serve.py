@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from planray.cli import options, remote
 from planray.cli.assignments import budget_from
-from planray.cli.commands import run as running
+from planray.cli.commands.run import run
 from planray.cli.context import Setup, open_runtime
 from planray.cli.exits import FAILED
 from planray.cli.follow import Interrupted, interruptible
@@ -33,20 +33,22 @@ async def serve(
 
     It resumes its unfinished runs when it starts. On SIGTERM or Ctrl-C it lets the writes under way finish.
     """
+    from planray.control.options import RuntimeOptions
     from planray.server.listening import listening
-    from planray.server.service import Service
+    from planray.server.service import open_service
 
     setup = Setup(tools, model, config, in_process, address)
 
     async def work() -> int:
-        async with Service(setup.tools or (), None, setup.model, None, setup.address, in_process, config) as service:
-            wanted = service.settings.server
+        runtime = RuntimeOptions.from_arguments(setup.tools or (), setup.model, None, setup.address, in_process, config)
+        async with open_service(runtime) as service:
+            wanted = service.control.settings.server
             async with listening(service, host or wanted.host, wanted.port if port is None else port) as server:
-                say(f"Listening on {server.url}", f"The first token is in {service.path / TOKEN_FILE}")
+                say(f"Listening on {server.url}", f"The first token is in {service.control.home / TOKEN_FILE}")
                 try:
-                    await server.attending
+                    await server.sweeping
                 except PlanrayError as error:
-                    if not service.started.is_set():
+                    if not service.lifecycle.started.is_set():
                         raise
                     say(f"planray: {error}")
         return FAILED
@@ -76,7 +78,7 @@ async def submit(
     """
     _require_server()
     if wait:
-        return await running.run(
+        return await run(
             plan,
             goal,
             inputs=inputs,
@@ -90,7 +92,7 @@ async def submit(
         )
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
     async with open_runtime(Setup()) as client:
-        run = await client.submit(
+        submitted = await client.submit(
             wanted.plan,
             goal=wanted.goal,
             inputs=wanted.inputs,
@@ -100,10 +102,10 @@ async def submit(
             priority=priority,
         )
     if as_json:
-        out_json({"run": run.id})
+        out_json({"run": submitted.id})
     else:
-        out(run.id)
-        say(f"To follow it: {command('events', run.id, '--follow')}")
+        out(submitted.id)
+        say(f"To follow it: {command('events', submitted.id, '--follow')}")
     return 0
 
 

@@ -86,8 +86,8 @@ async def test_a_reader_of_events_can_decide_as_it_goes(server, desk):
 async def test_a_goal_is_planned_for_the_callers_tenant():
     planner = Scripted(PLAN)
     async with serving(planner=planner) as server:
-        await server.service.memory.prefer("Ours", "acme")
-        await server.service.memory.prefer("Not theirs", "default")
+        await server.service.control.memory.prefer("Ours", "acme")
+        await server.service.control.memory.prefer("Not theirs", "default")
         client = server.client("ann")
         assert (await client.plan("Say one")).data()["steps"] == PLAN
         assert await client.runs() == []
@@ -148,7 +148,7 @@ async def test_a_run_whose_tools_have_changed_is_not_resumed_until_someone_accep
 
 
 async def test_a_server_takes_over_the_runs_of_one_that_stops_after_it_has_started(desk, monkeypatch):
-    monkeypatch.setattr("planray.server.service.SWEEP_INTERVAL", 0.02)
+    monkeypatch.setattr("planray.server.lifecycle.SWEEP_INTERVAL", 0.02)
     async with serving() as new:
         async with serving() as old:
             await old.client("ann").submit([step("a", "hold")], inputs=desk.inputs, id="r")
@@ -174,7 +174,7 @@ async def test_a_pool_is_scaled_while_a_run_is_under_way(server, desk):
     client = server.client("ann")
     run = await client.submit([step("a", "send_slowly")], inputs=desk.inputs)
     await client.scale("default", 3)
-    await eventually(lambda: server.service._host.stats().pools["default"].executors == 3)
+    await eventually(lambda: server.service.control.runs.host.stats().pools["default"].executors == 3)
     assert (await server.http("ann").get("/v1/pools")).json()["pools"]["default"]["executors"] == 3
     await desk.sees("a")
     await client.scale("default", 1)

@@ -1,0 +1,63 @@
+"""What a runtime or a server is asked to be made of. It is checked before any tool is loaded or any home is opened."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from planray.config import config_file, default_address, default_model, load_settings
+from planray.contracts.errors import PlanrayError
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import names_a_module
+from planray.specialists.planning.interface import Planner
+from planray.specialists.tools.tool import Tool
+
+ConfigLike = str | Path | Mapping[str, Any] | Settings
+ToolSource = Tool[..., Any] | str | Path
+
+
+@dataclass(frozen=True)
+class RuntimeOptions:
+    """The arguments of a `Runtime`, checked, with defaults taken from the environment and the configuration file."""
+
+    tools: list[ToolSource]
+    settings: Settings
+    planner: Planner | None
+    address: str | None
+    in_process: bool
+    metrics_port: int | None
+    launch: dict[str, Any]
+    """The tools, model and configuration file by name. Each run stores them, so `planray resume` needs no flags."""
+
+    @classmethod
+    def from_arguments(
+        cls,
+        tools: Sequence[ToolSource] | ToolSource = (),
+        model: str | None = None,
+        planner: Planner | None = None,
+        address: str | None = None,
+        in_process: bool = False,
+        config: ConfigLike | None = None,
+        metrics_port: int | None = None,
+    ) -> Self:
+        """Raises `invalid_argument` or `invalid_config`."""
+        if address and in_process:
+            raise PlanrayError("invalid_argument", "give either a Ray address or in_process, not both")
+        if planner is not None and not all(callable(getattr(planner, name, None)) for name in ("plan", "replan")):
+            raise PlanrayError("invalid_argument", "a planner needs `async plan(request)` and `async replan(request)`")
+        if metrics_port is not None and not (isinstance(metrics_port, int) and 0 <= metrics_port <= 65535):
+            raise PlanrayError("invalid_argument", f"metrics_port is a number from 0 to 65535, not {metrics_port!r}")
+        sources = [tools] if isinstance(tools, str | Path) or callable(tools) else list(tools)
+        settings = load_settings(config, model=model)
+        file = None if isinstance(config, Mapping | Settings) else config_file(config)
+        launch = {
+            "tools": [_named(source) for source in sources if isinstance(source, str | Path)],
+            "model": model or default_model(),
+            "config": file and str(file),
+        }
+        return cls(sources, settings, planner, address or default_address(), in_process, metrics_port, launch)
+
+
+def _named(source: str | Path) -> str:
+    """A tools file by a path that works from any folder; a module by its name."""
+    return str(source if names_a_module(source) else Path(source).expanduser().absolute())

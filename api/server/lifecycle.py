@@ -1,0 +1,92 @@
+"""A server's start and stop: it resumes unfinished runs while it is up, and lets writes finish before it exits."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.protocol import Drain
+from planray.control.plane import ControlPlane
+from planray.server.quota import RunQuota
+
+T = TypeVar("T")
+
+SWEEP_INTERVAL = 2.0
+
+log = logging.getLogger("planray.server")
+
+
+class Lifecycle:
+    """Starts the actors, resumes the served runs that have no owner, and drains."""
+
+    def __init__(self, control: ControlPlane, quota: RunQuota) -> None:
+        self.started = asyncio.Event()
+        """Set once the actors are up and the first sweep for unfinished runs is over."""
+        self.stopping = asyncio.Event()
+        """Set when the drain begins."""
+        self._control = control
+        self._runs = control.runs
+        self._quota = quota
+        self._unresumable: set[str] = set()
+        """Runs that were refused for a lasting reason, such as changed tools. Later sweeps skip them."""
+
+    async def sweep(self) -> None:
+        """Start the actors, then resume every served run that has no live owner, repeatedly, until cancelled.
+
+        One sweep is not enough: the previous server may still be draining, and it owns its runs until it exits.
+        Raises if the actors cannot be started or restarted, so that the process exits and its supervisor restarts it.
+        """
+        host = await self._runs.start()
+        while not host.failure:
+            try:
+                unfinished = await self._control.journal.served(self._runs.owner)
+                await asyncio.gather(*(self._resume_if_unowned(*row) for row in unfinished))
+            except PlanrayError as error:
+                log.error("Cannot look for unfinished runs: %s", error)
+            self.started.set()
+            await asyncio.sleep(SWEEP_INTERVAL)
+        raise host.failure
+
+    async def _resume_if_unowned(self, run: str, tenant: str, status: str) -> None:
+        self._quota.add(tenant, run)
+        if status == "paused" or run in self._unresumable or (await self._runs.head(run)).owner:
+            return
+        try:
+            await self._runs.resume(run, "server", None, accept_changes=False, unpause=False)
+        except PlanrayError as error:
+            if error.code not in ("run_busy", "journal_failed"):
+                self._unresumable.add(run)
+            log.warning("The run %s was not resumed: %s", run, error)
+
+    async def drain(self) -> None:
+        """Start no new attempts, and wait up to `server.drain` seconds for the writes under way to finish."""
+        self.stopping.set()
+        if self._runs.host is None:
+            return
+        try:
+            await asyncio.wait_for(self._runs.host.request(Drain()), self._control.settings.server.drain)
+        except (TimeoutError, PlanrayError):
+            log.warning("Writes may still be under way. The next start reconciles them, or reports them as unknown.")
+            await self.stop_now()
+
+    async def stop_now(self) -> None:
+        """Stop the actors without waiting for the writes under way."""
+        if self._runs.host:
+            await self._runs.host.close(drain=False)
+
+    async def unless_stopping(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work`. It may never end once a drain begins, so then cancel it and raise `server_stopping`."""
+        task, stop = asyncio.create_task(work), asyncio.create_task(self.stopping.wait())
+        try:
+            await asyncio.wait([task, stop], return_when=asyncio.FIRST_COMPLETED)
+            if not task.done():
+                raise stopping_error()
+            return task.result()
+        finally:
+            task.cancel()
+            stop.cancel()
+
+
+def stopping_error() -> PlanrayError:
+    return PlanrayError("server_stopping", "the server is stopping; its runs go on when it has started again")
