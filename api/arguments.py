@@ -24,7 +24,7 @@ PrincipalLike: TypeAlias = Principal | Mapping[str, Any]
 
 
 def one_of(plan: object, goal: GoalLike | None) -> Goal | None:
-    """The goal, if a goal is what was given."""
+    """Require exactly one of `plan` and `goal`. Returns the goal, checked, or None if a plan was given."""
     if (plan is None) == (goal is None):
         raise PlanrayError("invalid_argument", "give either a plan or a goal")
     if goal is None:
@@ -36,7 +36,8 @@ def one_of(plan: object, goal: GoalLike | None) -> Goal | None:
 
 
 def os_user() -> str:
+    """The name of the operating system's user, for the audit trail."""
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container often runs as a number that has no name.
+    except (KeyError, OSError):  # A container often runs under a user id that has no name.
         return f"uid {os.getuid()}"

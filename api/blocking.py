@@ -59,7 +59,10 @@ def _loop_is_running() -> bool:
 
 
 def _in_a_thread(main: Coroutine[Any, Any, Result]) -> Result:
-    """For notebooks. An embedded cluster dies with the thread that started it, so one thread sees the whole run."""
+    """Run `main` in a new thread, for a caller that already has an event loop, such as a notebook.
+
+    An embedded cluster dies with the thread that started it, so that one thread lives for the whole run.
+    """
     running: Future[asyncio.Task[Result]] = Future()
 
     async def supervised() -> Result:

@@ -17,7 +17,7 @@ from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import plain
-from planray.http_transport import Connection
+from planray.http_transport import HttpTransport
 from planray.run_handle import Run
 
 if TYPE_CHECKING:
@@ -36,14 +36,14 @@ class Client:
     def __init__(self, url: str | None = None, token: str | None = None, *, patience: float = 120) -> None:
         if not (url := url or os.environ.get("PLANRAY_SERVER")):
             raise PlanrayError("invalid_argument", "name the server, with its URL or PLANRAY_SERVER")
-        self._connection = Connection(url, token, patience)
-        self._backend = _ServedRuns(self._connection)
+        self._transport = HttpTransport(url, token, patience)
+        self._backend = _ServedRuns(self._transport)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._connection.close()
+        await self._transport.close()
 
     async def submit(
         self,
@@ -66,17 +66,18 @@ class Client:
             "budget": plain(budget, "budget"),
             "priority": priority,
         }
-        return Run(self._backend, (await self._connection.send("POST", "runs", body))["run"])
+        return Run(self._backend, (await self._transport.send("POST", "runs", body))["run"])
 
     async def resume(self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False) -> Run:
         """Have the server carry on with a run. `budget` replaces the limits it names, within the server's own."""
         body = {"budget": plain(budget, "budget"), "accept_changes": accept_changes}
-        await self._connection.send("POST", _path(id, "resume"), body)
+        await self._transport.send("POST", _path(id, "resume"), body)
         return Run(self._backend, id)
 
     async def get(self, id: str) -> Run:
         """The run called `id`. Raises `unknown_run` if the tenant has none."""
-        await self._connection.get("runs", after=id, limit=1)  # The cheapest question that needs the run to exist.
+        # Listing after a run fails if the run is unknown, and is cheaper than its status, which replays its events.
+        await self._transport.get("runs", after=id, limit=1)
         return Run(self._backend, id)
 
     async def runs(
@@ -87,7 +88,7 @@ class Client:
         found: list[RunSummary] = []
         while limit is None or len(found) < limit:
             size = _PAGE if limit is None else min(limit - len(found), _PAGE)
-            page = await self._connection.get("runs", status=statuses, limit=size, after=after)
+            page = await self._transport.get("runs", status=statuses, limit=size, after=after)
             found += map(RunSummary.model_validate, page["runs"])
             if (after := page["next"]) is None:
                 break
@@ -98,75 +99,76 @@ class Client:
         from planray.runtime.engine.preflight import Preflight
 
         body = {"plan": _sendable(plan), "inputs": plain(inputs or {}, "inputs")}
-        return Preflight.model_validate(await self._connection.send("POST", "check", body))
+        return Preflight.model_validate(await self._transport.send("POST", "check", body))
 
     async def plan(self, goal: GoalLike, inputs: Mapping[str, Any] | None = None) -> Plan:
         """The plan that the server's planner proposes for a goal. No step runs."""
         body = {"goal": one_of(None, goal), "inputs": plain(inputs or {}, "inputs")}
-        return Plan.model_validate(await self._connection.send("POST", "plan", body))
+        return Plan.model_validate(await self._transport.send("POST", "plan", body))
 
     async def tools(self) -> list[ToolSpec]:
         """The tools that this token's plans may call."""
-        return [ToolSpec.model_validate(spec) for spec in await self._connection.get("tools")]
+        return [ToolSpec.model_validate(spec) for spec in await self._transport.get("tools")]
 
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""
-        await self._connection.send("PUT", f"pools/{_segment(specialist, 'specialist')}", {"executors": n})
+        await self._transport.send("PUT", f"pools/{_segment(specialist, 'specialist')}", {"executors": n})
 
     async def prune(self, older_than: float | str | timedelta = 0) -> Pruned:
         """Delete the tenant's runs that ended at least `older_than` ago."""
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
-        return Pruned.model_validate(await self._connection.send("POST", "prune", {"older_than": age}))
+        return Pruned.model_validate(await self._transport.send("POST", "prune", {"older_than": age}))
 
 
 class _ServedRuns:
-    """The backend of a `Run`. It drops every `by`: who decides is the token's principal."""
+    """The backend of a `Run`. It ignores every `by`, because the server records the token's principal."""
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, transport: HttpTransport) -> None:
+        self._transport = transport
 
     async def status(self, run: str) -> Result:
-        return Result.model_validate(await self._connection.get(_path(run)))
+        return Result.model_validate(await self._transport.get(_path(run)))
 
     async def result(self, run: str) -> Result:
         while True:
-            if result := await self._connection.get(_path(run, "result")):
+            if result := await self._transport.get(_path(run, "result")):
                 return Result.model_validate(result)
 
     async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
         while True:
             seen = after
-            async for entry in self._connection.stream(_path(run, "events"), after, follow):
+            async for entry in self._transport.stream(_path(run, "events"), after, follow):
                 after = entry.pop("number")
                 yield after, restore(entry.pop("type"), entry)
-            # The reader may have decided something about the events that it has just seen, so look once more.
+            # The caller may have answered a wait after the server closed the stream, which makes the run active again.
+            # So stop only after a stream that had nothing new.
             if not follow or after == seen:
                 return
 
     async def versions(self, run: str) -> list[PlanVersion]:
-        return [PlanVersion.model_validate(each) for each in await self._connection.get(_path(run, "versions"))]
+        return [PlanVersion.model_validate(each) for each in await self._transport.get(_path(run, "versions"))]
 
     async def checkpoints(self, run: str) -> list[Checkpoint]:
-        return [Checkpoint.model_validate(each) for each in await self._connection.get(_path(run, "checkpoints"))]
+        return [Checkpoint.model_validate(each) for each in await self._transport.get(_path(run, "checkpoints"))]
 
     async def view(self, run: str) -> dict[str, Any]:
-        return dict(await self._connection.get(_path(run, "view")))
+        return dict(await self._transport.get(_path(run, "view")))
 
     async def launch(self, run: str) -> dict[str, Any]:
         return {}  # Its tools and settings are the server's, whose files a client is not told about.
 
     async def decide(self, run: str, decision: Decision) -> None:
         fields = {name: value for name, value in decision if name != "by"}
-        await self._connection.send("POST", _path(run, decision.type), fields)
+        await self._transport.send("POST", _path(run, decision.type), fields)
 
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
-        await self._connection.send("POST", _path(run, "amend"), {"plan": _sendable(plan), "goal": goal})
+        await self._transport.send("POST", _path(run, "amend"), {"plan": _sendable(plan), "goal": goal})
 
     async def rollback(self, run: str, to: str | None, by: str) -> Result:
-        return Result.model_validate(await self._connection.send("POST", _path(run, "rollback"), {"to": to}))
+        return Result.model_validate(await self._transport.send("POST", _path(run, "rollback"), {"to": to}))
 
     async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str:
-        return str((await self._connection.send("POST", _path(run, "fork"), {"at": at, "id": id}))["run"])
+        return str((await self._transport.send("POST", _path(run, "fork"), {"at": at, "id": id}))["run"])
 
 
 def _path(run: str, *rest: str) -> str:

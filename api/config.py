@@ -84,7 +84,8 @@ def _layered(config: str | Path | Mapping[str, Any] | None) -> Settings:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig") + "\n")  # So that an error at the end has a line.
+        # tomllib gives no line number for an error at the very end of the text, so add a newline after it.
+        return tomllib.loads(path.read_text(encoding="utf-8-sig") + "\n")
     except OSError as error:
         raise PlanrayError("invalid_config", f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
@@ -129,7 +130,7 @@ def _variables() -> Iterator[tuple[str, Keys, Any]]:
         if not variable.startswith(PREFIX) or name in _OWN_VARIABLES or not text:
             continue
         if name not in known and "__" not in name:
-            # Other programs use the prefix too, so only what looks like a slip is refused.
+            # Other programs use the prefix too, so refuse only a name that looks like a misspelt setting.
             table = next((field for field in Settings.model_fields if name.startswith(f"{field}_")), "")
             field = name.removeprefix(f"{table}_")
             meant = (
@@ -149,7 +150,7 @@ def _overlaid(data: Any, keys: Keys, value: Any) -> Any:
     if not keys:
         return value
     table = dict(data) if isinstance(data, Mapping) else {}
-    # A variable's name is in upper case, whatever the case of the key that it means.
+    # A variable's name cannot show the case of the key that it overrides, so match existing keys in any case.
     key = next((key for key in table if str(key).lower() == keys[0]), keys[0])
     return table | {key: _overlaid(table.get(key), keys[1:], value)}
 

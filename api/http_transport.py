@@ -1,4 +1,4 @@
-"""A client's requests to a server. Reads outlast a restart of the server; nothing else is ever sent twice."""
+"""A client's requests to a server. Reads are retried while the server restarts; nothing else is sent twice."""
 
 import asyncio
 import ipaddress
@@ -14,14 +14,16 @@ from planray.contracts.errors import InvalidPlan, PlanrayError, Problem
 from planray.contracts.settings.server import MSGPACK, TOKEN_FILE
 from planray.contracts.values import pack, unpack, unpacker
 
-_PASSING = ("server_unreachable", "server_stopping", "runtime_closed")
+_TRANSIENT_CODES = ("server_unreachable", "server_stopping", "runtime_closed")
 _RETRY_INTERVAL = 0.5
-_CONNECT_TIME = 10
-_SILENCE = 90
-"""Seconds after which a read that has brought nothing is asked again. The server ends a wait for a result sooner."""
+_CONNECT_TIMEOUT = 10
+_READ_TIMEOUT = 90
+"""Seconds without data after which a read is sent again. It is longer than the server's default wait for a result."""
 
 
-class Connection:
+class HttpTransport:
+    """Sends msgpack requests with a token, and raises the server's errors as `PlanrayError`."""
+
     def __init__(self, url: str, token: str | None, patience: float) -> None:
         base = _parsed(url)
         here = _is_loopback(base.host)
@@ -29,31 +31,31 @@ class Connection:
         self._http = httpx.AsyncClient(
             base_url=f"{self._url}/v1/",
             headers={"Authorization": f"Bearer {_token(token, here)}", "Accept": MSGPACK, "Content-Type": MSGPACK},
-            timeout=httpx.Timeout(None, connect=_CONNECT_TIME),
+            timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=20),
             trust_env=not here,
         )
         self._patience = patience
-        self._answered = False
+        self._has_answered = False
 
     async def close(self) -> None:
         await self._http.aclose()
 
     async def send(self, method: str, path: str, body: Any) -> Any:
         try:
-            return self._value(await self._open().request(method, path, content=pack(body)))
+            return self._decode(await self._client().request(method, path, content=pack(body)))
         except httpx.RequestError as error:
             sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
             raise self._unreachable(error, "; the request may or may not have been carried out" * sent) from None
 
     async def get(self, path: str, **query: Any) -> Any:
-        given = {name: _sayable(value) for name, value in query.items() if value is not None}
+        given = {name: _url_safe(value) for name, value in query.items() if value is not None}
         since = None
         while True:
             try:
-                return self._value(await self._open().get(path, params=given, timeout=self._reading()))
+                return self._decode(await self._client().get(path, params=given, timeout=self._read_timeout()))
             except (httpx.RequestError, PlanrayError) as error:
-                await self._bear(error, since := since or time.monotonic())
+                await self._wait_or_raise(error, since := since or time.monotonic())
 
     async def stream(self, path: str, after: int, follow: bool) -> AsyncIterator[dict[str, Any]]:
         """Numbered entries, each once and in order, however often the stream breaks."""
@@ -61,48 +63,48 @@ class Connection:
         while True:
             query = {"after": after, "follow": follow}
             try:
-                async with self._open().stream("GET", path, params=query, timeout=self._reading()) as response:
+                async with self._client().stream("GET", path, params=query, timeout=self._read_timeout()) as response:
                     if response.status_code != 200 or response.headers.get("content-type") != MSGPACK:
                         await response.aread()
-                        self._value(response)
+                        self._decode(response)
                     entries = unpacker()
                     async for chunk in response.aiter_bytes():
                         entries.feed(chunk)
                         for entry in entries:
                             if "number" not in entry:
-                                raise _refusal(**entry["error"])
+                                raise _server_error(**entry["error"])
                             after, since = entry["number"], None
                             yield entry
                 return
             except httpx.ReadTimeout:
-                since = None  # A long step is silent.
+                since = None  # A long step produces no events, so a timeout does not mean that the server is down.
             except (httpx.RequestError, PlanrayError) as error:
-                await self._bear(error, since := since or time.monotonic())
+                await self._wait_or_raise(error, since := since or time.monotonic())
 
-    def _open(self) -> httpx.AsyncClient:
+    def _client(self) -> httpx.AsyncClient:
         if self._http.is_closed:
             raise PlanrayError("closed", "this Client is closed; use it inside `async with planray.Client(...)`")
         return self._http
 
-    def _reading(self) -> httpx.Timeout:
-        return httpx.Timeout(_SILENCE, connect=_CONNECT_TIME)
+    def _read_timeout(self) -> httpx.Timeout:
+        return httpx.Timeout(_READ_TIMEOUT, connect=_CONNECT_TIMEOUT)
 
-    async def _bear(self, error: httpx.RequestError | PlanrayError, since: float) -> None:
+    async def _wait_or_raise(self, error: httpx.RequestError | PlanrayError, since: float) -> None:
         """Wait a moment if the server may be restarting. Otherwise, raise."""
-        refusal = error if isinstance(error, PlanrayError) else self._unreachable(error)
-        if refusal.code not in _PASSING or not self._answered or time.monotonic() - since >= self._patience:
-            raise refusal from None
+        failure = error if isinstance(error, PlanrayError) else self._unreachable(error)
+        if failure.code not in _TRANSIENT_CODES or not self._has_answered or time.monotonic() - since >= self._patience:
+            raise failure from None
         await asyncio.sleep(_RETRY_INTERVAL)
 
-    def _value(self, response: httpx.Response) -> Any:
+    def _decode(self, response: httpx.Response) -> Any:
         if response.status_code != 204 and response.headers.get("content-type") != MSGPACK:
             code = "server_unreachable" if response.status_code in (502, 503, 504) else "bad_reply"
             status = f"{response.status_code} {response.reason_phrase}"
             raise PlanrayError(code, f"{self._url} answered {status}, and not as a Planray server does")
-        self._answered = True
+        self._has_answered = True
         value: Any = unpack(response.content) if response.content else None
         if not response.is_success:
-            raise _refusal(**value["error"])
+            raise _server_error(**value["error"])
         return value
 
     def _unreachable(self, error: httpx.RequestError, remark: str = "") -> PlanrayError:
@@ -110,12 +112,12 @@ class Connection:
         return PlanrayError("server_unreachable", f"no answer from the server at {self._url}: {cause}{remark}")
 
 
-def _refusal(code: str, message: str, problems: list[dict[str, Any]], **_: Any) -> PlanrayError:
+def _server_error(code: str, message: str, problems: list[dict[str, Any]], **_: Any) -> PlanrayError:
     return InvalidPlan([Problem(**problem) for problem in problems]) if problems else PlanrayError(code, message)
 
 
-def _sayable(value: Any) -> Any:
-    """A URL cannot hold half a surrogate pair, which is what a command line makes of a stray byte."""
+def _url_safe(value: Any) -> Any:
+    """Replace lone surrogates, which a URL cannot hold. Python makes them of undecodable bytes on a command line."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
 
 
@@ -138,7 +140,10 @@ def _is_loopback(host: str) -> bool:
 
 
 def _token(given: str | None, here: bool) -> str:
-    """The home's token may do everything on this machine's server, so it is never sent to another machine."""
+    """The token that was given, or else `PLANRAY_TOKEN`, or else the one in the home.
+
+    The home's token has every permission on this machine's server, so it is never sent to another machine.
+    """
     token = given or os.environ.get("PLANRAY_TOKEN")
     path = default_home() / TOKEN_FILE
     if not token and here and os.access(path, os.R_OK):

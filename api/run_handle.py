@@ -15,7 +15,7 @@ from planray.validation_errors import checked
 
 
 class Backend(Protocol):
-    """Where a `Run` gets its answers."""
+    """What a `Run` calls. A `Home`, a `Runtime` and a `Client` each provide one."""
 
     async def status(self, run: str) -> Result: ...
     async def result(self, run: str) -> Result: ...

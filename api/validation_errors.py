@@ -26,6 +26,7 @@ def checked(model: type[M], value: Any, name: str) -> M:
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known name that `name` is most likely a misspelling of, if one is close enough."""
     return next(iter(get_close_matches(name, list(known), n=1, cutoff=cutoff)), None)
 
 
@@ -43,7 +44,8 @@ def complaints(model: type[BaseModel], error: ValidationError) -> list[tuple[Key
         elif model is Settings and keys == ("model",):
             text += "; the planner's model is `planner` under [models]"
         found.setdefault(keys, []).append(text.replace("Input should be", "expected"))
-    # Each member of a union complains. The one that got furthest is the one that the user meant.
+    # When a value fits no member of a union, pydantic reports an error for each member. Keep the deepest errors: they
+    # come from the member that matched furthest, which is most likely the one that the user meant.
     deepest = [keys for keys in found if not any(other[: len(keys)] == keys != other for other in found)]
     return [(keys, f"{_dotted(keys)}{', or '.join(dict.fromkeys(found[keys]))}") for keys in deepest]
 
@@ -63,6 +65,7 @@ def _without_labels(model: type[BaseModel], location: Keys) -> Keys:
 
 
 def fields_at(model: type[BaseModel], keys: Keys) -> list[str]:
+    """The field names that are allowed in the table at `keys`."""
     return [field for kind in _types(model, keys) for field in getattr(kind, "model_fields", ())]
 
 

@@ -10,12 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli.commands import check as preparing
-from planray.cli.commands import decide as deciding
-from planray.cli.commands import evaluate as evaluating
-from planray.cli.commands import inspect as reading
-from planray.cli.commands import run as running
-from planray.cli.commands import serve as serving
+from planray.cli.commands import check, decide, evaluate, inspect, run, serve
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
 from planray.cli.remote import with_server
@@ -44,11 +39,11 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for topic in (running, serving, preparing, reading, deciding, evaluating):
-        for command in topic.COMMANDS:
+    for module in (run, serve, check, inspect, decide, evaluate):
+        for command in module.COMMANDS:
             _register(app, command.__name__, command if command.__name__ in _LOCAL_ONLY else with_server(command))
     memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)
-    for name, command in preparing.MEMORY_COMMANDS.items():
+    for name, command in check.MEMORY_COMMANDS.items():
         _register(memory, name, command)
     app.add_typer(memory, name="memory")
     return app
@@ -82,7 +77,8 @@ def _blocking(command: Command) -> Callable[..., None]:
         except PlanrayError as error:
             say(f"planray: {error}")
             code = BAD_INPUT
-        # A closed pipe must be met here, where typer ends quietly, and not as the interpreter exits.
+        # The reader of a pipe may have gone, as with `| head`. If the flush fails here typer exits quietly, whereas at
+        # the interpreter's exit Python would print an error.
         sys.stdout.flush()
         raise typer.Exit(code or 0)
 

@@ -32,7 +32,7 @@ class Setup:
             raise PlanrayError("invalid_argument", "give --in-process or --address, not both")
 
     async def completed_from(self, run_id: str) -> "Setup":
-        """What was not given, as the run was started."""
+        """This setup, with missing tools, model and configuration taken from those that the run was started with."""
         async with open_run(run_id) as run:
             launch = await run.launch()
         config = launch.get("config")
@@ -44,7 +44,7 @@ class Setup:
         )
 
     def host_flags(self) -> list[str]:
-        """The flags that a run does not remember."""
+        """The flags that say where the actors run. They are not stored with a run, so `resume` needs them again."""
         return ["--in-process"] if self.in_process else ["--address", self.address] if self.address else []
 
 

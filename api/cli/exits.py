@@ -27,7 +27,7 @@ NOT_SET_UP = frozenset(
 
 
 def exit_code(result: Result) -> int:
-    # Only a provider can say that a key is wrong, so that piece of bad input is met after the run is made.
+    # A wrong API key shows only when the provider is first called, after the run is stored. It is still bad input.
     if result.status == "failed" and not result.plan_version and result.error and result.error.code in NOT_SET_UP:
         return BAD_INPUT
     return CANCELLED if result.status == "cancelled" else _BY_STATUS.get(result.status, INTERRUPTED)

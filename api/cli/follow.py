@@ -1,4 +1,4 @@
-"""Stays with a run until it ends or can only wait: shows progress, asks about waits, and stops cleanly on a signal."""
+"""Follows a run until it ends or can only wait: shows progress, asks about waits, and stops cleanly on a signal."""
 
 import asyncio
 import signal
@@ -21,41 +21,42 @@ _TICK = 0.1
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-async def attend(run: "Run", since: float) -> Result:
+async def follow_run(run: "Run", since: float) -> Result:
+    """Show the run's progress and prompt for its waits, until it ends or waits for what nobody here will decide."""
     prompts = Prompts(run) if can_ask() else None
     progress = Progress(run, since, prompted=prompts is not None)
-    settled = asyncio.create_task(run.result())
+    result = asyncio.create_task(run.result())
     decided = False
     try:
         while True:
-            due = await _watch(progress, prompts, settled)
+            due = await _show_progress(progress, prompts, result)
             if prompts and due:
                 await _ask(progress, prompts, due)
                 decided = True
-            elif settled.result().status in ENDED or not decided:
-                return settled.result()
+            elif result.result().status in ENDED or not decided:
+                return result.result()
             else:
-                # That result may be from before the decision.
-                settled, decided = asyncio.create_task(run.result()), False
+                # The result may have been read before the user's last decision took effect, so ask for it again.
+                result, decided = asyncio.create_task(run.result()), False
     finally:
-        settled.cancel()
+        result.cancel()
 
 
-async def _watch(progress: Progress, prompts: Prompts | None, settled: asyncio.Task[Result]) -> list[Wait]:
-    """Shows progress until there is something to ask, or the run has settled."""
+async def _show_progress(progress: Progress, prompts: Prompts | None, result: asyncio.Task[Result]) -> list[Wait]:
+    """Shows progress until there is something to ask, or the run has ended or can only wait."""
     with progress.displayed():
         while True:
-            done = settled.done() and settled.result()
+            done = result.done() and result.result()
             await progress.catch_up()
             due = prompts.due(progress.waits) if prompts else []
             progress.announce()
             if due or done:
                 return due
-            await asyncio.wait([settled], timeout=_TICK)
+            await asyncio.wait([result], timeout=_TICK)
 
 
 async def _ask(progress: Progress, prompts: Prompts, due: list[Wait]) -> None:
-    """A wait can also be closed from another terminal, or expire, while its prompt is on the screen."""
+    """Prompt for a wait. Withdraw the prompt if the wait expires, or is closed from another terminal, meanwhile."""
     asking = asyncio.create_task(prompts.ask(due))
     try:
         while not (await asyncio.wait([asking], timeout=_TICK))[0]:
@@ -73,11 +74,14 @@ async def _ask(progress: Progress, prompts: Prompts, due: list[Wait]) -> None:
 
 
 class Interrupted(Exception):
-    pass
+    """Raised by `interruptible` when a signal has cancelled its work."""
 
 
 async def interruptible(work: Coroutine[Any, Any, T]) -> T:
-    """Each signal cancels `work`. A runtime lets writes finish at the first, and stops waiting at the second."""
+    """Await `work`, and cancel it at each signal. Raises `Interrupted` if it was cancelled.
+
+    At the first cancellation a runtime lets its writes finish. At the second it stops waiting for them.
+    """
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
 
     def interrupt() -> None:
@@ -89,13 +93,13 @@ async def interruptible(work: Coroutine[Any, Any, T]) -> T:
             say("", "Stopping. Writes under way will finish first; press Ctrl-C again not to wait for them.")
 
     # Under nohup, SIGHUP is ignored and must stay so.
-    heeded = [number for number in _SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
-    for number in heeded:
+    handled = [number for number in _SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
+    for number in handled:
         loop.add_signal_handler(number, interrupt)
     try:
         return await task
     except asyncio.CancelledError:
         raise Interrupted from None
     finally:
-        for number in heeded:
+        for number in handled:
             loop.remove_signal_handler(number)

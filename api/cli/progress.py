@@ -24,10 +24,12 @@ if TYPE_CHECKING:
     from planray import Run
 
 REPEATS = 5
-"""How many failures, retries or waits are announced. The closing account has the rest."""
+"""How many failures, retries or waits are announced. The result that is printed at the end has the rest."""
 
 
 class Progress:
+    """Reads a run's new events, keeps counts of its steps, and shows them on standard error."""
+
     def __init__(self, run: "Run", since: float, prompted: bool) -> None:
         """Events from before `since` are counted, and not announced. Nor are waits, if they get prompts."""
         self.waits: dict[str, Wait] = {}
@@ -40,18 +42,18 @@ class Progress:
         self._running: dict[str, str] = {}
         self._finished: Counter[str] = Counter()
         self._announced: Counter[str] = Counter()
-        self._news: list[str] = []
+        self._unannounced: list[str] = []
 
     async def catch_up(self) -> None:
         async for number, event in self._run.entries(after=self._cursor, follow=False):
             self._cursor = number
             self._count(event)
-            if event.at >= self._since and (news := _news(event)):
-                self._note(event, news)
+            if event.at >= self._since and (announcement := _announcement(event)):
+                self._note(event, announcement)
 
     def announce(self) -> None:
-        say(*map(one_line, self._news))
-        self._news.clear()
+        say(*map(one_line, self._unannounced))
+        self._unannounced.clear()
 
     @contextmanager
     def displayed(self) -> Iterator[None]:
@@ -62,7 +64,7 @@ class Progress:
         from rich.console import Console
         from rich.live import Live
 
-        with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._picture, transient=True):
+        with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._render, transient=True):
             yield
 
     def _count(self, event: Event) -> None:
@@ -85,14 +87,14 @@ class Progress:
                 if event.status in ENDED:
                     self.waits.clear()
 
-    def _note(self, event: Event, news: str) -> None:
+    def _note(self, event: Event, announcement: str) -> None:
         if self._prompted and isinstance(event, events.WaitOpened):
             return
         self._announced[event.type] += 1
         if not isinstance(event, events.StepEvent) or self._announced[event.type] <= REPEATS:
-            self._news.append(news)
+            self._unannounced.append(announcement)
 
-    def _picture(self) -> "RenderableType":
+    def _render(self) -> "RenderableType":
         from rich.text import Text
 
         # Rich calls this from its own thread, so each collection is copied in one step before it is read.
@@ -107,7 +109,7 @@ class Progress:
         return picture
 
 
-def _news(event: Event) -> str | None:
+def _announcement(event: Event) -> str | None:
     match event:
         case events.PlanningStarted(trigger=trigger, reason=reason):
             subject = f" {step_name(event.scope)}" if event.scope else ""

@@ -25,7 +25,7 @@ Decide = Callable[[], Awaitable[object]]
 
 
 def can_ask() -> bool:
-    """Whether a person is there. A job in the background would be stopped for reading."""
+    """Whether this is the foreground job of a terminal. A background job that read from it would be suspended."""
     try:
         return sys.stdin.isatty() and sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except (AttributeError, OSError):
@@ -60,17 +60,19 @@ async def choose(options: Mapping[str, str]) -> str:
 
 
 class Prompts:
+    """Prompts for one run's waits. It does not ask again about a wait that was skipped, or at all after Ctrl-D."""
+
     def __init__(self, run: "Run") -> None:
         self._run = run
-        self._passed: set[str] = set()
+        self._skipped: set[str] = set()
         self._closed = False
 
     def due(self, waits: Mapping[str, Wait]) -> list[Wait]:
-        return [] if self._closed else [wait for wait in waits.values() if wait.id not in self._passed]
+        return [] if self._closed else [wait for wait in waits.values() if wait.id not in self._skipped]
 
     async def ask(self, waits: Sequence[Wait]) -> Decide | None:
-        """Asks about the first of `waits`. Nothing is recorded until the answer is called."""
-        wait = await self._whole(waits[0])
+        """Ask about the first of `waits`. Returns a function that records the decision, or None if it is skipped."""
+        wait = await self._with_full_args(waits[0])
         say("", *wait_lines(wait))
         try:
             if wait.kind == "question":
@@ -83,14 +85,14 @@ class Prompts:
             say("")
             self._closed, decide = True, None
         if decide is None:
-            self._passed.add(wait.id)
+            self._skipped.add(wait.id)
         return decide
 
-    async def _whole(self, wait: Wait) -> Wait:
+    async def _with_full_args(self, wait: Wait) -> Wait:
         """An event holds a large argument by reference; the run's status holds the argument itself."""
         if not any(isinstance(value, Ref) for value in (wait.args or {}).values()):
             return wait
-        return next((whole for whole in (await self._run.status()).waiting if whole.id == wait.id), wait)
+        return next((full for full in (await self._run.status()).waiting if full.id == wait.id), wait)
 
     async def _choose(self, options: Mapping[str, str]) -> str:
         choice = await choose({**options, "l": "later", "q": "quit asking"})

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Submission:
+class PlanOrGoal:
+    """The parsed plan file or the goal that a command line names, with its inputs."""
+
     plan: "Source | None"
     goal: Goal | None
     inputs: dict[str, Any]
@@ -26,18 +28,18 @@ def submission(
     constraints: list[str] | None = None,
     successes: list[str] | None = None,
     priority: int = 0,
-) -> Submission:
+) -> PlanOrGoal:
     if (plan is None) == (goal is None):
         raise PlanrayError("invalid_argument", "give a plan file or --goal TEXT" + (", not both" if plan else ""))
     if plan is not None:
         if constraints or successes:
             raise PlanrayError("invalid_argument", "--constraint and --success go with --goal; a plan states its own")
         source = _read(plan)
-        return Submission(source, None, assigned(inputs, _defaults(source.data), "--input"))
+        return PlanOrGoal(source, None, assigned(inputs, _defaults(source.data), "--input"))
     if not goal or goal.isspace():
         raise PlanrayError("invalid_argument", "--goal is empty")
     wanted = Goal(objective=goal, constraints=constraints or [], success=successes or [], priority=priority)
-    return Submission(None, wanted, assigned(inputs, {}, "--input"))
+    return PlanOrGoal(None, wanted, assigned(inputs, {}, "--input"))
 
 
 def _read(plan: str) -> "Source":

@@ -33,11 +33,13 @@ class Needs:
     planner: str | None = None
     """Why it needs a planner, if it does."""
     specialists: frozenset[str] = frozenset()
-    """Those that have a task in it."""
+    """The specialists to which its plan gives a task."""
 
 
 @dataclass(frozen=True, slots=True)
 class Admitted:
+    """A plan that has passed validation, with what is needed to start a run of it."""
+
     plan: Plan
     fingerprint: str
     """The same for plans that differ only in layout."""
@@ -50,6 +52,8 @@ GOAL = Needs(planner="A goal")
 
 
 class Admission:
+    """Checks plans, inputs, models and tools against one runtime's settings. A failed check raises `PlanrayError`."""
+
     def __init__(self, settings: Settings, catalog: Catalog, custom_planner: bool) -> None:
         self._settings = settings
         self._catalog = catalog
@@ -61,14 +65,14 @@ class Admission:
         self._check_policy()
 
     def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:
-        """The plan, validated. A program tends to submit one plan many times, so the verdict is kept."""
+        """Read and validate a plan. A program tends to submit one plan many times, so the result is cached."""
         if isinstance(plan, str) and "\n" in plan:
             raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
         if isinstance(plan, str | Path):
             plan = read_file(Path(plan))
         if isinstance(plan, Source):
             return self.validated(plan, inputs)
-        data = plan if isinstance(plan, Plan) else plain(_written(plan), "plan")
+        data = plan if isinstance(plan, Plan) else plain(_as_written(plan), "plan")
         key = pack(data), frozenset(inputs)
         if key in self._admitted:
             return self._admitted[key]
@@ -82,6 +86,7 @@ class Admission:
     def validated(
         self, source: Any, inputs: Collection[str], catalog: Catalog | None = None, max_steps: int = MAX_STEPS
     ) -> Admitted:
+        """Validate a plan's data or parsed source. It reads no file, and uses no cache."""
         began = time.perf_counter()
         specialists = {*self._settings.specialists, DEFAULT_POOL}
         if not (self._custom_planner or self._settings.models.planner or any(map(self._executor, specialists))):
@@ -106,6 +111,7 @@ class Admission:
         return data
 
     def no_secrets(self, data: Any, what: str) -> None:
+        """Refuse `data` if it contains the value of a configured secret. `what` names it in the error."""
         if not self._settings.secrets or (redacted := pack(self._redactor.value(data))) == pack(data):
             return
         names = ", ".join(name for name in self._settings.secrets if f"[secret {name}]".encode() in redacted)
@@ -171,7 +177,10 @@ class Admission:
         return self._settings.executor_model(specialist)
 
     def _check_policy(self) -> None:
-        """A rule about a misspelt tool would guard nothing. One about a tool that is simply not loaded is fine."""
+        """Refuse a policy rule that misspells a tool, since it would silently guard nothing.
+
+        A name that is unlike every loaded tool is allowed, because one configuration may serve several sets of tools.
+        """
         for index, rule in enumerate(self._settings.policy):
             for name in rule.tool or ():
                 exact = not set(name) & set("*?[")
@@ -200,10 +209,10 @@ def _needs(plan: Plan) -> Needs:
     return Needs(planner, frozenset(specialists))
 
 
-def _written(plan: Any) -> Any:
+def _as_written(plan: Any) -> Any:
     """A plan's data with each `Step` among its steps as it was written, without the defaults of its other fields."""
     if isinstance(plan, Mapping) and "steps" in plan:
-        return {**plan, "steps": _written(plan["steps"])}
+        return {**plan, "steps": _as_written(plan["steps"])}
     if isinstance(plan, list | tuple):
         return [step.data() if isinstance(step, Step) else step for step in plan]
     return plan

@@ -23,10 +23,12 @@ from planray.runtime.journal.sqlite.journal import Journal
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-_PROBE_PATIENCE = 0.5
+_PROBE_TIMEOUT = 0.5
 
 
 class Metrics:
+    """Counts the events of this process's runs, and adds the current state of its runs and pools at each scrape."""
+
     def __init__(self, journal: Journal, live: LiveRuns, settings: Settings, catalog: Catalog) -> None:
         self._journal = journal
         self._live = live
@@ -40,15 +42,16 @@ class Metrics:
             yield self
 
     async def text(self) -> bytes:
-        return generate_latest(_Scraped(await self.families()))
+        return generate_latest(_FixedCollector(await self.families()))
 
     async def families(self) -> list[Metric]:
         host = self._live.host
         if host:
-            # A probe that is given up on would lose its commits, so a slow one is left for the next scrape.
+            # The Orchestrator reports each commit's timing only once. Cancelling a slow probe would lose those
+            # timings, so it keeps running and a later scrape includes them.
             if not self._probing or self._probing.done():
                 self._probing = asyncio.create_task(self._probe(host))
-            await asyncio.wait([self._probing], timeout=_PROBE_PATIENCE)
+            await asyncio.wait([self._probing], timeout=_PROBE_TIMEOUT)
         statuses, open_runs = await self._journal.census()
         trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
@@ -66,7 +69,7 @@ class Metrics:
     async def listening(self, host: str, port: int) -> AsyncIterator[str]:
         """Serve the metrics on a port of their own. Gives their URL."""
         registry = CollectorRegistry()
-        registry.register(_FromAThread(self, asyncio.get_running_loop()))
+        registry.register(_ThreadCollector(self, asyncio.get_running_loop()))
         try:
             server, _ = start_http_server(port, host, registry)
         except (OSError, UnicodeError) as error:
@@ -79,7 +82,7 @@ class Metrics:
 
 
 @dataclass
-class _Scraped:
+class _FixedCollector:
     families: list[Metric]
 
     def collect(self) -> list[Metric]:
@@ -87,7 +90,7 @@ class _Scraped:
 
 
 @dataclass(eq=False)
-class _FromAThread:
+class _ThreadCollector:
     metrics: Metrics
     loop: asyncio.AbstractEventLoop
 

@@ -37,6 +37,8 @@ AdmitPlan = Callable[[PlanLike, Collection[str]], Awaitable[Admitted]]
 
 
 class LiveRuns(StoredRuns):
+    """Extends `StoredRuns` with what needs tools and actors: creating, resuming, amending and rolling back runs."""
+
     def __init__(
         self,
         journal: Journal,
@@ -55,7 +57,7 @@ class LiveRuns(StoredRuns):
         self._exits = AsyncExitStack()
         self._exits.callback(self._owner.close)
         self._starting = asyncio.Lock()
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._resume_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unstored: list[tuple[NewRun, asyncio.Future[bool]]] = []
         self._storing = False
 
@@ -69,6 +71,7 @@ class LiveRuns(StoredRuns):
             await super().close()
 
     async def start(self) -> Host:
+        """The actors' host. The first call starts it, with any local model servers."""
         if self.host is not None:
             return self.host
         async with self._starting, AsyncExitStack() as exits:
@@ -82,7 +85,7 @@ class LiveRuns(StoredRuns):
             return self.host
 
     async def create(self, new: NewRun) -> bool:
-        """Store a run and set it going. False if its id is taken. Runs that arrive together share a commit."""
+        """Store a run and hand it to the actors. Returns False if its id is taken."""
         host = await self.start()
         stored = asyncio.get_running_loop().create_future()
         self._unstored.append((new, stored))
@@ -92,6 +95,7 @@ class LiveRuns(StoredRuns):
         return bool(await stored)
 
     async def _store(self, host: Host) -> None:
+        """Store the queued runs, one commit for each batch. If a batch has an id twice, the first to arrive wins."""
         while self._unstored:
             waiting, self._unstored = self._unstored, []
             firsts = {new.run: new for new, _ in reversed(waiting)}
@@ -108,14 +112,15 @@ class LiveRuns(StoredRuns):
         self._storing = False
 
     async def resume(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
-        async with self._turns.setdefault(run, asyncio.Lock()):
+        """Make this process the run's owner, and go on with it. Raises `run_busy` if another live process owns it."""
+        async with self._resume_locks.setdefault(run, asyncio.Lock()):
             head = await self.head(run)
             if head.status in ENDED:
                 return
             if head.owner != self.owner:
                 await self._take_over(run, by, budget, accept_changes, unpause)
                 return
-            # The status says `paused` only once the attempts under way are over, so the state is asked.
+            # A run that was asked to pause is still `running` until its attempts end. Only its state shows the request.
             state = await self.state(run)
             if budget:
                 self._admission.models_to_resume(state, budget)
@@ -140,13 +145,14 @@ class LiveRuns(StoredRuns):
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
             await settle(self.journal, self.owner, taken.epoch, state)
         except BaseException:
-            await self._whole(self.journal.release(self.owner, [run]))
+            await self._shielded(self.journal.release(self.owner, [run]))
             raise
         host.adopt([run], unconfirmed)
 
     async def head(self, run: str) -> Head:
         head = await super().head(run)
-        # A run that was given up because the disk is full still has this owner's name on it.
+        # When the disk is full the Orchestrator gives a run up, but cannot record that. The journal then still names
+        # this process as the owner, so correct what it says.
         if head.owner == self.owner and self.host is not None and self.host.gave_up(run):
             return replace(head, owner=None, status="interrupted" if head.status in ACTIVE else head.status)
         return head
@@ -154,7 +160,7 @@ class LiveRuns(StoredRuns):
     async def result(self, run: str) -> Result:
         try:
             if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
-                return self._resolved(result)
+                return self._with_blobs_loaded(result)
         except PlanrayError:
             if self.host is None or not self.host.gave_up(run) or (await self.head(run)).status not in ENDED:
                 raise
@@ -193,6 +199,6 @@ class LiveRuns(StoredRuns):
             if (await self.head(run)).status == "interrupted":
                 await self.resume(run, by, None, accept_changes=False, unpause=False)
         except PlanrayError as error:
-            if error.code != "run_busy":  # Whoever was quicker carries the rollback out.
+            if error.code != "run_busy":  # Another process took the run first, and will carry the rollback out.
                 raise
         return await self.result(run)

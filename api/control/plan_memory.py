@@ -1,7 +1,8 @@
 """Plan memory: what earlier runs of a goal can tell the planner about the next one.
 
-It learns from the journal, when it is next asked, so it misses no run that ended in another process or after a crash.
-Nothing that a stranger's text may have shaped is kept, because memory would carry it into runs that never read it.
+It reads ended runs from the journal whenever it is asked something, so it also learns from runs that ended in another
+process or just before a crash. It keeps nothing that untrusted text may have influenced, because that would carry a
+prompt injection into later runs.
 """
 
 import asyncio
@@ -55,6 +56,7 @@ class Memory:
         return await (await self._store()).clear(tenant, id)
 
     async def expect(self, run: str, untrusted_tools: Collection[str]) -> None:
+        """Note a new run of a goal, so that `learn` reads it once it has ended."""
         await (await self._store()).expect(run, untrusted_tools)
 
     async def recall(self, created: RunCreated) -> tuple[Plan | None, Advice]:
@@ -91,7 +93,7 @@ class Memory:
 
 
 def _keys(created: RunCreated, preferences: Sequence[str]) -> tuple[str, str]:
-    """Where a plan is kept if it suits any values of these inputs, and where if it suits only these values."""
+    """A goal's two keys: one for a plan that works with any input values, and one for these values only."""
     assert created.goal
     goal = created.goal
     situation = [goal.objective.split(), goal.constraints, goal.success, created.tools, [*preferences]]
@@ -149,7 +151,7 @@ def _literals(value: object) -> Iterator[str]:
 
 
 def _failures(events: Sequence[Event], untrusted_tools: Collection[str]) -> list[str]:
-    """How each call that never worked failed last. Once a stranger's text is in the run, only the error's code."""
+    """How each call that never worked failed last. If the run used an untrusted tool, give only error codes."""
     tools = {event.step: event.tool for event in events if isinstance(event, AttemptStarted) and event.kind == "call"}
     errors = {event.step: event.error for event in events if isinstance(event, AttemptEnded) and event.step in tools}
     quotable = not any(tool in untrusted_tools for tool in tools.values())

@@ -1,4 +1,4 @@
-"""Answers for a `Run` from the journal alone. It needs no Ray, no tools and no model."""
+"""Serves a `Run` handle from the journal alone. It needs no Ray, no tools and no model."""
 
 import asyncio
 import secrets
@@ -44,13 +44,15 @@ def run_id(id: str | None) -> str:
 
 
 class StoredRuns:
+    """The backend of a `Run` from a `Home`: it reads runs, forks them and delivers decisions to them."""
+
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
-        self._unfinished: set[asyncio.Task[Any]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
-        while self._unfinished:
-            await asyncio.wait(self._unfinished)
+        while self._tasks:
+            await asyncio.wait(self._tasks)
 
     async def head(self, run: str) -> Head:
         return await self.journal.head(run)
@@ -66,7 +68,7 @@ class StoredRuns:
     async def status(self, run: str) -> Result:
         head = await self.head(run)
         state = await self.state(run)
-        result = self._resolved(report(state))
+        result = self._with_blobs_loaded(report(state))
         if head.status == "interrupted" and head.events == state.event_count:
             result.status = "interrupted"
         return result
@@ -125,7 +127,7 @@ class StoredRuns:
         return (await self.journal.created(run)).launch
 
     async def decide(self, run: str, decision: Decision) -> None:
-        await self._whole(self._deliver(run, decision))
+        await self._shielded(self._deliver(run, decision))
 
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None:
         if plan is not None:
@@ -152,33 +154,34 @@ class StoredRuns:
     async def _deliver(self, run: str, decision: Decision) -> None:
         await deliver(self.journal, run, decision)
 
-    def _whole(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
-        """`work`, carried to its end even if the caller is cancelled. `close` waits for it."""
+    def _shielded(self, work: Coroutine[Any, Any, T]) -> "asyncio.Future[T]":
+        """Run `work` to its end even if the caller is cancelled. `close` waits for it."""
         return asyncio.shield(self._spawn(work))
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         def done(task: "asyncio.Task[T]") -> None:
-            self._unfinished.discard(task)
+            self._tasks.discard(task)
             if not task.cancelled():
-                task.exception()  # A caller that was cancelled no longer listens, which is not worth a warning.
+                # If the caller was cancelled, nobody reads the exception. Read it, or asyncio logs a warning.
+                task.exception()
 
         task = asyncio.create_task(work)
-        self._unfinished.add(task)
+        self._tasks.add(task)
         task.add_done_callback(done)
         return task
 
-    def _resolved(self, result: Result) -> Result:
+    def _with_blobs_loaded(self, result: Result) -> Result:
         load = cache(lambda digest: unpack(self.journal.value(digest)))
         result.output = _loaded(result.output, load)
         for step in result.steps.values():
-            if type(step.output) in _HOLDERS:
+            if type(step.output) in _MAY_HOLD_A_REF:
                 step.output = _loaded(step.output, load)
         for wait in result.waiting:
             wait.args = _loaded(wait.args, load)
         return result
 
 
-_HOLDERS = (Ref, dict, list)
+_MAY_HOLD_A_REF = (Ref, dict, list)
 
 
 def _loaded(value: Any, load: Callable[[str], Any]) -> Any:

@@ -12,7 +12,7 @@ from planray.runtime_api import Runtime
 PLANRAY, REACT, CHAIN = APPROACHES = ("planray", "react", "chain")
 
 _WHOLE_RESULT = 1_000_000
-"""A plan's expressions read all of a result, so ReAct must see all of it too."""
+"""A plan's expressions can read the whole of a tool's result. To compare fairly, ReAct is shown the whole of it too."""
 
 
 def settings_for(approach: str, settings: Settings, max_turns: int) -> Settings:

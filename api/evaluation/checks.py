@@ -18,6 +18,8 @@ _NUMBER = re.compile(r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?")
 
 
 class Verdict(Model):
+    """Whether a trial passed its task's checks, and why not."""
+
     passed: bool
     why: str = ""
     score: float | None = Field(default=None, ge=0, le=1)

@@ -28,6 +28,8 @@ _OWN_FAULTS = ("prompt_too_long", "model_declined", "budget_exhausted")
 
 
 class ToolCall(Model):
+    """One call to a tool in a trial, and how it ended."""
+
     step: str
     tool: str
     args: Any
@@ -37,6 +39,8 @@ class ToolCall(Model):
 
 
 class Planning(Model):
+    """How well the planner did in one trial."""
+
     valid_at_first_try: bool | None
     """None if the planner proposed no plan."""
     unused_steps: int

@@ -14,6 +14,8 @@ from planray.evaluation.trial import Trial
 
 
 class Results:
+    """Reads and writes the trials and reports in an evaluation's output folder."""
+
     def __init__(self, folder: Path, suite: Suite) -> None:
         self.folder = folder
         self._suite = suite

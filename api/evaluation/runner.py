@@ -15,7 +15,7 @@ Job = tuple[Task, str]
 
 
 def remaining(results: Results, tasks: Sequence[Task], approaches: Sequence[str], model: str | None) -> list[Job]:
-    """The trials with no verdict yet. One approach's figures never mix two models."""
+    """The trials with no verdict yet. Raises if the folder has verdicts from another model, which would be mixed in."""
     judged = [trial for trial in results.of(tasks) if trial.verdict and trial.approach in approaches]
     for trial in judged:
         if model and trial.model != model:

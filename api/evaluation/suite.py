@@ -32,6 +32,8 @@ M = TypeVar("M", bound=Model)
 
 
 class Task(Model):
+    """One goal of a suite, and how to check the answer."""
+
     id: StepId = Field(pattern=r"^\w[\w.-]{0,63}$")
     goal: str = Field(pattern=r"\S")
     constraints: Texts = Field(default_factory=list)
@@ -46,6 +48,8 @@ class Task(Model):
 
 
 class SuiteFile(Model):
+    """The contents of a suite's file, as written."""
+
     name: str | None = None
     note: str = ""
     """Shown wherever a score is."""
@@ -61,6 +65,8 @@ class SuiteFile(Model):
 
 @dataclass(frozen=True)
 class Suite:
+    """A suite that is ready to run, with its options set and its hooks and tasks loaded."""
+
     name: str
     file: SuiteFile
     options: dict[str, Any]
@@ -72,7 +78,7 @@ class Suite:
         return getattr(self.hooks, name, None)
 
     def stamp(self, task: Task) -> str:
-        """Changes when the task does, so that an old result is not taken for its own."""
+        """A fingerprint of the task. It is stored with each trial, so that a trial of an edited task is not reused."""
         return fingerprint([self.name, plain(task)])
 
     @asynccontextmanager

@@ -13,6 +13,8 @@ _Z = 1.959964
 
 
 class PlanningSummary(Model):
+    """How well the planner did over all the trials of one approach."""
+
     proposed: int
     valid_at_first_try: int
     unused_steps: int
@@ -47,6 +49,8 @@ class Summary(Model):
 
 
 class Report(Model):
+    """A whole evaluation: a summary for each approach, and every trial."""
+
     suite: str
     note: str
     options: dict[str, Any]

@@ -26,6 +26,8 @@ from planray.specialists.secrets import Redactor
 
 
 class Trial(Model):
+    """The record of one task attempted by one approach: its verdict, and what was measured."""
+
     task: str
     approach: str
     model: str | None

@@ -87,7 +87,7 @@ def _box(history: History, steps: list[Node]) -> dict[str, Any]:
 
 
 def _essential(edges: list[Edge]) -> list[Edge]:
-    """Without those that a longer path implies."""
+    """The edges, without those that a longer path implies."""
     after: defaultdict[int, set[int]] = defaultdict(set)
     for source, target in edges:
         after[source].add(target)

@@ -7,7 +7,7 @@ from planray.contracts.plan import Change, PlanVersion
 from planray.contracts.results import Wait
 from planray.contracts.values import Ref, pack, preview, to_json
 from planray.page.dag import title
-from planray.page.history import URGENCY, Attempt, History, Pause, activity, label, phase
+from planray.page.history import URGENCY, AttemptRecord, History, WaitRecord, activity, label, phase
 from planray.runtime.state.node import Node
 from planray.runtime.state.report import effect_of
 
@@ -24,6 +24,8 @@ def clipped(text: str, length: int = BRIEF) -> str:
 
 
 class Details:
+    """Describes steps and waits for one view. It loads only a bounded number of bytes of stored values."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._room = _LOADED_BYTES
@@ -72,7 +74,7 @@ class Details:
             "args": self._arguments(converted or (call.args if call else None), length),
             "output": None if output is None else self.text(output, length),
             "attempts": [_attempt(attempt) for attempt in attempts[-_ATTEMPTS:]],
-            "decisions": [_decision(pause) for pause in history.pauses.get(node.key, [])[-_ATTEMPTS:] if pause.closed],
+            "decisions": [_decision(wait) for wait in history.waits.get(node.key, [])[-_ATTEMPTS:] if wait.closed],
         }
 
     def _note(self, node: Node) -> str | None:
@@ -151,7 +153,7 @@ def _sides(change: Change) -> list[tuple[str, Any]]:
     return [("before", change.before), ("after", change.after)]
 
 
-def _attempt(attempt: Attempt) -> dict[str, Any]:
+def _attempt(attempt: AttemptRecord) -> dict[str, Any]:
     start, end = attempt.start, attempt.end
     return {
         "number": start.attempt,
@@ -167,8 +169,8 @@ def _attempt(attempt: Attempt) -> dict[str, Any]:
     }
 
 
-def _decision(pause: Pause) -> dict[str, Any]:
-    closed = pause.closed
+def _decision(wait: WaitRecord) -> dict[str, Any]:
+    closed = wait.closed
     assert closed
     said = closed.reason or (None if closed.value is None else preview(closed.value))
     return {"verdict": closed.verdict, "by": closed.by, "at": closed.at, "said": said and clipped(said)}

@@ -1,4 +1,4 @@
-"""A run's state, with what the fold forgets: every attempt, every wait, and what the planner got wrong."""
+"""A run's state, with what the fold does not keep: every attempt, every wait, and what the planner got wrong."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -20,32 +20,36 @@ URGENCY: tuple[StepStatus, ...] = (
     "succeeded",
     "skipped",
 )
-"""The order in which a reader wants to hear of steps."""
+"""Step statuses, the most urgent first."""
 
 _NOTICEABLE = 0.5
 """Seconds."""
 
 
 @dataclass(slots=True)
-class Attempt:
+class AttemptRecord:
+    """The events that started and ended one attempt."""
+
     start: ev.AttemptStarted
     end: ev.AttemptEnded | None = None
 
 
 @dataclass(slots=True)
-class Pause:
-    """A wait for a person."""
+class WaitRecord:
+    """The events that opened and closed one wait for a person."""
 
     opened: ev.WaitOpened
     closed: ev.WaitClosed | None = None
 
 
 class History:
+    """Replays a run's events, and keeps the attempts, waits and times that the page shows."""
+
     def __init__(self, run: str, events: Sequence[ev.Event], load: Callable[[str], bytes], now: float) -> None:
         self.state = replay(run, events, load)
         self.now = max(now, self.state.last_at) if self.state.status in ACTIVE else self.state.last_at
-        self.attempts: dict[str, list[Attempt]] = {}
-        self.pauses: dict[str, list[Pause]] = {}
+        self.attempts: dict[str, list[AttemptRecord]] = {}
+        self.waits: dict[str, list[WaitRecord]] = {}
         self.faults: dict[str, str] = {}
         """For each call to the planner that gave no plan, why not."""
         self.proposals: dict[str, str] = {}
@@ -71,19 +75,20 @@ class History:
         if type(event) is ev.StepStarted:
             self._began[event.step] = event.at
         elif type(event) is ev.AttemptStarted:
-            self.attempts.setdefault(event.step, []).append(Attempt(event))
+            self.attempts.setdefault(event.step, []).append(AttemptRecord(event))
             self._began.setdefault(event.step, event.queued)
             if event.kind == "plan":
                 self._planner_calls[self.state.nodes[event.step].parent.key] = event.step
         elif type(event) is ev.AttemptEnded:
-            # A late result belongs to the call, though attempts at `reconcile` may have come in between.
+            # A timed-out call can end after attempts at `reconcile` have started, so the attempt that this event ends
+            # may not be the latest.
             earlier = reversed(self.attempts[event.step])
             next(each for each in earlier if not event.late or each.start.kind != "reconcile").end = event
         elif type(event) is ev.WaitOpened:
-            self.pauses.setdefault(event.step, []).append(Pause(event))
+            self.waits.setdefault(event.step, []).append(WaitRecord(event))
             self._began.setdefault(event.step, event.at)
         elif type(event) is ev.WaitClosed:
-            self.pauses[event.step][-1].closed = event
+            self.waits[event.step][-1].closed = event
         elif type(event) is ev.PlanRejected and (call := self._planner_calls.get(event.scope)):
             self.faults[call], self.proposals[call] = "\n".join(event.rejection.problems), event.rejection.proposal
         elif type(event) is ev.PlanningEnded and event.error and (call := self._planner_calls.pop(event.scope, None)):
@@ -106,7 +111,7 @@ class History:
         return {status: counts[status] for status in URGENCY if counts[status]}
 
     def span(self, node: Node) -> tuple[float, float] | None:
-        """From when it was ready until it finished, or until now. None if it never had its turn."""
+        """From when it was ready until it finished, or until now. None if it never became ready."""
         began = self._began.get(node.key)
         if began is None:
             return (node.finished_at,) * 2 if node.status in ("succeeded", "failed", "skipped") else None

@@ -15,16 +15,18 @@ _BEND = 0.35
 
 
 class Layout(NamedTuple):
+    """The position of each box, and the points that each edge passes through."""
+
     boxes: list[Point]
     bends: dict[Edge, list[Point]]
 
 
 @lru_cache(maxsize=256)
 def layout(boxes: int, edges: tuple[Edge, ...]) -> Layout:
-    """The library breaks ties at random, so the cache is also what keeps a live graph still."""
+    """Lay out a DAG. The library breaks ties at random, so without the cache a live graph would move at each update."""
     if not boxes:
         return Layout([], {})
-    # One hidden parent makes a single drawing of unconnected parts.
+    # The library lays out each unconnected part separately, so join the parts under one hidden parent.
     top, targets = boxes, {target for _, target in edges}
     rooted = [*edges, *((top, box) for box in range(boxes) if box not in targets)]
     positions, _, _, segments = from_edges(rooted, vertex_spacing=_SPACING, ranking_type="up")[0]
@@ -47,7 +49,7 @@ def layout(boxes: int, edges: tuple[Edge, ...]) -> Layout:
 
 
 def _packed(columns: dict[int, list[int]], boxes: int) -> dict[int, Point]:
-    """Each column in the library's order, centred. Its own coordinates are meant for dots, and let boxes overlap."""
+    """Centre each column, in the library's order. Its own coordinates are for points, so boxes would overlap."""
     heights = {id: 1 if id < boxes else _BEND for ids in columns.values() for id in ids}
     totals = {column: sum(heights[id] for id in ids) for column, ids in columns.items()}
     points = {}

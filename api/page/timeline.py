@@ -19,7 +19,7 @@ Span = tuple[float, float]
 
 
 class _Clock:
-    """The run's working time. It stands still while the run is idle, or an hour's wait would flatten every call."""
+    """The run's working time. Idle time is left out, or an hour's wait would shrink every call to a sliver."""
 
     def __init__(self, history: History) -> None:
         self._start, self._idle = history.state.created.at, history.idle
@@ -41,7 +41,7 @@ class _Clock:
 
 
 def critical_path(history: History, parent: Node) -> Iterator[Node]:
-    """As it happened, not as estimated: back from what ended last, each time to what it last waited for."""
+    """The measured critical path: start at the child that ended last, and step back to what each last waited for."""
     spans = {node: span for node in history.children.get(parent, ()) if (span := history.span(node))}
 
     def end(node: Node) -> float:
@@ -53,7 +53,8 @@ def critical_path(history: History, parent: Node) -> Iterator[Node]:
     node = ordered[-1] if ordered else None
     while node:
         path[node] = None
-        # A step waits for its dependencies and its plan, and an item for nothing. All else follows what came before.
+        # Besides its dependencies, a step waits for the planner call that made it. A loop's item waits for nothing.
+        # Any other node is taken to wait for whatever ended just before it began.
         before = plans if node.role == "step" else [] if node.role == "item" else ordered
         latest = bisect_right(before, spans[node][0], key=end)
         causes = [*node.needs(), *before[max(latest - 2, 0) : latest]]
@@ -65,14 +66,14 @@ def critical_path(history: History, parent: Node) -> Iterator[Node]:
 
 def timeline(history: History, critical: Collection[Node]) -> dict[str, Any]:
     state = history.state
-    busy = (node for node in state.nodes.values() if node.call or (node.key and node.key in history.pauses))
+    busy = (node for node in state.nodes.values() if node.call or (node.key and node.key in history.waits))
     spans = {node: span for node in busy if (span := history.span(node))}
     clock = _Clock(history)
     rows = [
         _row(history, clock, nodes[0], spans[nodes[0]])
         if len(nodes) == 1
-        else _crowd(history, clock, name, nodes, spans)
-        for name, nodes in _gathered(history, spans, critical)
+        else _summary_row(history, clock, name, nodes, spans)
+        for name, nodes in _calls_by_row(history, spans, critical)
     ]
     keys = {node.key for node in critical}
     for row in rows:
@@ -81,7 +82,9 @@ def timeline(history: History, critical: Collection[Node]) -> dict[str, Any]:
     return {"start": state.created.at, "length": clock.length, "idle": clock.idle, "rows": rows}
 
 
-def _gathered(history: History, spans: dict[Node, Span], critical: Collection[Node]) -> list[tuple[str, list[Node]]]:
+def _calls_by_row(
+    history: History, spans: dict[Node, Span], critical: Collection[Node]
+) -> list[tuple[str, list[Node]]]:
     """The calls of each row. When there are too many, failures and the longest critical ones keep their own."""
     if len(spans) <= MAX_ROWS:
         return [("", [node]) for node in spans]
@@ -106,8 +109,8 @@ def _row(history: History, clock: _Clock, node: Node, span: Span) -> dict[str, A
         fine = end and not end.error and node.key not in history.faults
         kind = "running" if end is None else "succeeded" if fine else "failed"
         bars += [("queued", start.queued, start.started), (kind, start.started, end.ended if end else history.now)]
-    for pause in history.pauses.get(node.key, [])[-_MAX_BARS:]:
-        bars.append(("waiting", pause.opened.at, pause.closed.at if pause.closed else history.now))
+    for wait in history.waits.get(node.key, [])[-_MAX_BARS:]:
+        bars.append(("waiting", wait.opened.at, wait.closed.at if wait.closed else history.now))
     status = history.status(node)
     return {
         "key": node.key,
@@ -119,7 +122,9 @@ def _row(history: History, clock: _Clock, node: Node, span: Span) -> dict[str, A
     }
 
 
-def _crowd(history: History, clock: _Clock, name: str, nodes: list[Node], spans: dict[Node, Span]) -> dict[str, Any]:
+def _summary_row(
+    history: History, clock: _Clock, name: str, nodes: list[Node], spans: dict[Node, Span]
+) -> dict[str, Any]:
     """One row for many calls: how many of their attempts were under way in each slice of the run."""
 
     def slice_at(moment: float) -> int:

@@ -25,17 +25,17 @@ def view(
 ) -> dict[str, Any]:
     """`step` is the key of a step to include whatever else is left out, with more of its values."""
     history = History(run, events, load, now)
-    state, close = history.state, Details(history)
+    state, describe = history.state, Details(history)
     critical = dict.fromkeys(critical_path(history, state.root))
     open_waits = islice(state.waits.values(), MAX_WAITS)
-    waits = [close.wait(node.wait.wait, node.key) for node in open_waits if node.wait]
-    failures, times = _failures(history, close), timeline(history, critical)
+    waits = [describe.wait(node.wait.wait, node.key) for node in open_waits if node.wait]
+    failures, times = _failures(history, describe), timeline(history, critical)
 
-    tour = _Tour(history, close, critical)
-    tour.draw(state.root)
+    collector = _StepCollector(history, describe, critical)
+    collector.draw(state.root)
     failed = [failure["key"] for kind in failures.values() for failure in kind["first"]]
-    boxes = [box["key"] for box in tour.drawings[""]["boxes"]]
-    tour.visit(step, [*failed, *boxes, *(each["key"] for each in (*waits, *times["rows"]))])
+    boxes = [box["key"] for box in collector.drawings[""]["boxes"]]
+    collector.visit(step, [*failed, *boxes, *(each["key"] for each in (*waits, *times["rows"]))])
 
     error = state.last_status.error
     objective = state.goal.objective if state.goal else state.plan and state.plan.objective
@@ -48,12 +48,12 @@ def view(
         "usage": dict(state.account.usage()),
         "tally": history.tally(node for node in state.nodes.values() if _counts(node)),
         "error": error and dict(error, message=clipped(error.message, 4 * BRIEF)),
-        "output": _output(state, close),
+        "output": _output(state, describe),
         "failures": failures,
         "waits": waits,
         "more_waits": len(state.waits) - len(waits),
-        "drawings": tour.drawings,
-        "steps": tour.steps,
+        "drawings": collector.drawings,
+        "steps": collector.steps,
         "timeline": times,
         "versions": [details.version(version) for version in state.versions[-MAX_VERSIONS:]],
         "more_versions": max(len(state.versions) - MAX_VERSIONS, 0),
@@ -64,14 +64,14 @@ def _counts(node: Node) -> bool:
     return node.role in PLANNED_ROLES and not node.retired
 
 
-def _output(state: RunState, close: Details) -> str | None:
+def _output(state: RunState, describe: Details) -> str | None:
     """A plan with no `output` gives its last steps' outputs, which those steps show."""
     output = state.last_status.output
-    return None if output is None else close.text(output, 4 * BRIEF)
+    return None if output is None else describe.text(output, 4 * BRIEF)
 
 
-def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
-    """Where failures began, by phase: a block that failed because its child did says nothing new."""
+def _failures(history: History, describe: Details) -> dict[str, dict[str, Any]]:
+    """Where failures began, by phase. A block that failed only because its child did is left out."""
     found: dict[str, list[Node]] = {"planning": [], "execution": []}
     for node in history.state.nodes.values():
         if history.status(node) == "failed" and not any(member.status == "failed" for member in node.members()):
@@ -80,7 +80,7 @@ def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
     def described(node: Node) -> dict[str, Any]:
         message = history.faults.get(node.key) or (node.error.message if node.error else "")
         replaced = node.retired and node.role != "plan"
-        return close.link(node) | {"message": clipped(message), "replaced": replaced}
+        return describe.link(node) | {"message": clipped(message), "replaced": replaced}
 
     # What ended the run comes first: the planner's last call, or the step that the run's error names.
     error = history.state.last_status.error
@@ -93,11 +93,11 @@ def _failures(history: History, close: Details) -> dict[str, dict[str, Any]]:
     }
 
 
-class _Tour:
+class _StepCollector:
     """Collects the steps that a reader is likeliest to open, and the drawings that they are in."""
 
-    def __init__(self, history: History, close: Details, critical: dict[Node, None]) -> None:
-        self._history, self._close, self._critical = history, close, critical
+    def __init__(self, history: History, describe: Details, critical: dict[Node, None]) -> None:
+        self._history, self._describe, self._critical = history, describe, critical
         self._folds: dag.Boxes = {}
         self._boxes: dict[Node, str] = {}
         self.drawings: dict[str, dict[str, Any]] = {}
@@ -111,7 +111,7 @@ class _Tour:
         self.drawings[scope.key] = dag.drawing(self._history, boxes, self._critical, path)
 
     def visit(self, asked: str | None, keys: Sequence[str | None]) -> None:
-        """Those named, then what is inside them, breadth first."""
+        """Collect the step `asked` and the steps `keys`, then the steps inside them, breadth first."""
         todo = deque([asked, *keys])
         while todo and len(self.steps) < MAX_STEPS:
             key = todo.popleft()
@@ -120,9 +120,9 @@ class _Tour:
                 continue
             place = self._place(node, within=key == node.key)
             if key == node.key:
-                self.steps[key] = self._close.step(node, WHOLE if key == asked else BRIEF) | place
+                self.steps[key] = self._describe.step(node, WHOLE if key == asked else BRIEF) | place
             elif key in self._folds:
-                self.steps[key] = self._close.fold(self._folds[key]) | place
+                self.steps[key] = self._describe.fold(self._folds[key]) | place
             todo += (member["key"] for member in self.steps.get(key, {}).get("members", ()))
 
     def _place(self, node: Node, within: bool) -> dict[str, Any]:
@@ -134,5 +134,5 @@ class _Tour:
         return {
             "drawing": scope.key if scope.key in self.drawings else "",
             "box": next((self._boxes[each] for each in line if each in self._boxes), None),
-            "above": [self._close.link(each) for each in reversed(line[1:])],
+            "above": [self._describe.link(each) for each in reversed(line[1:])],
         }

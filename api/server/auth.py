@@ -41,7 +41,7 @@ Anyone = Annotated[Caller, Depends(authenticated)]
 
 
 async def require_ready(request: Request, service: Served) -> None:
-    """Holds a request until unfinished runs have been taken up. While the server drains, only reads get through."""
+    """Holds a request until unfinished runs have been resumed. While the server drains, only reads get through."""
     if not service.lifecycle.started.is_set():
         await service.lifecycle.unless_stopping(service.lifecycle.started.wait())
     if service.lifecycle.stopping.is_set() and request.method != "GET":

@@ -16,7 +16,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 async def body(request: Request, model: type[M]) -> M:
-    """Routes call this themselves, because FastAPI would read a body before it knows who sent it."""
+    """Read and validate the body. Routes call this themselves, because FastAPI would read it before authenticating."""
     most = request.app.state.service.control.settings.server.max_body
     data, declared = bytearray(), request.headers.get("content-length", "")
     too_large = PlanrayError("body_too_large", f"this server takes a request of at most {most:,} bytes")
@@ -29,9 +29,9 @@ async def body(request: Request, model: type[M]) -> M:
     packed = request.headers.get("content-type", "").lower().startswith(MSGPACK)
     try:
         value = (unpack(bytes(data)) if packed else _from_json(data)) if data else {}
-    except Exception as error:  # The decoders of msgpack's extensions raise what they please on a stranger's bytes.
+    except Exception as error:  # On malformed bytes, msgpack's extension decoders can raise any exception.
         raise PlanrayError("invalid_body", f"the body is not {'msgpack' if packed else 'JSON'}: {error}") from None
-    # `plain` also turns a forged reference to a stored value into an ordinary mapping.
+    # A msgpack body could hold a `Ref`, and so read another run's stored value. `plain` makes it an ordinary mapping.
     return checked(model, plain(value, "body"), "body")
 
 

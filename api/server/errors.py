@@ -28,7 +28,7 @@ _CODES = {
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}
 _FOR_THE_OPERATOR = ("actor_failed", "closed", "journal_failed", "value_missing")
-"""Their messages name the server's files."""
+"""Errors whose messages name the server's files. The message is logged, and the caller gets a general one."""
 
 
 def described(request: Request, error: PlanrayError) -> dict[str, Any]:

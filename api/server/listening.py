@@ -15,20 +15,23 @@ from planray.server.service import Service
 _LAST_REQUESTS = 5
 """Seconds that requests get to finish once the drain is over."""
 _KEEP_ALIVE = 75
-"""Longer than clients and proxies keep an idle connection, so that none sends a request as it closes."""
+"""Seconds for which an idle connection is kept. Clients and proxies drop theirs sooner, so none of them sends a request
+on a connection that the server is just closing."""
 
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Uvicorn would stop answering at the signal. Probes and readers are served until the drain is over."""
+        """Leave signals to the caller. Uvicorn would stop at once, but probes and reads must work during the drain."""
         return nullcontext()
 
 
 @dataclass(frozen=True)
 class Listening:
+    """A server that is accepting connections."""
+
     url: str
     sweeping: asyncio.Task[None]
-    """It ends only if the actors cannot be started, and then raises why."""
+    """The task that resumes unfinished runs. It ends only by raising, if the actors cannot be started."""
 
 
 @asynccontextmanager

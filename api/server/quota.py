@@ -9,12 +9,15 @@ from planray.runtime.journal.sqlite.journal import Journal
 
 
 class RunQuota:
+    """Counts each tenant's unfinished runs, and refuses a new one when the tenant has `most`."""
+
     def __init__(self, journal: Journal, most: int) -> None:
         self._journal = journal
         self._most = most
         self._runs: defaultdict[str, set[str]] = defaultdict(set)
-        """Runs that have ended stay here until the bound seems to be reached: only then is the journal asked."""
-        self._arriving: Counter[str] = Counter()
+        """Each tenant's unfinished runs, and some that have ended. To save a query for each submission, the ended
+        ones are removed only when the quota looks full."""
+        self._reserved: Counter[str] = Counter()
 
     def add(self, tenant: str, run: str) -> None:
         self._runs[tenant].add(run)
@@ -29,11 +32,11 @@ class RunQuota:
             raise PlanrayError(
                 "queue_full", f"the tenant {tenant} has {self._most:,} unfinished runs; try again when one has ended"
             )
-        self._arriving[tenant] += 1
+        self._reserved[tenant] += 1
         try:
             yield
         finally:
-            self._arriving[tenant] -= 1
+            self._reserved[tenant] -= 1
 
     def _is_full(self, tenant: str) -> bool:
-        return len(self._runs[tenant]) + self._arriving[tenant] >= self._most
+        return len(self._runs[tenant]) + self._reserved[tenant] >= self._most

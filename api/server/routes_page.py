@@ -16,7 +16,7 @@ router = APIRouter(dependencies=[may("read")], tags=["reading"])
 
 @site.get("/")
 async def page() -> Response:
-    # No other site may frame it, and so trick a click on Approve.
+    # Another site could frame the page and trick a user into clicking Approve, so framing is forbidden.
     headers = {"Content-Security-Policy": f"{policy(live=True)}; frame-ancestors 'none'", "Cache-Control": "no-cache"}
     return HTMLResponse(document(), headers=headers)
 

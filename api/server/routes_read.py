@@ -130,5 +130,5 @@ async def _entries(service: Service, run: str, after: int, follow: bool) -> Asyn
 
 def _fields(event: Event) -> dict[str, Any]:
     if isinstance(event, RunCreated):
-        return dict(event, launch={})  # It names the server's files.
+        return dict(event, launch={})  # `launch` names the server's files, which callers must not learn.
     return dict(event, parent=public(event.parent)) if isinstance(event, RunForked) else dict(event)

@@ -14,6 +14,8 @@ def public(stored: str) -> str:
 
 
 class RunIds:
+    """Maps the id that a tenant uses to the name under which the journal stores the run."""
+
     def __init__(self, journal: Journal, own_tenant: str) -> None:
         self._journal = journal
         self._own_tenant = own_tenant

@@ -18,6 +18,8 @@ SHORTEST_TOKEN = 16
 
 @dataclass(frozen=True)
 class Caller:
+    """The holder of a token: the principal that its runs act as, and what it may ask of the server."""
+
     principal: Principal
     may: frozenset[Action]
     max_priority: int | None

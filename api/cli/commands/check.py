@@ -9,7 +9,7 @@ import planray
 from planray.cli import options
 from planray.cli.context import Setup, configured_tenant, open_runtime
 from planray.cli.exits import BAD_INPUT, FAILED, NOT_SET_UP
-from planray.cli.render.preflight import forecast_lines
+from planray.cli.render.preflight import preflight_lines
 from planray.cli.submission import submission
 from planray.cli.terminal import counted, moment, out, out_json, say, table
 from planray.contracts.errors import InvalidPlan, PlanrayError
@@ -43,7 +43,7 @@ async def check(
     if as_json:
         out_json({"valid": True, "problems": [], "preflight": preflight})
     else:
-        out(*forecast_lines(preflight))
+        out(*preflight_lines(preflight))
     return 0
 
 
@@ -78,7 +78,7 @@ async def plan(
     else:
         out(plan_text(proposed))
     sys.stdout.flush()
-    say(*forecast_lines(preflight))
+    say(*preflight_lines(preflight))
     return 0
 
 

@@ -161,7 +161,7 @@ async def prune(
 
 
 async def _open_wait(run: "Run", name: str) -> Wait | None:
-    """Only to read a typed value by; the run itself decides whether `name` will do."""
+    """The open wait that `name` means, used only to parse the user's value. The run itself validates `name`."""
     waiting = (await run.status()).waiting
     by_name = {wait.step: wait for wait in waiting} | {wait.id: wait for wait in waiting}
     return by_name.get(name)

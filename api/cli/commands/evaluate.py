@@ -68,7 +68,7 @@ async def eval(
         if jobs:
             if not settings.models.planner:
                 raise PlanrayError("no_model", "an evaluation needs a model; give --model PROVIDER:NAME")
-            # A folder that cannot be written to must be met before a model is paid.
+            # Write the report once now, so that an unwritable folder fails before any model call is paid for.
             results.write("report.html", page(summary.report_on(suite, tasks, results.of(tasks))))
             say(f"{counted(len(jobs), 'trial')} to run. To resume, add --out {results.folder}")
             await run_trials(suite, jobs, settings, parallel, max_turns, keep)
@@ -100,7 +100,7 @@ def _approaches(baselines: list[str], approaches: list[str]) -> list[str]:
 
 
 def _exit_code(report: "Report", chosen: Sequence[str], min_success: float | None) -> int:
-    """`min_success` is asked of the first approach, so a weak baseline fails nobody's build."""
+    """`min_success` applies only to the first approach, so that a weak baseline does not fail a build."""
     if broken := sum(report.approaches[name].broken for name in chosen):
         say(f"{counted(broken, 'trial')} broke. The same command with --out runs only what is missing.")
         return FAILED

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from planray.cli import options
 from planray.cli.context import open_home, open_run
-from planray.cli.render.result import account, spend
+from planray.cli.render.result import result_lines, spend
 from planray.cli.render.versions import change_lines, version_lines
 from planray.cli.terminal import counted, moment, one_line, out, out_json, say, table
 from planray.contracts.errors import PlanrayError
@@ -54,7 +54,7 @@ async def status(
             for name, step in result.steps.items()
         ]
         out(*table([("STEP", "STATUS", "EFFECT", "ATTEMPTS", ""), *rows]), "")
-    out(*account(result))
+    out(*result_lines(result))
     if result.output is not None:
         out(f"Output: {preview(result.output, 2000)}")
 

@@ -10,8 +10,8 @@ from planray.cli import options
 from planray.cli.assignments import assigned, budget_from
 from planray.cli.context import Setup, open_run, open_runtime
 from planray.cli.exits import FAILED, INTERRUPTED, exit_code
-from planray.cli.follow import Interrupted, attend, interruptible
-from planray.cli.render.result import account
+from planray.cli.follow import Interrupted, follow_run, interruptible
+from planray.cli.render.result import result_lines
 from planray.cli.submission import submission
 from planray.cli.terminal import command, out, out_json, say
 from planray.contracts.errors import PlanrayError
@@ -47,7 +47,7 @@ async def run(
     """
     setup = Setup(tools, model, config, in_process, address, metrics_port)
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
-    return await _see_through(
+    return await _start_and_follow(
         setup,
         lambda runtime: runtime.submit(
             wanted.plan,
@@ -85,8 +85,8 @@ async def resume(
     setup = await Setup(tools, model, config, in_process, address, metrics_port).completed_from(run_id)
     limits = budget_from(budget)
     if inputs or review:
-        await _refuse_other_start(run_id, inputs, review)
-    return await _see_through(
+        await _require_same_inputs_and_review(run_id, inputs, review)
+    return await _start_and_follow(
         setup, lambda runtime: runtime.resume(run_id, budget=limits, accept_changes=accept_changes), as_json
     )
 
@@ -118,7 +118,7 @@ async def rollback(
     return FAILED if result.not_undone else 0
 
 
-async def _refuse_other_start(run_id: str, inputs: list[str] | None, review: bool) -> None:
+async def _require_same_inputs_and_review(run_id: str, inputs: list[str] | None, review: bool) -> None:
     """`resume` takes the flags of `run`, so that a command line can be used again. Two of them cannot change."""
     async with open_run(run_id) as run:
         history = [event async for event in run.events(follow=False)]
@@ -130,7 +130,9 @@ async def _refuse_other_start(run_id: str, inputs: list[str] | None, review: boo
             raise PlanrayError("invalid_argument", f"--input {name} is not what the run {run_id} was started with")
 
 
-async def _see_through(setup: Setup, start: Callable[["Runtime | Client"], Awaitable["Run"]], as_json: bool) -> int:
+async def _start_and_follow(
+    setup: Setup, start: Callable[["Runtime | Client"], Awaitable["Run"]], as_json: bool
+) -> int:
     started: list[str] = []
 
     async def work() -> Result:
@@ -139,7 +141,7 @@ async def _see_through(setup: Setup, start: Callable[["Runtime | Client"], Await
             run = await start(runtime)
             started.append(run.id)
             say(f"Run {run.id}")
-            return await attend(run, since)
+            return await follow_run(run, since)
 
     try:
         result = await interruptible(work())
@@ -161,7 +163,7 @@ async def _see_through(setup: Setup, start: Callable[["Runtime | Client"], Await
 
 
 def _report(result: Result, setup: Setup, as_json: bool) -> None:
-    say(*account(result, setup.host_flags()))
+    say(*result_lines(result, setup.host_flags()))
     if as_json:
         out_json(result)
     elif result.output is not None:

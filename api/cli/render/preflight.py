@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _USES = {"call": "", "fallback": " (as a fallback)", "undo": " (to undo)", "agent": " (if the agent asks)"}
 
 
-def forecast_lines(preflight: "Preflight") -> list[str]:
+def preflight_lines(preflight: "Preflight") -> list[str]:
     writes = [(call.step, _tool(call), f"{call.effect}, {call.risk} risk") for call in preflight.writes]
     seconds = f", {preflight.seconds:g}s" if preflight.seconds else ""
     limits = preflight.budget.limits()

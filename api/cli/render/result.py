@@ -81,8 +81,8 @@ def wait_commands(run: str, wait: Wait) -> list[str]:
     return [command("approve", run, wait.id), command("deny", run, wait.id)]
 
 
-def account(result: Result, flags: Sequence[str] = ()) -> list[str]:
-    """`flags` are those that `resume` needs to go on where the run was started."""
+def result_lines(result: Result, flags: Sequence[str] = ()) -> list[str]:
+    """A run's result, and the commands to go on with. `flags` are added to the suggested `resume` command."""
     statuses = Counter(step.status for step in result.steps.values())
     facts = [f"steps: {', '.join(f'{number:,} {status}' for status, number in statuses.items())}"] if statuses else []
     if result.plan_version > 1:
@@ -111,7 +111,7 @@ def _error_lines(result: Result, error: Failure) -> list[str]:
 
 
 def _failures(result: Result) -> list[tuple[str, str]]:
-    """The steps where failures began: a block that failed because its child did says nothing new."""
+    """The steps where failures began. A block that failed only because its child did is left out."""
     failed = {name: step for name, step in result.steps.items() if step.status == "failed" and step.error}
     parents = {name[:end] for name in failed for end, mark in enumerate(name) if end and mark in ".[/"}
     return [
