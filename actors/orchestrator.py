@@ -13,6 +13,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime.engine.active_run import EngineContext
 from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.engine.ready import Ready
 from planray.runtime.journal.interface import Fenced
 from planray.runtime.journal.sqlite.journal import Journal
 
@@ -26,29 +27,28 @@ log = logging.getLogger("planray.orchestrator")
 
 
 class Orchestrator:
+    """The I/O around `OrchestratorCore`, whose file describes the loop."""
+
     def __init__(
         self, mailbox: Mailbox, home: Path, owner: str, settings: Settings, catalog: Catalog, custom_planner: bool
     ) -> None:
         self._mailbox = mailbox
         self._home = home
         self._owner = owner
-        self._world = EngineContext(settings, catalog, custom_planner, stopwatch=time.perf_counter)
+        self._context = EngineContext(settings, catalog, custom_planner, stopwatch=time.perf_counter)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
         self._inbox_at = 0.0
 
     async def serve(self) -> None:
         journal = await Journal.open(self._home)
-        core = OrchestratorCore(self._world, journal.value, _log_fault)
+        core = OrchestratorCore(self._context, journal.blobs.read, _log_fault)
         try:
             while True:
                 await self._listen(core, journal)
                 deadline = time.monotonic() + SLICE
                 core.advance(time.time(), lambda: time.monotonic() < deadline)  # noqa: B023
-                await self._commit(core, journal)
-                released, messages = core.committed()
-                if released:
-                    await self._release(journal, released)
-                for to, message in messages:
+                stored = await self._commit(core, journal, core.take_ready())
+                for to, message in stored.messages:
                     self._mailbox.send(to, message)
         finally:
             await journal.close()
@@ -65,30 +65,28 @@ class Orchestrator:
             else:
                 core.handle(sender, message, now)
         if core.to_load:
-            core.load(await journal.adopt(self._owner, core.to_load), time.time())
+            core.load(await journal.leases.adopt(self._owner, core.to_load), time.time())
         if core.wants_inbox or now >= self._inbox_at:
             self._inbox_at = now + INBOX_INTERVAL
-            core.decide(await journal.inbox(self._owner), time.time())
+            core.decide(await journal.inbox.unanswered(self._owner), time.time())
 
-    async def _commit(self, core: OrchestratorCore, journal: Journal) -> None:
-        while any(pending := core.pending()):
+    async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:
+        """Store `ready`, less the runs whose share the journal refuses, and return what was stored."""
+        while not ready.empty:
             began = time.perf_counter()
             try:
-                await journal.commit(*pending)
+                await journal.commit(ready)
             except PlanrayError as error:
-                runs = error.runs if isinstance(error, Fenced) else core.pending_runs()
-                core.give_up(runs, Failure(code=error.code, message=error.message))
+                runs = error.runs if isinstance(error, Fenced) else ready.runs()
+                if not runs:
+                    # Only releases were left. Those runs are freed anyway when this runtime's lock is.
+                    log.warning("could not give up %s: %s", ", ".join(run for run, _ in ready.releases), error)
+                    break
+                ready = core.give_up(ready, runs, Failure(code=error.code, message=error.message))
             else:
-                events = sum(len(append.events) for append in pending.appends)
-                self._commits.append((time.perf_counter() - began, events))
-                return
-
-    async def _release(self, journal: Journal, runs: list[str]) -> None:
-        try:
-            await journal.release(self._owner, runs)
-        except PlanrayError as error:
-            # The owner's lock frees them when this runtime ends, and the host must still hear why they stopped.
-            log.warning("could not give up %s: %s", ", ".join(runs), error)
+                self._commits.append((time.perf_counter() - began, sum(append.length for append in ready.appends)))
+                break
+        return ready
 
 
 def _log_fault(run: str, error: Exception) -> None:

@@ -66,7 +66,7 @@ class Home:
     async def get(self, id: str) -> Run:
         """The run called `id`. Raises `unknown_run` if there is none."""
         self._require_open()
-        await self._journal.head(id)
+        await self._journal.index.head(id)
         return Run(self._backend, id)
 
     async def runs(
@@ -84,7 +84,7 @@ class Home:
             if name not in known:
                 cure = f"did you mean {meant}?" if (meant := nearest(name, known)) else f"known: {', '.join(known)}"
                 raise PlanrayError("invalid_argument", f"there is no status {name!r} ({cure})")
-        return await self._journal.runs(statuses, tenant, limit, after)
+        return await self._journal.index.runs(statuses, tenant, limit, after)
 
     async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.

@@ -35,6 +35,7 @@ Outcome = Literal[
     "aborted",  # A read that was cancelled, or a call that never began.
     "not_applied",  # The answer of `reconcile`.
 ]
+Verdict = Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
 
 
 def step_name(key: str) -> str:
@@ -195,7 +196,7 @@ class ChildAdded(StepEvent):
 
 
 class AttemptStarted(StepEvent):
-    """With `claimed`, this was on disk before the call began. Otherwise it is an Executor's word, given after."""
+    """With `claimed`, this was on disk before the call began. Otherwise an Executor reported it afterwards."""
 
     type = "attempt_started"
     attempt: int
@@ -296,7 +297,7 @@ class WaitOpened(StepEvent):
 class WaitClosed(StepEvent):
     type = "wait_closed"
     wait: str
-    verdict: Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
+    verdict: Verdict
     by: str | None = None
     value: Any = None
     """Edited arguments, an answer or an output."""

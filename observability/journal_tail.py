@@ -34,7 +34,7 @@ class JournalTail:
     @asynccontextmanager
     async def following(self) -> AsyncIterator[Self]:
         """Follow the events committed from now on. On exit, the listener is given all that remain."""
-        self._position = await self._journal.position()
+        self._position = await self._journal.feed.position()
         leaving = asyncio.Event()
         task = asyncio.create_task(self._follow(leaving))
         try:
@@ -68,9 +68,9 @@ class JournalTail:
                 log.exception("Some events were not observed")
 
     async def _read_new(self) -> None:
-        end = await self._journal.position()
+        end = await self._journal.feed.position()
         while self._position < end:
-            batches = await self._journal.tail(self._writer, self._position, end, _PAGE)
+            batches = await self._journal.feed.tail(self._writer, self._position, end, _PAGE)
             for batch in batches:
                 await self._on_batch(batch)
             if len(batches) < _PAGE:
@@ -93,7 +93,7 @@ class JournalTail:
         await asyncio.sleep(0)
 
     async def _catch_up(self, tracker: RunTracker, before: int | None = None) -> None:
-        for batch in await self._journal.history(tracker.run, tracker.seen, before or self._position + 1):
+        for batch in await self._journal.feed.history(tracker.run, tracker.seen, before or self._position + 1):
             await self._replay(tracker, batch)
 
     async def _replay(self, tracker: RunTracker, batch: Batch) -> None:

@@ -47,7 +47,7 @@ class Tracing(JournalTail):
             await self._send()
 
     async def _catch_up(self, tracker: RunTracker, before: int | None = None) -> None:
-        self._traced = self._unsent.get(tracker.run) or await self._journal.traced(tracker.run)
+        self._traced = self._unsent.get(tracker.run) or await self._journal.feed.traced(tracker.run)
         await super()._catch_up(tracker, before)
 
     async def _replay(self, tracker: RunTracker, batch: Batch) -> None:
@@ -65,4 +65,4 @@ class Tracing(JournalTail):
                 self._failing = True
                 log.warning("The collector did not take the spans, so traces will have gaps")
         if runs and not self._failing:
-            await self._journal.set_traced(runs)
+            await self._journal.feed.set_traced(runs)

@@ -6,7 +6,7 @@ import traceback
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from planray.contracts.errors import NOT_APPLIED, PlanrayError, ToolError, TransientError
 from planray.contracts.events import Outcome, step_name
@@ -81,7 +81,7 @@ class ResultBuilder:
         return self.failed(attempt, "timeout", "timeout", f"timed out after {attempt.timeout:g} s")
 
     def failed(self, attempt: Attempt, outcome: Outcome, code: str, message: str) -> AttemptResult:
-        phase = "planning" if attempt.kind == "plan" else "execution"
+        phase: Literal["planning", "execution"] = "planning" if attempt.kind == "plan" else "execution"
         return AttemptResult(outcome, error=Failure(code=str(code), phase=phase, message=self.text(message)))
 
     def text(self, text: str) -> str:

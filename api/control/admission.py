@@ -17,7 +17,7 @@ from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
 from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.validator import validate
-from planray.runtime.state.run_state import RunState, every
+from planray.runtime.state.run_state import RunState, all_steps
 from planray.specialists.secrets import Redactor
 from planray.validation_errors import nearest
 
@@ -199,7 +199,7 @@ _REPLAN = "`on_failure: replan`"
 
 def _needs(plan: Plan) -> Needs:
     planner, specialists = None, set()
-    for step in every(plan.steps):
+    for step in all_steps(plan.steps):
         if step.kind == "task":
             specialists.add(step.specialist or DEFAULT_POOL)
         if step.kind == "goal":

@@ -10,14 +10,9 @@ from collections.abc import Callable, Iterator
 
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event
-from planray.contracts.results import Failure
-from planray.runtime.engine.offline import decide
-from planray.runtime.journal.interface import Append
+from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner, process_of
-from planray.runtime.state.fold import replay
-from planray.runtime.state.run_state import RunState
 
 ANSWER_PATIENCE = 60.0
 
@@ -32,17 +27,17 @@ def pauses(longest: float = 0.1) -> Iterator[float]:
 
 async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callable[[], None] | None = None) -> None:
     """Return once the decision has been applied, or raise its refusal. `nudge` wakes an owner in this process."""
-    posted = await journal.post(run, decision)
+    posted = await journal.inbox.post(run, decision)
     if nudge:
         nudge()
     deadline = time.monotonic() + ANSWER_PATIENCE
     for pause in pauses():
-        answered, refusal = await journal.answer(posted)
+        answered, refusal = await journal.inbox.answer(posted)
         if refusal:
             raise PlanrayError(refusal.code, refusal.message)
         if answered:
             return
-        owner = (await journal.head(run)).owner
+        owner = (await journal.index.head(run)).owner
         if owner is None:
             await _stand_in(journal, run)
         elif time.monotonic() < deadline:
@@ -56,10 +51,10 @@ async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callabl
 
 
 async def _stand_in(journal: Journal, run: str) -> None:
+    """Take a run that has no live owner, for just long enough to apply its inbox."""
     owner = Owner(journal.home)
     try:
-        taken = await journal.take(owner.name, run, patience=0)
-        await settle(journal, owner.name, taken.epoch, replay(run, taken.events, journal.value))
+        await answer_inbox(journal, owner.name, await take_offline(journal, owner.name, run, patience=0))
     except PlanrayError as error:
         if error.code != "run_busy":
             raise
@@ -67,19 +62,11 @@ async def _stand_in(journal: Journal, run: str) -> None:
         owner.close()
 
 
-async def settle(journal: Journal, owner: str, epoch: int, state: RunState) -> None:
-    """Apply the inbox of a run that `owner` has taken and that no Orchestrator holds."""
-    first = state.event_count
-    events: list[Event] = []
-    answers: dict[int, Failure | None] = {}
-    for posted in await journal.inbox(owner):
-        if posted.run != state.id:
-            continue
-        try:
-            events += decide(state, posted.decision, time.time())
-            answers[posted.id] = None
-        except PlanrayError as error:
-            answers[posted.id] = Failure(code=error.code, message=error.message)
-    if answers:
-        append = Append(state.id, epoch, first, events, state.status, state.in_doubt, state.blobs.unsaved)
-        await journal.commit([append], answers)
+async def take_offline(journal: Journal, owner: str, run: str, patience: float | None = None) -> OfflineRun:
+    """Make `owner` the run's owner, and load it. Raises `run_busy` if another stays alive for `patience` seconds."""
+    taken = await journal.leases.take(owner, run, patience)
+    return OfflineRun(run, taken.events, taken.epoch, journal.blobs.read)
+
+
+async def answer_inbox(journal: Journal, owner: str, run: OfflineRun) -> None:
+    await journal.commit(run.answer_inbox(await journal.inbox.unanswered(owner), time.time()))

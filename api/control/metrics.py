@@ -52,7 +52,7 @@ class Metrics:
             if not self._probing or self._probing.done():
                 self._probing = asyncio.create_task(self._probe(host))
             await asyncio.wait([self._probing], timeout=_PROBE_TIMEOUT)
-        statuses, open_runs = await self._journal.census()
+        statuses, open_runs = await self._journal.index.census()
         trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
         return [

@@ -21,13 +21,11 @@ from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
-from planray.control.decisions import deliver, settle
+from planray.control.decisions import answer_inbox, deliver, take_offline
 from planray.control.reader import StoredRuns
-from planray.runtime.engine.offline import decide
-from planray.runtime.journal.interface import Append
-from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
+from planray.runtime.journal.interface import Head, NewRun
+from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner
-from planray.runtime.state.fold import replay
 from planray.specialists.models.local.serve import serve_local_models
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.registry import Toolbox
@@ -129,9 +127,9 @@ class LiveRuns(StoredRuns):
 
     async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
         try:
-            taken = await self.journal.take(self.owner, run)
-            state = replay(run, taken.events, self.journal.value)
-            await settle(self.journal, self.owner, taken.epoch, state)
+            taken = await take_offline(self.journal, self.owner, run)
+            await answer_inbox(self.journal, self.owner, taken)
+            state = taken.state
             changed = self._admission.changed_tools(state, accept_changes)
             if unpause:
                 self._admission.models_to_resume(state, budget)
@@ -139,13 +137,11 @@ class LiveRuns(StoredRuns):
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
             if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
-                first = state.event_count
-                events = decide(state, Resume(by=by, budget=budget, tools=changed), time.time())
-                await self.journal.commit([Append(run, taken.epoch, first, events, state.status, state.in_doubt)])
+                await self.journal.commit(taken.decide(Resume(by=by, budget=budget, tools=changed), time.time()))
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
-            await settle(self.journal, self.owner, taken.epoch, state)
+            await answer_inbox(self.journal, self.owner, taken)
         except BaseException:
-            await self._shielded(self.journal.release(self.owner, [run]))
+            await self._shielded(self.journal.leases.release(self.owner, [run]))
             raise
         host.adopt([run], unconfirmed)
 
@@ -170,7 +166,7 @@ class LiveRuns(StoredRuns):
         if self.host is None:
             return await super()._deliver(run, decision)
         if self.host.gave_up(run):
-            await self.journal.release(self.owner, [run])
+            await self.journal.leases.release(self.owner, [run])
         return await deliver(self.journal, run, decision, self.host.nudge)
 
     async def amend(
@@ -181,7 +177,7 @@ class LiveRuns(StoredRuns):
         `admit` validates the plan in place of `Admission.plan`. A server passes one, because it must not take a
         caller's text for the path of a file.
         """
-        created = await self.journal.created(run)
+        created = await self.journal.log.created(run)
         if plan is None:
             self._admission.no_secrets(goal and goal.model_dump(), "the goal")
             self._admission.models(GOAL, created.budget)

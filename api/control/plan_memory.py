@@ -9,6 +9,7 @@ import asyncio
 import builtins
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import AttemptEnded, AttemptStarted, Event, PlanCommitted, RunCreated, WaitClosed
@@ -80,9 +81,9 @@ class Memory:
             return
         store = await self._store()
         expected = await store.expected()
-        for run in await self._journal.ended(expected):
-            events = await self._journal.events(run)
-            notes = _notes(replay(run, events, self._journal.value), events, expected[run]) if events else ()
+        for run in await self._journal.index.ended(expected):
+            events = await self._journal.log.events(run)
+            notes = _notes(replay(run, events, self._journal.blobs.read), events, expected[run]) if events else ()
             await store.keep([*notes], run)
 
     async def _store(self) -> Memories:
@@ -105,7 +106,7 @@ def _notes(state: RunState, events: Sequence[Event], untrusted_tools: Collection
     if created.goal is None or state.goal != created.goal or state.status == "cancelled":
         return
     goal = created.goal.objective
-    about = {"tenant": created.principal.tenant, "goal": goal, "run": state.id}
+    about: dict[str, Any] = {"tenant": created.principal.tenant, "goal": goal, "run": state.id}
     general, exact = _keys(created, created.advice.preferences if created.advice else [])
     versions = [event.version for event in events if isinstance(event, PlanCommitted)]
     own = [version for version in versions if not version.scope]

@@ -31,7 +31,8 @@ from planray.control.plan_memory import Memory
 from planray.control.telemetry import start_telemetry
 from planray.runtime.engine.offline import begin
 from planray.runtime.engine.policy import Policy
-from planray.runtime.journal.sqlite.journal import Journal, NewRun
+from planray.runtime.journal.interface import NewRun
+from planray.runtime.journal.sqlite.journal import Journal
 from planray.specialists.presets import completed
 from planray.specialists.tools.registry import Toolbox
 from planray.validation_errors import checked
@@ -112,7 +113,7 @@ class ControlPlane:
 
         # The id may be that of a run that has ended. Its result needs no actors and no model, so look before
         # starting the one or checking the other. Once the actors run, `create` below finds a taken id.
-        if self.runs.host is None and await self.journal.has(run):
+        if self.runs.host is None and await self.journal.index.has(run):
             await self._require_same(run, created)
             return False
         if admitted:

@@ -16,8 +16,9 @@ from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
 from planray.contracts.values import Ref, unpack
 from planray.control.decisions import deliver, pauses
-from planray.runtime.engine import offline
-from planray.runtime.journal.sqlite.journal import Head, Journal, NewRun
+from planray.runtime.engine.offline import OfflineRun
+from planray.runtime.journal.interface import Head, NewRun
+from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 from planray.runtime.state.run_state import RunState
@@ -55,15 +56,15 @@ class StoredRuns:
             await asyncio.wait(self._tasks)
 
     async def head(self, run: str) -> Head:
-        return await self.journal.head(run)
+        return await self.journal.index.head(run)
 
     async def state(self, run: str) -> RunState:
-        events = await self.journal.events(run)
+        events = await self.journal.log.events(run)
         if not events:
             raise self.journal.unknown(run)
         if len(events) > _LONG_HISTORY:
-            return await asyncio.to_thread(replay, run, events, self.journal.value)
-        return replay(run, events, self.journal.value)
+            return await asyncio.to_thread(replay, run, events, self.journal.blobs.read)
+        return replay(run, events, self.journal.blobs.read)
 
     async def status(self, run: str) -> Result:
         head = await self.head(run)
@@ -96,7 +97,7 @@ class StoredRuns:
         while True:
             # The run may end between these two reads. Reading the status first ensures that no event is missed.
             head = await self.head(run)
-            fresh = await self.journal.events(run, after) if head.events > after else []
+            fresh = await self.journal.log.events(run, after) if head.events > after else []
             if fresh:
                 yield list(enumerate(fresh, after + 1))
                 after += len(fresh)
@@ -116,15 +117,15 @@ class StoredRuns:
     async def view(self, run: str, step: str | None = None) -> dict[str, Any]:
         from planray.page.view import view
 
-        head, events = await self.head(run), await self.journal.events(run)
+        head, events = await self.head(run), await self.journal.log.events(run)
         if not events:
             raise self.journal.unknown(run)
         now = time.time() if head.status in ACTIVE else events[-1].at
-        shown = await asyncio.to_thread(view, run, events, self.journal.value, now, step)
+        shown = await asyncio.to_thread(view, run, events, self.journal.blobs.read, now, step)
         return shown | {"status": head.status} if head.events == len(events) else shown
 
     async def launch(self, run: str) -> dict[str, Any]:
-        return (await self.journal.created(run)).launch
+        return (await self.journal.log.created(run)).launch
 
     async def decide(self, run: str, decision: Decision) -> None:
         await self._shielded(self._deliver(run, decision))
@@ -141,12 +142,12 @@ class StoredRuns:
         return await self.fork_as(run, at, run_id(id), by)
 
     async def fork_as(self, run: str, at: str | None, id: str, by: str) -> str:
-        events = await self.journal.events(run)
-        parent = replay(run, events, self.journal.value)
-        events += offline.fork(parent, at=at, uid=secrets.token_hex(16), by=by, now=time.time())
-        fork = replay(id, events, self.journal.value)
-        objective = fork.goal.objective if fork.goal else fork.plan.objective if fork.plan else None
-        new = NewRun(id, events, fork.status, None, objective, in_doubt=fork.in_doubt, parent=run)
+        events = await self.journal.log.events(run)
+        fork = OfflineRun(run, events, 0, self.journal.blobs.read)
+        fork.fork(at=at, uid=secrets.token_hex(16), by=by, now=time.time())
+        state, blobs = fork.state, fork.values.unsaved
+        objective = state.goal.objective if state.goal else state.plan.objective if state.plan else None
+        new = NewRun(id, events + fork.events, state.status, None, objective, blobs, state.in_doubt, parent=run)
         if await self.journal.create([new]):
             raise PlanrayError("id_taken", f"there is already a run {id}; choose another id")
         return id
@@ -171,7 +172,7 @@ class StoredRuns:
         return task
 
     def _with_blobs_loaded(self, result: Result) -> Result:
-        load = cache(lambda digest: unpack(self.journal.value(digest)))
+        load = cache(lambda digest: unpack(self.journal.blobs.read(digest)))
         result.output = _loaded(result.output, load)
         for step in result.steps.values():
             if type(step.output) in _MAY_HOLD_A_REF:

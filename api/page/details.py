@@ -8,6 +8,7 @@ from planray.contracts.results import Wait
 from planray.contracts.values import Ref, pack, preview, to_json
 from planray.page.dag import title
 from planray.page.history import URGENCY, AttemptRecord, History, WaitRecord, activity, label, phase
+from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
 from planray.runtime.state.report import effect_of
 
@@ -68,9 +69,9 @@ class Details:
             "effect": effect_of(node),
             "error": error and clipped(error, 4 * length),
             "note": self._note(node),
-            "needs": [self.link(need) for need in node.needs()[:_LISTED]],
+            "needs": [self.link(need) for need in needs(node)[:_LISTED]],
             "written": self.text(written, length) if node.role == "step" else None,
-            "asked": self.text(node.value, length) if isinstance(node.value, str) else None,
+            "asked": self.text(node.text, length) if node.text else None,
             "args": self._arguments(converted or (call.args if call else None), length),
             "output": None if output is None else self.text(output, length),
             "attempts": [_attempt(attempt) for attempt in attempts[-_ATTEMPTS:]],

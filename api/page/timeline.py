@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from planray.page.history import History, activity, label, phase
+from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
 
 MAX_ROWS = 40
@@ -57,7 +58,7 @@ def critical_path(history: History, parent: Node) -> Iterator[Node]:
         # Any other node is taken to wait for whatever ended just before it began.
         before = plans if node.role == "step" else [] if node.role == "item" else ordered
         latest = bisect_right(before, spans[node][0], key=end)
-        causes = [*node.needs(), *before[max(latest - 2, 0) : latest]]
+        causes = [*needs(node), *before[max(latest - 2, 0) : latest]]
         node = max((cause for cause in causes if cause in spans and cause not in path), key=end, default=None)
     for node in reversed(path):
         yield node

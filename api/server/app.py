@@ -46,7 +46,7 @@ async def readiness(service: Served) -> dict[str, str]:
         raise stopping_error()
     if not service.lifecycle.started.is_set():
         raise PlanrayError("server_starting", "the server is starting")
-    await service.control.journal.position()
+    await service.control.journal.feed.position()
     return {"status": "ready"}
 
 

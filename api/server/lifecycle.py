@@ -40,7 +40,7 @@ class Lifecycle:
         host = await self._runs.start()
         while not host.failure:
             try:
-                unfinished = await self._control.journal.served(self._runs.owner)
+                unfinished = await self._control.journal.index.served(self._runs.owner)
                 await asyncio.gather(*(self._resume_if_unowned(*row) for row in unfinished))
             except PlanrayError as error:
                 log.error("Cannot look for unfinished runs: %s", error)

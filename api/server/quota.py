@@ -27,7 +27,7 @@ class RunQuota:
         """Holds room for one run while it is checked and stored, or raises `queue_full`."""
         runs = self._runs[tenant]
         if self._is_full(tenant):
-            runs.difference_update(await self._journal.ended(runs))
+            runs.difference_update(await self._journal.index.ended(runs))
         if self._is_full(tenant):
             raise PlanrayError(
                 "queue_full", f"the tenant {tenant} has {self._most:,} unfinished runs; try again when one has ended"

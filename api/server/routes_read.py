@@ -50,7 +50,7 @@ async def runs(
 ) -> Response:
     """The tenant's runs, newest first."""
     last = None if after is None else await service.run_ids.existing(caller.tenant, after)
-    found = await service.control.journal.runs(status or [], caller.tenant, limit + 1, last)
+    found = await service.control.journal.index.runs(status or [], caller.tenant, limit + 1, last)
     page = [summary.model_copy(update={"run": public(summary.run)}) for summary in found[:limit]]
     return reply(request, schemas.Page(runs=page, next=page[-1].run if len(found) > limit else None))
 

@@ -38,4 +38,4 @@ class RunIds:
         return id if plain else f"{tenant}/{id}"
 
     async def _tenant_of(self, stored: str) -> str | None:
-        return (await self._journal.head(stored)).tenant if await self._journal.has(stored) else None
+        return (await self._journal.index.head(stored)).tenant if await self._journal.index.has(stored) else None

@@ -75,7 +75,7 @@ class Service:
             fresh = await self.control.submit(run, admitted, request, served=True)
             self._quota.add(caller.tenant, run)
         if not fresh:
-            await self.control.journal.serve(run)
+            await self.control.journal.index.serve(run)
         return id, fresh
 
     async def check(self, caller: Caller, wanted: schemas.Check) -> Preflight:
@@ -118,12 +118,12 @@ class Service:
 
     async def _mark_served(self, caller: Caller, run: str) -> None:
         """Have servers resume this run after a restart, and count it against the tenant's quota."""
-        await self.control.journal.serve(run)
+        await self.control.journal.index.serve(run)
         self._quota.add(caller.tenant, run)
 
     async def _require_author(self, caller: Caller, run: str) -> None:
         """New steps act with the rights of the run's principal, so only it or an impersonator may add them."""
-        principal = (await self.control.journal.created(run)).principal
+        principal = (await self.control.journal.log.created(run)).principal
         if principal != caller.principal and "impersonate" not in caller.may:
             raise PlanrayError(
                 "forbidden",

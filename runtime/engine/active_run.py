@@ -1,89 +1,164 @@
-"""A run in its owner's hands: the state, what is in flight, and what has been decided since the last commit.
+"""A run in its owner's hands: its state, what is in flight, and what has been decided since the last commit.
 
-All that is not in `state` can be lost at any moment. It is rebuilt by looking at every unfinished node again.
+Only `state` comes from the journal. All else here may be lost at any moment, and is rebuilt by `recovery.py` and by
+advancing every unfinished node again. `invariants.py` checks what the comments below say of each collection.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from random import Random
-from typing import Any
+from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
-from planray.contracts.events import Event, WaitClosed, WaitOpened
+from planray.contracts.events import Event, Verdict, WaitClosed, WaitOpened
+from planray.contracts.plan import Change, Plan
 from planray.contracts.protocol import Attempt, Message
-from planray.contracts.results import Wait, WaitKind
+from planray.contracts.records import encode
+from planray.contracts.results import Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog, ToolSpec
+from planray.contracts.units import Risk
+from planray.runtime.engine.agenda import Agenda
+from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
 from planray.runtime.engine.policy import Policy, Ruling
-from planray.runtime.state.bindings import Bindings
-from planray.runtime.state.fold import apply
+from planray.runtime.engine.values import RunValues
+from planray.runtime.journal.interface import Append
+from planray.runtime.state.call import ATTEMPT_MOVES, AttemptPhase, CallPhase, call_phase, require_move
+from planray.runtime.state.fold import apply, replay
 from planray.runtime.state.node import Node
-from planray.runtime.state.run_state import RunState
+
+P = ParamSpec("P")
 
 SCHEDULER = "scheduler"
-"""Stands for the Scheduler's address in a command."""
+"""Stands for the Scheduler's address in an outbox. The real one is filled in when the message leaves."""
+
+Hold = Literal["cancelling", "draining", "offline"]
+"""Why a run that is not paused may start nothing: a cancel is about to be stored, the runtime is shutting down, or
+there are no actors. Offline, the tools and settings are unknown too, so what needs them is left to the next owner."""
 
 
 @dataclass(slots=True, eq=False)
 class InFlightAttempt:
-    """An attempt that has been handed to the Scheduler."""
+    """An attempt that has been handed to the Scheduler. `state/call.py` describes its phases."""
 
     run: "ActiveRun"
     node: Node
     attempt: Attempt
     rule: str | None = None
-    started: bool = False
-    """Whether the journal has its `AttemptStarted`."""
-    ended: bool = False
-    """Whether the journal has an `AttemptEnded`, so that only a late result can follow."""
-    recalled: bool = False
+    """The policy rule that lets it through."""
+    phase: AttemptPhase = "queued"
+
+    @property
+    def started(self) -> bool:
+        """Whether the journal has its `AttemptStarted`."""
+        return self.phase not in ("queued", "recalled")
+
+    def move(self, phase: AttemptPhase) -> None:
+        require_move(ATTEMPT_MOVES, self.phase, phase, self.node.key)
+        self.phase = phase
 
 
 @dataclass(eq=False)
 class EngineContext:
-    """What the runs of one runtime share."""
+    """What the runs of one runtime share. The time and the randomness come from here, so a simulation can fix both."""
 
     settings: Settings = field(default_factory=Settings)
     catalog: Catalog = field(default_factory=dict)
     custom_planner: bool = False
     random: Random = field(default_factory=Random)
-    tickets: Iterator[int] = field(default_factory=count)
-    in_flight: dict[int, InFlightAttempt] = field(default_factory=dict)
     now: float = 0
     stopwatch: Callable[[], float] = float
     """Times work for the record. No decision depends on it."""
+    tickets: Iterator[int] = field(default_factory=count)
+    attempts: dict[int, InFlightAttempt] = field(default_factory=dict)
+    """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
+    validate: bool = False
+    """Whether to check `invariants.py` as runs go. It is slow, and the simulator turns it on."""
 
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.settings)
 
 
+class ShownInWait(TypedDict, total=False):
+    """The fields of a `Wait` that depend on its kind."""
+
+    tool: str
+    args: dict[str, Any]
+    message: str
+    choices: list[Any] | None
+    key: str
+    untrusted: list[str]
+    plan: Plan
+    diff: list[Change]
+    expires: float | None
+
+
+class KeptWithWait(TypedDict, total=False):
+    """The fields of a `WaitOpened` that the engine needs when the answer comes."""
+
+    call: str
+    rule: str
+    parameters: dict[str, Any]
+    error: Failure
+
+
+class WaitAnswer(TypedDict, total=False):
+    by: str
+    value: Any
+    reason: str
+
+
 class ActiveRun:
-    def __init__(self, state: RunState, context: EngineContext, epoch: int = 0) -> None:
-        self.state = state
+    """A run that can be decided for. Every change to its state goes through `emit`."""
+
+    def __init__(
+        self, id: str, events: Iterable[Event], epoch: int, load: Callable[[str], bytes], context: EngineContext
+    ) -> None:
+        """`epoch` is the one in which its owner took it, and `load` reads a large value from the journal."""
+        unsaved: dict[str, bytes] = {}
+        self.state = replay(id, events, lambda digest: unsaved.get(digest) or load(digest))
+        self.values = RunValues(self.state, unsaved)
         self.context = context
         self.epoch = epoch
+        self.hold: Hold | None = None
+        self.agenda = Agenda()
+        self.revisit_all()
+
+        # Decided, and waiting for the next commit.
         self.events: list[Event] = []
         self.outbox: list[tuple[str, Message]] = []
-        self.alarms: list[tuple[float, Node]] = []
+        self.answers: dict[int, Failure | None] = {}
+        """The inbox entries that have been applied or, with the reason, refused."""
+        self.new_alarms: list[tuple[float, Node]] = []
 
-        self.frozen = False
-        """Nothing may start: a cancel is on its way, the runtime is draining, or there are no actors. With no actors
-        the tools and settings are unknown too, so whatever rests on them is left for the next owner."""
+        # Attempts. Each is in exactly one of these three, and in `context.attempts`, until it has `ended`.
         self.in_flight: dict[Node, InFlightAttempt] = {}
+        """Those that are `queued`, `recalled` or `started`. A node has at most one."""
         self.overdue: dict[Node, InFlightAttempt] = {}
-        """Writes that timed out and have not stopped."""
-        self.lost: list[int] = []
-        """The tickets of writes whose executor died. Their results may still be on the way."""
-        self.sleeping: dict[Node, float] = {}
-        self.timed: dict[Node, float] = {}
-        self.held: dict[Node, None] = {}
-        """Nodes that wait for the planner."""
-        self.starved: dict[Node, None] = {}
-        """Model calls that wait for others to give back what they reserved."""
+        """Those that are `overdue`. Such a node is not called again until that attempt has stopped."""
+        self.lost: dict[int, InFlightAttempt] = {}
+        """Those that are `lost`, by ticket. They stay until their result arrives or the run is let go."""
+
+        # Nodes that are not on the agenda, by what will put them back on it.
+        self.alarms: dict[Node, float] = {}
+        """The time: a wait's expiry, the time budget for the root, or the end of a sleep."""
+        self.sleeping: set[Node] = set()
+        """Those of `alarms` that keep the run `running` meanwhile: a loop between rounds, or a write that is being
+        given time to stop."""
+        self.awaiting_planner: dict[Node, None] = {}
+        """The end of a round of planning: steps that would start or finish if the planner might not replace them."""
+        self.awaiting_budget: dict[Node, None] = {}
+        """The end of any attempt: model calls that can be afforded only if another gives back part of its reserve."""
+
+        # Caches.
         self.undoing: list[Node] | None = None
-        self.rulings: dict[tuple[str, str | None], Ruling | None] = {}
+        """While compensating: the writes that have yet to be undone or skipped, oldest first."""
+        self.rulings: dict[tuple[str, Risk | None], Ruling | None] = {}
+        """What policy says of every call to a tool at a risk, or None if that depends on the arguments."""
+        self.seen_phases: dict[Node, CallPhase] = {}
+        """Only with `context.validate`: each call's phase when it was last checked."""
 
     @property
     def now(self) -> float:
@@ -91,22 +166,43 @@ class ActiveRun:
 
     @cached_property
     def usable(self) -> dict[str, ToolSpec]:
+        """The tools that this run's planner and agents may be shown."""
         return self.context.policy.usable(self.context.catalog, self.state.created.principal)
 
-    def emit(self, kind: type[Event], /, **fields: Any) -> None:
+    def emit(self, kind: Callable[P, Event], /, *args: P.args, **fields: P.kwargs) -> None:
+        """Make an event, apply it to the state, and keep it for the next commit. Only the given fields are stored."""
         fields["at"] = self.context.now
-        event = kind.__pydantic_validator__.validate_python(fields)  # As `kind(**fields)`, in half the time.
+        # The same as `kind(**fields)`, in half the time.
+        event = kind.__pydantic_validator__.validate_python(fields)  # type: ignore[attr-defined]
         self.events.append(event)
         apply(self.state, event)
+        if self.state.affected:
+            self.agenda.add(self.state.affected)
 
     def send(self, message: Message, to: str = SCHEDULER) -> None:
+        """The message leaves only when all that has been emitted is stored."""
         self.outbox.append((to, message))
 
-    def names(self, node: Node, **options: Any) -> Bindings:
-        return Bindings(self.state, node, self.context.now, **options)
+    def take_append(self) -> Append | None:
+        """The events and large values since the last call, as this run's share of a commit."""
+        state, events, unsaved = self.state, self.events, self.values.unsaved
+        if not (events or unsaved):
+            return None
+        first, count = state.event_count - len(events), len(events)
+        append = Append(state.id, self.epoch, first, count, encode(events), state.status, state.in_doubt, dict(unsaved))
+        events.clear()
+        unsaved.clear()
+        return append
+
+    def bindings(self, node: Node, *, inside: bool = False, output: Any = NO_OUTPUT) -> Bindings:
+        return Bindings(self.values, node, self.context.now, inside, output)
+
+    def phase_of(self, node: Node) -> CallPhase:
+        sent = self.in_flight.get(node)
+        return call_phase(node, sent.attempt.kind if sent else None)
 
     def stops(self, node: Node) -> bool:
-        """Whether the node must wind down."""
+        """Whether the node must wind down, because it has been replaced or the run is halting."""
         halt = self.state.halt
         return node.retired or (halt is not None and not (node.role == "undo" and self.compensating))
 
@@ -116,31 +212,38 @@ class ActiveRun:
 
     @property
     def suspended(self) -> bool:
-        return self.frozen or self.state.pause is not None
+        """Whether nothing may start for now."""
+        return self.hold is not None or self.state.pause is not None
 
-    def alarm(self, node: Node, at: float) -> None:
-        """Look at the node again at `at`."""
-        if self.timed.get(node) != at:
-            self.timed[node] = at
-            self.alarms.append((at, node))
+    def revisit(self, node: Node) -> None:
+        self.agenda.add((node,))
+
+    def revisit_all(self) -> None:
+        self.agenda.add(self.state.unfinished())
+
+    def revisit_at(self, node: Node, at: float) -> None:
+        if self.alarms.get(node) != at:
+            self.alarms[node] = at
+            self.new_alarms.append((at, node))
 
     def sleep(self, node: Node, until: float) -> None:
-        """As `alarm`, and the run counts as running meanwhile."""
-        self.sleeping[node] = until
-        self.alarm(node, until)
+        self.sleeping.add(node)
+        self.revisit_at(node, until)
 
-    def ring(self, node: Node) -> None:
-        self.timed.pop(node, None)
-        self.state.touch(node)
+    def on_alarm(self, node: Node) -> None:
+        del self.alarms[node]
+        self.revisit(node)
 
     def wake(self, waiting: dict[Node, None]) -> None:
-        self.state.due.extend(waiting)
+        """Put all of `awaiting_planner` or `awaiting_budget` back on the agenda."""
+        self.agenda.add(waiting)
         waiting.clear()
 
-    def open_wait(self, node: Node, kind: WaitKind, shown: dict[str, Any], **kept: Any) -> None:
+    def open_wait(self, node: Node, kind: WaitKind, shown: ShownInWait, **kept: Unpack[KeptWithWait]) -> None:
         wait = Wait(id=f"w{len(self.state.waited) + 1}", kind=kind, step=node.name, opened=self.now, **shown)
         self.emit(WaitOpened, step=node.key, wait=wait, **kept)
 
-    def close_wait(self, node: Node, verdict: str = "superseded", **fields: Any) -> None:
+    def close_wait(self, node: Node, verdict: Verdict = "superseded", **answer: Unpack[WaitAnswer]) -> None:
+        """Close the node's wait, if it has one."""
         if node.wait:
-            self.emit(WaitClosed, step=node.key, wait=node.wait.wait.id, verdict=verdict, **fields)
+            self.emit(WaitClosed, step=node.key, wait=node.wait.wait.id, verdict=verdict, **answer)

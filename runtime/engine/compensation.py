@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from planray.contracts.events import ChildAdded, EffectChanged, UndoSkipped
+from planray.contracts.events import ChildAdded, UndoSkipped
 from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.language.syntax import Expression
 from planray.runtime.language.templates import pieces, templated
+from planray.runtime.state.lookup import lineage
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
 
@@ -15,11 +17,11 @@ def kept_at(state: RunState, step: str | None) -> list[str]:
     steps = state.root.steps or {}
     if step is None:
         return []
-    lineage = {steps[step], *steps[step].lineage()}
-    return [id for id, node in steps.items() if node in lineage]
+    kept = {steps[step], *lineage(steps[step])}
+    return [id for id, node in steps.items() if node in kept]
 
 
-def advance(run: ActiveRun) -> bool:
+def advance_compensation(run: ActiveRun) -> bool:
     """Take compensation one step on. True when nothing is left to undo."""
     state = run.state
     if run.undoing is None:
@@ -34,6 +36,7 @@ def advance(run: ActiveRun) -> bool:
 
 
 def _to_undo(state: RunState) -> list[Node]:
+    """All applied writes, except those of the checkpoint's steps and those that these steps are matched to."""
     assert state.halt
     kept = [node for id in kept_at(state, state.halt.to) for node in (state.root.steps or {})[id].subtree()]
     staying = {*kept, *(node.call.matched for node in kept if node.call)}
@@ -44,7 +47,7 @@ def _undo(run: ActiveRun, write: Node) -> bool:
     """True once the write is undone, or known to stay."""
     undo = write.undo
     if undo is None:
-        if run.frozen:
+        if run.hold:
             return False
         if (obstacle := _obstacle(run, write)) is None:
             run.emit(ChildAdded, step=write.key, role="undo")
@@ -52,11 +55,11 @@ def _undo(run: ActiveRun, write: Node) -> bool:
         run.emit(UndoSkipped, step=write.key, reason=obstacle)
     elif not undo.finished:
         return False
-    elif undo.status == "succeeded" or (undo.call and undo.call.effect == "applied"):
-        run.emit(EffectChanged, step=write.key, effect="compensated")
+    elif undo.status == "succeeded" or (undo.call and undo.call.effect.status == "applied"):
+        set_effect(run, write, "compensated")
     else:
         run.emit(UndoSkipped, step=write.key, reason=f"its undo failed: {undo.error and undo.error.message}")
-        needed = write.lineage()
+        needed = lineage(write)
         for earlier in run.undoing or ():
             if earlier not in run.state.not_undone and not needed.isdisjoint(earlier.ancestry()):
                 run.emit(UndoSkipped, step=earlier.key, reason=f"{write.name} depends on it, and was not undone")
@@ -65,12 +68,11 @@ def _undo(run: ActiveRun, write: Node) -> bool:
 
 def _obstacle(run: ActiveRun, write: Node) -> str | None:
     """Why the write cannot be undone, if it cannot."""
-    assert write.call
-    spec = run.context.catalog.get(write.call.tool)
+    spec = run.context.catalog.get(write.own_call.tool)
     own = write.step.undo if write.role not in ("fallback", "inner") else None
     if not own and not (spec and spec.compensator):
         return "it has no undo, and its tool has no compensation"
-    if not write.call.answered and (not own or _names_output(own.args)):
+    if not write.own_call.answered and (not own or _names_output(own.args)):
         return "its undo needs its result, which could not be stored"
     return None
 

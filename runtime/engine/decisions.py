@@ -6,7 +6,6 @@ from typing import Any
 from planray.contracts import decisions as dec
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.events import (
-    EffectChanged,
     GoalAmended,
     PlanCommitted,
     RunHalted,
@@ -16,8 +15,12 @@ from planray.contracts.events import (
 )
 from planray.contracts.results import ENDED, WaitKind
 from planray.contracts.values import to_json
-from planray.runtime.engine.active_run import ActiveRun
-from planray.runtime.engine.planning import versions as proposals
+from planray.runtime.engine.active_run import ActiveRun, WaitAnswer
+from planray.runtime.engine.calls.doubt import set_effect
+from planray.runtime.engine.invariants import check_call_move
+from planray.runtime.engine.planning import versions
+from planray.runtime.engine.steps.ending import failure
+from planray.runtime.journal.interface import InboxEntry
 from planray.runtime.language.validator import check_arguments
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
@@ -33,9 +36,21 @@ _COMMANDS: dict[WaitKind, str] = {
 def decide(run: ActiveRun, decision: dec.Decision) -> None:
     """Raises PlanrayError if the decision is refused."""
     _DECIDERS[type(decision)](run, decision)
+    for node in run.state.nodes.values() if run.context.validate else ():
+        check_call_move(run, node)
+
+
+def answer_entry(run: ActiveRun, entry: InboxEntry) -> None:
+    """Apply or refuse a decision from the inbox. The answer is stored in the same commit as its events."""
+    try:
+        decide(run, entry.decision)
+        run.answers[entry.id] = None
+    except PlanrayError as error:
+        run.answers[entry.id] = failure(error)
 
 
 def _waiting(run: ActiveRun, name: str, *kinds: WaitKind) -> Node:
+    """The node with the open wait that `name` means, by its id or its step. Raises if it is not one of `kinds`."""
     state = run.state
     ids = [name] if name in state.waited else [id for id, step in state.waited.items() if step == name]
     open_ids = ", ".join(list(state.waits)[:10]) or "none"
@@ -45,7 +60,7 @@ def _waiting(run: ActiveRun, name: str, *kinds: WaitKind) -> Node:
         raise PlanrayError("ambiguous_wait", f"{name} has had {len(ids)} waits; give an id (open: {open_ids})")
     node = state.waits.get(ids[0])
     wait = node.wait.wait if node and node.wait else None
-    if not node or not wait or (wait.kind != "outcome_unknown" and run.stops(node)):
+    if not node or not wait or _is_moot(run, node):
         raise PlanrayError("wait_closed", f"{name} has been decided or superseded; open waits: {open_ids}")
     if wait.expires and wait.expires <= run.now:
         raise PlanrayError("wait_closed", f"{name} has expired")
@@ -54,19 +69,24 @@ def _waiting(run: ActiveRun, name: str, *kinds: WaitKind) -> Node:
     return node
 
 
+def _is_moot(run: ActiveRun, node: Node) -> bool:
+    """Whether the node's wait is still open only because the node has not been advanced since it became needless."""
+    return node.own_call.effect.status != "unknown" if node.waits_for("outcome_unknown") else run.stops(node)
+
+
 def _approve(run: ActiveRun, decision: dec.Approve) -> None:
     nodes = list(dict.fromkeys(_waiting(run, name, "approval", "plan_review") for name in decision.waits))
-    edits: dict[str, Any] = {}
+    answer: WaitAnswer = {"by": decision.by}
     if decision.args:
         opened = nodes[0].wait if len(nodes) == 1 else None
         if not opened or opened.parameters is None or opened.wait.args is None:
             raise PlanrayError("wrong_decision", "arguments can be edited for one call at a time")
-        edited = run.state.blobs.get_each(opened.wait.args) | decision.args
+        edited = run.values.get_each(opened.wait.args) | decision.args
         if problems := check_arguments(opened.parameters, edited):
             raise PlanrayError("invalid_arguments", "; ".join(map(str, problems)))
-        edits = {"value": run.state.blobs.stow_each(decision.args, nodes[0].name)}
+        answer["value"] = run.values.stow_each(decision.args, nodes[0].name)
     for node in nodes:
-        run.close_wait(node, "approved", by=decision.by, **edits)
+        run.close_wait(node, "approved", **answer)
 
 
 def _deny(run: ActiveRun, decision: dec.Deny) -> None:
@@ -86,7 +106,7 @@ def _answer(run: ActiveRun, decision: dec.Answer) -> None:
         if not spelt:
             raise PlanrayError("invalid_answer", f"the answer must be one of: {', '.join(map(str, choices))}")
         value = spelt[0]
-    run.close_wait(node, "answered", by=decision.by, value=run.state.blobs.stow(value, "the answer"))
+    run.close_wait(node, "answered", by=decision.by, value=run.values.stow(value, "the answer"))
 
 
 def _spelling(value: Any) -> str:
@@ -95,9 +115,9 @@ def _spelling(value: Any) -> str:
 
 def _resolve(run: ActiveRun, decision: dec.Resolve) -> None:
     node = _waiting(run, decision.wait, "outcome_unknown")
-    output = run.state.blobs.stow(decision.output, "the output") if decision.applied else None
+    output = run.values.stow(decision.output, "the output") if decision.applied else None
     run.close_wait(node, "applied" if decision.applied else "not_applied", by=decision.by, value=output)
-    run.emit(EffectChanged, step=node.key, effect="applied" if decision.applied else "none")
+    set_effect(run, node, "applied" if decision.applied else "none")
 
 
 def _require_unfinished(run: ActiveRun) -> None:
@@ -112,7 +132,8 @@ def _cancel(run: ActiveRun, decision: dec.Cancel) -> None:
     state = run.state
     if state.halt and state.halt.cause == "cancel":
         return
-    # Compensation is seen through, unless it waits for a person, who may prefer to leave things as they are.
+    # A run that is already halting cannot be cancelled, so that compensation is seen through. The exception is one
+    # whose compensation waits for a person, who may prefer to leave things as they are.
     if not state.halt or state.status != "waiting":
         _require_unfinished(run)
     run.undoing = None
@@ -145,11 +166,11 @@ def _amend(run: ActiveRun, decision: dec.Amend) -> None:
         return
     assert decision.plan
     reason = f"{decision.by} changed the plan"
-    version = proposals.successor(
+    version = versions.successor(
         run, state.root, decision.plan, author=decision.by, trigger="amended", reason=reason, by_planner=False
     )
     try:
-        proposals.check_against_state(run, state.root, version.diff)
+        versions.check_against_state(run, state.root, version.diff)
     except InvalidPlan as error:
         raise PlanrayError("outcome_unknown", error.message) from None
     run.close_wait(state.root)

@@ -1,5 +1,8 @@
 """What can be done to a run with no actors: begin it, decide for it, fork it. The rules are those of a live run."""
 
+from collections.abc import Callable, Iterable
+from typing import ParamSpec
+
 from planray.contracts.decisions import Cancel, Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import (
@@ -14,17 +17,20 @@ from planray.contracts.events import (
 )
 from planray.contracts.plan import Plan, PlanVersion
 from planray.contracts.results import ACTIVE
-from planray.runtime.engine import compensation, recovery
-from planray.runtime.engine import decisions as people
-from planray.runtime.engine import run_lifecycle as lifecycle
+from planray.runtime.engine import compensation, decisions, recovery, run_lifecycle
 from planray.runtime.engine.active_run import ActiveRun, EngineContext
+from planray.runtime.engine.ready import Ready, take_ready
+from planray.runtime.journal.interface import InboxEntry
 from planray.runtime.state.report import effect_of
 from planray.runtime.state.run_state import RunState
+
+P = ParamSpec("P")
 
 
 def begin(
     created: RunCreated, plan: Plan | None, author: str, by_planner: bool = False, validation: float = 0
 ) -> list[Event]:
+    """The first events of a run. `plan` is already validated; with none, the run has a goal."""
     if plan is None:
         return [created]
     at = created.at
@@ -36,56 +42,74 @@ def begin(
     return [created, committed, StatusChanged(at=at, status="running")]
 
 
-def _without_actors(state: RunState, now: float) -> ActiveRun:
-    run = ActiveRun(state, EngineContext(now=now))
-    run.frozen = True
-    return run
+class OfflineRun(ActiveRun):
+    """A run that no Orchestrator holds, in the hands of whoever has taken it for a moment. It starts nothing."""
+
+    def __init__(self, id: str, events: Iterable[Event], epoch: int, load: Callable[[str], bytes]) -> None:
+        super().__init__(id, events, epoch, load, EngineContext())
+        self.hold = "offline"
+        self._was_down = False
+
+    def emit(self, kind: Callable[P, Event], /, *args: P.args, **fields: P.kwargs) -> None:
+        # The run says that it is active, but nobody was running it, and that time must not count against its budget.
+        # `RunAdopted` says so. It is put off until now so that a decision that changes nothing stores nothing.
+        if self._was_down:
+            self._was_down = False
+            super().emit(RunAdopted)
+        super().emit(kind, *args, **fields)
+
+    def decide(self, decision: Decision, now: float) -> Ready:
+        """Raises PlanrayError if the decision is refused, and then the run is as it was."""
+        self._begin(now)
+        decisions.decide(self, decision)
+        self._follow_up(decision)
+        return take_ready([self])
+
+    def answer_inbox(self, inbox: Iterable[InboxEntry], now: float) -> Ready:
+        """Apply or refuse each of the inbox's decisions that is about this run."""
+        for entry in inbox:
+            if entry.run == self.state.id:
+                self._begin(now)
+                decisions.answer_entry(self, entry)
+                if not self.answers[entry.id]:
+                    self._follow_up(entry.decision)
+        return take_ready([self])
+
+    def _begin(self, now: float) -> None:
+        self.context.now, self._was_down = now, self.state.status in ACTIVE
+
+    def _follow_up(self, decision: Decision) -> None:
+        if isinstance(decision, Cancel):
+            # No owner may ever come for a cancelled run, so its attempts are ended here. Their executors may live on.
+            recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
+        run_lifecycle.work(self)
+
+    def fork(self, *, at: str | None, uid: str, by: str, now: float) -> None:
+        """Turn this copy of a run into its fork, whose own events are then in `events`.
+
+        The fork keeps the checkpoint `at`, or else every step that has succeeded. The rest go back to their start.
+        """
+        state, self.context.now = self.state, now
+        if state.plan is None:
+            raise PlanrayError("no_plan", f"run {state.id} has no plan yet, so there is nothing to fork")
+        if any(node.own_call.writing for node in state.unresolved) or _is_undoing(state):
+            raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
+        steps = state.root.steps or {}
+        if at is None:
+            kept = [id for id, node in steps.items() if node.status == "succeeded" and effect_of(node) != "compensated"]
+        else:
+            kept = compensation.kept_at(state, decisions.checkpoint_step(state, at))
+        checkpoint = state.checkpoints.get(at or "")
+
+        self.emit(RunAdopted)
+        recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
+        self.close_wait(state.root)
+        usage = checkpoint.usage if checkpoint else state.account.usage()
+        self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=kept, usage=usage)
+        if checkpoint:
+            run_lifecycle.restore(self, checkpoint.version, by, "fork", checkpoint.step)
+        run_lifecycle.work(self)
 
 
-def decide(state: RunState, decision: Decision, now: float) -> list[Event]:
-    """Raises PlanrayError if the decision is refused, and then the state is as it was."""
-    run = _without_actors(state, now)
-    downtime = state.status in ACTIVE
-    last_at = state.last_at
-    state.last_at = max(now, last_at) if downtime else last_at
-    try:
-        people.decide(run, decision)
-    except PlanrayError:
-        state.last_at = last_at
-        raise
-    if isinstance(decision, Cancel):
-        recovery.interrupt_the_rest(run, may_be_alive=lambda executor: True)
-    lifecycle.work(run)
-    if downtime and run.events:
-        state.event_count += 1
-        return [RunAdopted(at=now), *run.events]
-    return run.events
-
-
-def fork(state: RunState, *, at: str | None, uid: str, by: str, now: float) -> list[Event]:
-    """Keep the checkpoint `at`, or else every step that has succeeded, and put the rest back to its start."""
-    if state.plan is None:
-        raise PlanrayError("no_plan", f"run {state.id} has no plan yet, so there is nothing to fork")
-    if any(node.call and node.call.writing for node in state.unresolved) or _undoing(state):
-        raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
-    steps = state.root.steps or {}
-    if at is None:
-        kept = [id for id, node in steps.items() if node.status == "succeeded" and effect_of(node) != "compensated"]
-    else:
-        kept = compensation.kept_at(state, people.checkpoint_step(state, at))
-    checkpoint = state.checkpoints.get(at or "")
-
-    run = _without_actors(state, now)
-    run.emit(RunAdopted)
-    recovery.interrupt_the_rest(run, may_be_alive=lambda executor: True)
-    run.close_wait(state.root)
-    usage = checkpoint.usage if checkpoint else state.account.usage()
-    run.emit(RunForked, parent=state.id, uid=uid, by=by, kept=kept, usage=usage)
-    if checkpoint:
-        lifecycle.restore(run, checkpoint.version, by, "fork", checkpoint.step)
-    lifecycle.work(run)
-    return run.events
-
-
-def _undoing(state: RunState) -> bool:
+def _is_undoing(state: RunState) -> bool:
     return any(write.undo and not write.undo.finished for write in state.applied)

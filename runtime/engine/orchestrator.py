@@ -1,63 +1,47 @@
-"""The Orchestrator without its I/O: messages in, events and messages out.
+"""The Orchestrator without its I/O: messages in, and a `Ready` out.
 
-Its driver keeps one order, on which every promise rests: `handle` and `advance`, then store what is `pending`, and only
-then send what `committed` returns.
+Its driver, `actors/orchestrator.py`, goes round this loop:
+
+1. `handle` each message. If `to_load` or `wants_inbox` asks for it, read the journal and call `load` or `decide`.
+2. `advance`, which gives each run with something to do a turn.
+3. `take_ready`, commit it, and only then send its messages (see `ready.py`).
+4. Sleep until a message comes, or until `wake_at`.
+
+This file only routes. What a run does with a message or a turn is decided in `calls/`, `steps/` and `planning/`.
 """
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
-from heapq import heappop, heappush
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import count
-from typing import NamedTuple
+from typing import ParamSpec
 
 from planray.contracts import protocol as msg
-from planray.contracts.decisions import Cancel, Decision
-from planray.contracts.errors import PlanrayError
+from planray.contracts.decisions import Cancel
 from planray.contracts.events import RunAdopted
-from planray.contracts.protocol import Message
+from planray.contracts.protocol import HOST, Message
 from planray.contracts.results import ACTIVE, ENDED, Failure
-from planray.runtime.engine import decisions as people
 from planray.runtime.engine import recovery
-from planray.runtime.engine import run_lifecycle as lifecycle
-from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, InFlightAttempt
-from planray.runtime.engine.calls import attempts as dispatch
-from planray.runtime.engine.calls import claim as claims
-from planray.runtime.engine.calls import result as results
-from planray.runtime.engine.planning import versions as proposals
-from planray.runtime.engine.steps.ending import failure
-from planray.runtime.journal.interface import Adopted, Append, InboxEntry
-from planray.runtime.state.fold import replay
-from planray.runtime.state.node import Node
-from planray.runtime.state.report import report
+from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold
+from planray.runtime.engine.calls.attempts import recall
+from planray.runtime.engine.calls.news import AttemptNews, on_news
+from planray.runtime.engine.census import Census, Strays
+from planray.runtime.engine.decisions import answer_entry
+from planray.runtime.engine.invariants import check_invariants
+from planray.runtime.engine.ready import Outgoing, Ready, take_ready
+from planray.runtime.engine.run_lifecycle import work
+from planray.runtime.engine.timers import Timers
+from planray.runtime.engine.watchers import Watchers, is_at_rest
+from planray.runtime.journal.interface import Adopted, InboxEntry, Ownership
+
+P = ParamSpec("P")
 
 TICKETS_PER_GENERATION = 2**40
 TURN = 200
 """How many nodes a run may advance before the next run has its turn."""
 
 
-class Pending(NamedTuple):
-    """One transaction."""
-
-    appends: list[Append]
-    answers: dict[int, Failure | None]
-
-
-class Committed(NamedTuple):
-    released: list[str]
-    """The runs to stop owning, before the messages say so."""
-    messages: list[tuple[str, Message]]
-
-
-@dataclass
-class _Census:
-    """The start of a generation: nothing is decided until the host and every executor have said what they hold."""
-
-    awaited: set[str]
-    placements: list[msg.Placement] = field(default_factory=list)
-    deferred: list[tuple[str, Message]] = field(default_factory=list)
-
-
 class OrchestratorCore:
+    """The active runs of one runtime. `load` reads a large value, and `on_fault` hears of an exception in a run."""
+
     def __init__(
         self, context: EngineContext, load: Callable[[str], bytes], on_fault: Callable[[str, Exception], None]
     ) -> None:
@@ -66,93 +50,120 @@ class OrchestratorCore:
         self.to_load: dict[str, None] = {}
         """The runs that the driver must read from the journal and pass to `load`."""
         self.wants_inbox = False
+        """Whether the driver should read the inbox now, and not only at its usual interval."""
         self._load = load
         self._on_fault = on_fault
         self._roster = msg.Roster(version=0, generation=0, members=[])
-        self._census: _Census | None = _Census({msg.HOST})
-        self._unconfirmed: set[str] = set()
-        self._strays: dict[int, msg.Placement] = {}
-        """Attempts that may be running and that no held run expects."""
+        self._census: Census | None = Census()
+        self._strays = Strays()
+        self._timers = Timers()
+        self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
+        """The runs that need a turn, in the order in which they get one."""
+        self._cancels: dict[ActiveRun, InboxEntry] = {}
+        """The cancels that wait for their `Barrier` to come back from the Scheduler."""
+
+        # For the next `Ready`.
         self._touched: dict[ActiveRun, None] = {}
-        self._alarms: list[tuple[float, int, str, Node]] = []
-        self._order = count()
-        self._watches: dict[str, list[int]] = {}
-        self._fresh_watches: list[str] = []
-        self._cancels: dict[int, tuple[ActiveRun, Decision]] = {}
-        self._drains: list[int] | None = None
-        self._answers: dict[int, tuple[ActiveRun, Failure | None]] = {}
         self._outbox: list[tuple[str, Message]] = []
-        self._released: list[str] = []
+        """Messages that rest on no run's events."""
+        self._releases: list[Ownership] = []
 
     @property
     def wake_at(self) -> float | None:
         """When `advance` next has something to do without new input."""
         if self._census:
             return None
-        return 0 if self._busy else self._alarms[0][0] if self._alarms else None
+        return 0 if self._busy else self._timers.next_at
+
+    # Messages
 
     def handle(self, sender: str, message: Message, now: float) -> None:
         self.context.now = now
         if isinstance(message, msg.Roster):
             self._on_roster(message)
         elif isinstance(message, msg.Adopt):
-            self._unconfirmed.update(message.unconfirmed)
+            self._strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if run not in self.runs})
             self.wants_inbox = True
             if self._census:
                 self._census.awaited.discard(sender)
         elif isinstance(message, msg.Holding):
-            if self._census and sender in self._census.awaited:
-                self._census.awaited.remove(sender)
-                self._census.placements += [msg.Placement(attempt=held, executor=sender) for held in message.attempts]
+            if self._census:
+                self._census.on_holding(sender, message)
         elif self._census:
             self._census.deferred.append((sender, message))
-        elif (ticket := getattr(message, "ticket", None)) is not None:
-            self._on_ticket(sender, ticket, message)
+        elif isinstance(message, AttemptNews):
+            self._on_news(sender, message)
         else:
             self._on_request(sender, message)
 
     def _on_roster(self, roster: msg.Roster) -> None:
         earlier, self._roster = self._roster, roster
         if roster.generation != earlier.generation:
-            self._census = _Census({msg.HOST, *roster.executors()})
+            self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
-            self.context.in_flight.clear()
+            self.context.attempts.clear()
+            self._strays.attempts.clear()
+            self._cancels.clear()
+            self._watchers.forget_watches()
             self._outbox = [(to, message) for to, message in self._outbox if isinstance(message, msg.Dismissed)]
-            self._strays, self._watches, self._cancels = {}, {}, {}
             for run in self.runs.values():
-                recovery.forget_flights(run)
+                recovery.forget_attempts(run)
         elif self._census:
-            self._census.awaited &= {msg.HOST, *roster.executors()}
+            self._census.on_roster(roster)
+
+    def _on_news(self, sender: str, news: AttemptNews) -> None:
+        sent = self.context.attempts.get(news.ticket)
+        if sent:
+            self._guarded(sent.run, on_news, sent, sender, news)
+        over = isinstance(news, msg.Finished) and news.over
+        if over or isinstance(news, msg.Lost | msg.Withdrawn):
+            self._strays.attempts.pop(news.ticket, None)
+        if over or (not sent and isinstance(news, msg.Claim)):
+            # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.
+            outbox = sent.run.outbox if sent and self._holds(sent.run) else self._outbox
+            outbox.append((SCHEDULER, msg.Release(ticket=news.ticket)))
+
+    def _on_request(self, sender: str, message: Message) -> None:
+        match message:
+            case msg.Fetch():
+                self._outbox.append((sender, msg.Blob(digest=message.digest, data=self._load(message.digest))))
+            case msg.Nudge():
+                self.wants_inbox = True
+            case msg.Watch():
+                self._watchers.watch(message)
+                run = self.runs.get(message.run)
+                self.wants_inbox |= run is None or run.state.status not in ACTIVE
+            case msg.Barrier():
+                for run in [run for run, entry in self._cancels.items() if entry.id == message.token]:
+                    self._guarded(run, self._finish_cancel, run)
+            case msg.Drain():
+                self._watchers.drain(message.id)
+                for run in self.runs.values():
+                    self._hold(run, "draining")
+
+    # Taking runs up
 
     def load(self, adopted: Mapping[str, Adopted], now: float) -> None:
-        """Take up those of `to_load` that the journal gave us."""
+        """Take up those of `to_load` that the journal gave us. The others are not ours."""
         self.context.now = now
         for id, stored in adopted.items():
             del self.to_load[id]
             try:
-                run = self.runs[id] = ActiveRun(replay(id, stored.events, self._load), self.context, stored.epoch)
+                run = self.runs[id] = ActiveRun(id, stored.events, stored.epoch, self._load, self.context)
             except Exception as error:
-                self._dismiss(id, self._fault(id, error))
+                self._releases.append(Ownership(id, stored.epoch))
+                self._outbox.append((HOST, msg.Dismissed(run=id, error=self._fault(id, error))))
                 continue
             if run.state.status in ACTIVE or run.state.unresolved:
                 run.emit(RunAdopted)
             if not self._census:
                 self._guarded(run, self._recover, run)
-        for id in self.to_load:
-            self._dismiss(id, None)
+        self._outbox += [(HOST, msg.Dismissed(run=id)) for id in self.to_load]
         self.to_load.clear()
 
-    def _recover(self, run: ActiveRun) -> None:
-        alive = self._unconfirmed | {
-            held.executor for held in self._strays.values() if held.attempt.run == run.state.id
-        }
-        run.frozen = self._drains is not None
-        recovery.interrupt_the_rest(run, alive.__contains__)
-        recovery.resume_throttles(run)
-
-    def _close_census(self, census: _Census) -> None:
+    def _close_census(self, census: Census) -> None:
         self._census, self.wants_inbox = None, True
         self._outbox.append((SCHEDULER, msg.Reset(running=census.placements)))
         for placement in census.placements:
@@ -164,73 +175,49 @@ class OrchestratorCore:
         for sender, message in census.deferred:
             self.handle(sender, message, self.context.now)
 
+    def _recover(self, run: ActiveRun) -> None:
+        run.hold = "draining" if self._watchers.draining else None
+        recovery.interrupt_the_rest(run, self._strays.executors_for(run.state.id).__contains__)
+        recovery.resume_throttles(run)
+
     def _abandon(self, placement: msg.Placement) -> None:
+        """Take back an attempt that no run follows. A write that has begun is left to run, and remembered."""
         attempt = placement.attempt
         spec = self.context.catalog.get(attempt.tool)
         writes = attempt.kind == "call" and (spec is None or spec.effect != "read")
         if writes:
-            self._strays[attempt.ticket] = placement
+            self._strays.attempts[attempt.ticket] = placement
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
-    def _on_ticket(self, sender: str, ticket: int, message: Message) -> None:
-        flight = self.context.in_flight.get(ticket)
-        over = isinstance(message, msg.Finished) and message.over
-        if flight:
-            self._guarded(flight.run, _follow, flight, sender, message)
-        if over or isinstance(message, msg.Lost | msg.Withdrawn):
-            self._strays.pop(ticket, None)
-        if over or (not flight and isinstance(message, msg.Claim)):
-            # After the run's own commands, so that a throttle is in place before the slot is free.
-            (flight.run.outbox if flight and self._holds(flight.run) else self._outbox).append(
-                (SCHEDULER, msg.Release(ticket=ticket))
-            )
-
-    def _on_request(self, sender: str, message: Message) -> None:
-        if isinstance(message, msg.Fetch):
-            self._outbox.append((sender, msg.Blob(digest=message.digest, data=self._load(message.digest))))
-        elif isinstance(message, msg.Nudge):
-            self.wants_inbox = True
-        elif isinstance(message, msg.Watch):
-            self._watches.setdefault(message.run, []).append(message.id)
-            self._fresh_watches.append(message.run)
-            run = self.runs.get(message.run)
-            self.wants_inbox |= run is None or run.state.status not in ACTIVE
-        elif isinstance(message, msg.Barrier) and message.token in self._cancels:
-            run, decision = self._cancels.pop(message.token)
-            run.frozen, self.wants_inbox = self._drains is not None, True
-            run.state.touch_all()
-            self._guarded(run, self._apply, message.token, run, decision)
-        elif isinstance(message, msg.Drain):
-            self._drains = [*(self._drains or ()), message.id]
-            for run in self.runs.values():
-                self._freeze(run)
+    # People's decisions
 
     def decide(self, inbox: Iterable[InboxEntry], now: float) -> None:
         """Apply the inbox's unanswered decisions. One that cannot be applied yet stays there, with those after it."""
         self.context.now, self.wants_inbox = now, False
-        for posted in () if self._census else inbox:
-            id, decision, run = posted.id, posted.decision, self.runs.get(posted.run)
-            if run is None or id in self._answers or any(run is other for other, _ in self._cancels.values()):
+        for entry in () if self._census else inbox:
+            run = self.runs.get(entry.run)
+            if run is None or entry.id in run.answers or run in self._cancels:
                 continue
-            if isinstance(decision, Cancel):
-                # The cancel is committed only when the Scheduler has let go of the run's queue.
-                self._freeze(run)
-                self._cancels[id] = (run, decision)
-                run.send(msg.Barrier(token=id))
+            if isinstance(entry.decision, Cancel):
+                # Nothing may be dispatched once a cancel is stored, but the Scheduler has the run's queued attempts.
+                # So they are recalled first, and the cancel is applied when a `Barrier` sent after them comes back.
+                self._hold(run, "cancelling")
+                self._cancels[run] = entry
+                run.send(msg.Barrier(token=entry.id))
             else:
-                self._guarded(run, self._apply, id, run, decision)
+                self._guarded(run, answer_entry, run, entry)
 
-    def _freeze(self, run: ActiveRun) -> None:
-        run.frozen, self._touched[run] = True, None
-        for flight in run.in_flight.values():
-            dispatch.recall(flight)
+    def _finish_cancel(self, run: ActiveRun) -> None:
+        run.hold, self.wants_inbox = "draining" if self._watchers.draining else None, True
+        run.revisit_all()
+        answer_entry(run, self._cancels.pop(run))
 
-    def _apply(self, id: int, run: ActiveRun, decision: Decision) -> None:
-        try:
-            people.decide(run, decision)
-            self._answers[id] = (run, None)
-        except PlanrayError as error:
-            self._answers[id] = (run, failure(error))
+    def _hold(self, run: ActiveRun, hold: Hold) -> None:
+        run.hold, self._touched[run] = hold, None
+        for sent in run.in_flight.values():
+            recall(sent)
+
+    # Turns
 
     def advance(self, now: float, has_time: Callable[[], bool]) -> None:
         """Give each run with something to do a turn, round and round, for as long as `has_time`."""
@@ -239,10 +226,9 @@ class OrchestratorCore:
             self._close_census(self._census)
         if self._census:
             return
-        while self._alarms and self._alarms[0][0] <= now:
-            _, _, id, node = heappop(self._alarms)
-            if (run := self.runs.get(id)) and node in run.timed:
-                self._guarded(run, run.ring, node)
+        for id, node in self._timers.due(now):
+            if (run := self.runs.get(id)) and node in run.alarms:
+                self._guarded(run, run.on_alarm, node)
         while self._busy:
             run = next(iter(self._busy))
             self._guarded(run, self._take_turn, run, has_time)
@@ -251,126 +237,92 @@ class OrchestratorCore:
 
     def _take_turn(self, run: ActiveRun, has_time: Callable[[], bool]) -> None:
         turn = count(1)
-        done = lifecycle.work(run, lambda: next(turn) < TURN and has_time())
+        done = work(run, lambda: next(turn) < TURN and has_time())
         del self._busy[run]
         if not done:
             self._busy[run] = None
+        if self.context.validate:
+            check_invariants(run)
 
     def _holds(self, run: ActiveRun) -> bool:
         return self.runs.get(run.state.id) is run
 
-    def _guarded(self, run: ActiveRun, action: Callable[..., None], *args: object) -> None:
-        """A fault in one run stops that run, with nothing of its last turn stored, and leaves the others alone."""
+    def _guarded(self, run: ActiveRun, action: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        """Do something in a run. If it raises, the run is given up, with nothing stored since its last commit."""
         if not self._holds(run):
             return
         self._busy[run] = self._touched[run] = None
         try:
-            action(*args)
+            action(*args, **kwargs)
         except Exception as error:
-            self.give_up([run.state.id], self._fault(run.state.id, error))
+            self._give_up(run.state.id, self._fault(run.state.id, error), run.outbox)
 
     def _fault(self, id: str, error: Exception) -> Failure:
         self._on_fault(id, error)
         return Failure(code="internal_error", message=f"run {id} was stopped by a fault in Planray: {error!r}")
 
-    def pending(self) -> Pending:
-        """What must be committed. It stays pending until `committed`, so that `give_up` can take runs out of it."""
-        appends = []
-        for run in self._touched:
-            state = run.state
-            if run.events or state.blobs.unsaved:
-                first = state.event_count - len(run.events)
-                blobs = state.blobs.unsaved
-                appends.append(Append(state.id, run.epoch, first, run.events, state.status, state.in_doubt, blobs))
-        return Pending(appends, {id: error for id, (_, error) in self._answers.items()})
+    # Committing
 
-    def pending_runs(self) -> set[str]:
-        return {append.run for append in self.pending().appends} | {run.state.id for run, _ in self._answers.values()}
-
-    def committed(self) -> Committed:
-        """What may happen now that all that was pending is on disk."""
-        touched, self._touched, self._answers = self._touched, {}, {}
+    def take_ready(self) -> Ready:
+        """All that has been decided since the last call. Nothing more may be decided until it has been committed."""
+        touched, self._touched = list(self._touched), {}
+        replies = [] if self._census else self._reply([run.state.id for run in touched])
         for run in touched:
-            run.events, run.state.blobs.unsaved = [], {}
-            self._outbox += run.outbox
-            run.outbox.clear()
-            for at, node in run.alarms:
-                heappush(self._alarms, (at, next(self._order), run.state.id, node))
-            run.alarms.clear()
-        if not self._census:
-            self._reply([*(run.state.id for run in touched), *self._fresh_watches])
+            self._timers.collect(run)
+        decided = take_ready(touched)
         scheduler = self._roster.address("scheduler") or SCHEDULER
-        messages = [(scheduler if to == SCHEDULER else to, message) for to, message in self._outbox]
-        ready = Committed(self._released, messages)
-        self._outbox, self._released = [], []
+        outgoing = tuple(
+            Outgoing(run, [(scheduler if to == SCHEDULER else to, message) for to, message in messages])
+            for run, messages in (Outgoing(None, self._outbox), *decided.outgoing, *replies)
+            if messages
+        )
+        ready = Ready(decided.appends, decided.answers, tuple(self._releases), outgoing)
+        self._outbox, self._releases = [], []
         return ready
 
-    def _reply(self, ids: list[str]) -> None:
-        self._fresh_watches = []
-        for id in ids:
+    def _reply(self, touched: list[str]) -> list[Outgoing]:
+        """Answer the requests that can be answered now, and let go of the runs that have ended."""
+        replies = []
+        for id in (*touched, *self._watchers.take_unchecked()):
             run = self.runs.get(id)
-            if run and (run in self._busy or not _is_settled(run)):
+            if run and (run in self._busy or not is_at_rest(run)):
                 continue
-            if watches := self._watches.pop(id, None):
-                result = report(run.state) if run else None
-                self._outbox += [(msg.HOST, msg.Reply(id=watch, result=result)) for watch in watches]
+            messages = self._watchers.answer(id, run)
             if run and run.state.status in ENDED and not run.overdue:
-                self._dismiss(id, None)
-        if self._drains and not self._busy and not any(map(_is_writing, self.context.in_flight.values())):
-            self._outbox += [(msg.HOST, msg.Reply(id=id)) for id in self._drains]
-            self._drains = []
+                self._let_go(run)
+                messages.append((HOST, msg.Dismissed(run=id)))
+            replies.append(Outgoing(id, messages))
+        if not self._busy:
+            replies.append(Outgoing(None, self._watchers.answer_drains(self.context.attempts.values())))
+        return replies
 
-    def give_up(self, ids: Iterable[str], error: Failure) -> None:
-        """Let go of runs whose pending events cannot be stored. Nothing that rested on those events is sent."""
-        for id in list(ids):
-            run = self.runs[id]
-            unsent = {message.ticket for _, message in run.outbox if isinstance(message, msg.Grant)}
-            self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in unsent]
-            self._outbox += [command for command in run.outbox if isinstance(command[1], msg.Release | msg.Withdraw)]
-            for flight in (*run.in_flight.values(), *run.overdue.values()):
-                del self.context.in_flight[flight.attempt.ticket]
-                if flight.attempt.ticket not in unsent:
-                    started = flight.node.call and (
-                        flight.node.call.current_attempt or flight.node.call.unconfirmed_attempt
-                    )
-                    self._abandon(msg.Placement(attempt=flight.attempt, executor=started.executor if started else ""))
-            self._answers = {row: answer for row, answer in self._answers.items() if answer[0] is not run}
-            self._cancels = {row: cancel for row, cancel in self._cancels.items() if cancel[0] is not run}
-            # If the dismissal crosses an `Adopt`, the host ignores it, and a watcher still needs its reply.
-            self._fresh_watches.append(id)
-            self._dismiss(id, error)
+    def give_up(self, ready: Ready, runs: Collection[str], error: Failure) -> Ready:
+        """The journal refused `ready` because of these runs. Let go of them, and return what to commit instead."""
+        for id in runs:
+            self._give_up(id, error, [each for part in ready.outgoing if part.run == id for each in part.messages])
+        return ready.without(runs) + self.take_ready()
 
-    def _dismiss(self, id: str, error: Failure | None) -> None:
-        if run := self.runs.pop(id, None):
-            self._busy.pop(run, None)
-            self._touched.pop(run, None)
-            for ticket in run.lost:
-                self.context.in_flight.pop(ticket, None)
-        self._released.append(id)
-        self._outbox.append((msg.HOST, msg.Dismissed(run=id, error=error)))
+    def _give_up(self, id: str, error: Failure, unsent: list[tuple[str, Message]]) -> None:
+        """Let go of a run whose latest events will not be stored. Of `unsent`, only what frees slots is still sent."""
+        ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
+        self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
+        self._outbox += [(to, message) for to, message in unsent if isinstance(message, msg.Release | msg.Withdraw)]
+        if run := self.runs.get(id):
+            for sent in (*run.in_flight.values(), *run.overdue.values()):
+                self.context.attempts.pop(sent.attempt.ticket, None)
+                if sent.attempt.ticket not in ungranted:
+                    started = sent.node.own_call.current_attempt or sent.node.own_call.unconfirmed_attempt
+                    self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor if started else ""))
+            self._let_go(run)
+        self._outbox.append((HOST, msg.Dismissed(run=id, error=error)))
+        # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
+        self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
+        self._watchers.check(id)
 
-
-def _is_settled(run: ActiveRun) -> bool:
-    status = run.state.status
-    return not (run.in_flight or run.sleeping or status in ACTIVE) and (status in ENDED or not run.frozen)
-
-
-def _is_writing(flight: InFlightAttempt) -> bool:
-    return flight.started and not flight.ended and flight.node.call is not None and flight.node.call.writing
-
-
-def _follow(flight: InFlightAttempt, sender: str, message: Message) -> None:
-    """Apply news of one attempt."""
-    if isinstance(message, msg.Finished):
-        results.on_finished(flight, sender, message)
-    elif isinstance(message, msg.Claim):
-        return claims.on_claim(flight, sender, message)
-    elif isinstance(message, msg.Running):
-        return None if flight.started else dispatch.record_start(flight, sender, message.started)
-    elif isinstance(message, msg.Drafted):
-        return proposals.on_drafted(flight, message)
-    elif isinstance(message, msg.Lost):
-        results.on_lost(flight, message.executor)
-    elif isinstance(message, msg.Withdrawn):
-        dispatch.land(flight)
-    return flight.run.state.touch(flight.node)
+    def _let_go(self, run: ActiveRun) -> None:
+        del self.runs[run.state.id]
+        for collection in (self._busy, self._touched, self._cancels):
+            collection.pop(run, None)
+        for ticket in run.lost:
+            self.context.attempts.pop(ticket, None)
+        self._releases.append(Ownership(run.state.id, run.epoch))

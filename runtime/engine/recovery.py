@@ -4,15 +4,17 @@ from collections.abc import Callable
 
 from planray.contracts.protocol import Placement, Throttle
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.engine.calls import result as results
+from planray.runtime.engine.calls.result import interrupt
 
 
-def forget_flights(run: ActiveRun) -> None:
+def forget_attempts(run: ActiveRun) -> None:
+    """A new generation has begun. The Scheduler's queue is gone, and the executors will say what they hold."""
     run.in_flight.clear()
     run.overdue.clear()
     run.lost.clear()
-    run.starved.clear()
+    run.awaiting_budget.clear()
     run.outbox.clear()
+    run.seen_phases.clear()
 
 
 def reclaim(run: ActiveRun, placement: Placement) -> bool:
@@ -22,29 +24,29 @@ def reclaim(run: ActiveRun, placement: Placement) -> bool:
     call = node.call if node and attempt.uid == run.state.uid else None
     if node is None or call is None:
         return False
-    flight = InFlightAttempt(run, node, attempt)
-    known = call.current_attempt or (call.unconfirmed_attempt if call.effect_class != "read" else None)
+    sent = InFlightAttempt(run, node, attempt)
+    known = call.current_attempt or (call.unconfirmed_attempt if call.effect.declared != "read" else None)
     if known and (known.ticket, known.executor) == (attempt.ticket, placement.executor):
-        flight.started, flight.ended = True, call.current_attempt is None
+        sent.phase = "started" if call.current_attempt else "overdue"
     else:
-        # The journal has no word of a read that needed no claim, so the attempt's number must vouch for it.
-        awaited = not (
-            call.current_attempt or call.answered or call.exhausted or node.finished or node in run.in_flight
-        )
-        if attempt.claim or attempt.kind != "call" or attempt.number != call.attempts + 1 or not awaited:
+        # A read that needs no claim may be running although the journal has no record of it. It is kept if it is the
+        # very attempt that the call would make next.
+        wanted = not (call.current_attempt or call.answered or call.retry.exhausted or node.finished)
+        is_next = attempt.kind == "call" and attempt.number == call.attempts + 1 and node not in run.in_flight
+        if attempt.claim or not (wanted and is_next):
             return False
-    (run.overdue if flight.ended else run.in_flight)[node] = run.context.in_flight[attempt.ticket] = flight
+    (run.overdue if sent.phase == "overdue" else run.in_flight)[node] = run.context.attempts[attempt.ticket] = sent
     return True
 
 
 def interrupt_the_rest(run: ActiveRun, may_be_alive: Callable[[str], bool]) -> None:
-    """End each attempt that the journal has open and no executor holds."""
+    """End each attempt that the journal shows under way and that no executor holds. A write among them is in doubt."""
     for node in list(run.state.nodes.values()):
-        call = node.call
-        started = call and (call.current_attempt or (call.unconfirmed_attempt if call.effect == "unknown" else None))
-        if started and node not in run.in_flight and node not in run.overdue:
-            results.interrupt(run, node, started, over=not may_be_alive(started.executor))
-    run.state.touch_all()
+        if (call := node.call) and node not in run.in_flight and node not in run.overdue:
+            unconfirmed = call.unconfirmed_attempt if call.effect.status == "unknown" else None
+            if started := call.current_attempt or unconfirmed:
+                interrupt(run, node, started, over=not may_be_alive(started.executor))
+    run.revisit_all()
 
 
 def resume_throttles(run: ActiveRun) -> None:

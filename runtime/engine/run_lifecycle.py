@@ -1,75 +1,80 @@
-"""The run as a whole: working through its due nodes, stopping early, ending, and saying what state it is in."""
+"""The run as a whole: working through its agenda, stopping early, ending, and saying what state it is in."""
 
 from collections.abc import Callable
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import PlanCommitted, RolledBack, RunHalted, StatusChanged
+from planray.contracts.plan import Trigger
 from planray.contracts.results import ACTIVE, ENDED, Failure, RunStatus
-from planray.runtime.engine import compensation
 from planray.runtime.engine.active_run import ActiveRun
-from planray.runtime.engine.calls.claim import exhaust
-from planray.runtime.engine.planning import rounds as replanning
-from planray.runtime.engine.planning import versions as proposals
-from planray.runtime.engine.steps import advance as steps
+from planray.runtime.engine.bindings import Bindings
+from planray.runtime.engine.calls.claim import pause_for_budget
+from planray.runtime.engine.compensation import advance_compensation, kept_at
+from planray.runtime.engine.invariants import check_call_move
+from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
+from planray.runtime.engine.planning.versions import successor
+from planray.runtime.engine.steps.advance import advance_step
 from planray.runtime.engine.steps.ending import failure, located
+from planray.runtime.engine.steps.kinds import output_of_steps
 from planray.runtime.language.expressions import holds
 from planray.runtime.language.graph import steps_named
-from planray.runtime.state.bindings import Bindings
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
 
 def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
-    """Advance the nodes that are due, for as long as `may_go_on`. True if none is left."""
+    """Advance the nodes on the run's agenda, for as long as `may_go_on`. True if nothing is left to do."""
     state = run.state
-    _watch_the_clock(run)
+    _check_time_budget(run)
     while True:
-        while state.due or state.backlog:
-            node = (state.due or state.backlog).popleft()
+        while node := run.agenda.pop():
             if node is state.root:
                 _advance_root(run)
             else:
-                steps.advance(run, node)
+                advance_step(run, node)
+            if run.context.validate:
+                check_call_move(run, node)
             if not may_go_on():
                 return False
-        revision = state.event_count
+        before = state.event_count
         if state.status not in ENDED:
-            _review(run)
-        if state.event_count == revision:
+            _conclude(run)
+        if state.event_count == before:
             return True
 
 
-def _watch_the_clock(run: ActiveRun) -> None:
+def _check_time_budget(run: ActiveRun) -> None:
+    """Pause the run if its time budget is spent, and otherwise have it looked at when it will be."""
     state = run.state
     limit = state.account.budget.time
     if limit is None or state.status not in ACTIVE or state.halt or run.suspended:
         return
     deadline = state.last_at + limit - state.account.spent["time"]
     if run.now >= deadline:
-        exhaust(run, "time")
-    elif state.root not in run.timed or deadline < run.timed[state.root] - 0.01:
-        run.alarm(state.root, deadline + 0.001)
+        pause_for_budget(run, "time")
+    elif state.root not in run.alarms or deadline < run.alarms[state.root] - 0.01:
+        run.revisit_at(state.root, deadline + 0.001)
 
 
 def _advance_root(run: ActiveRun) -> None:
     state, root = run.state, run.state.root
-    if root.wait and (state.halt or not state.scope.round):
+    if root.wait and (state.halt or not state.scope.planning):
         run.close_wait(root)
     if state.halt or state.status in ENDED:
         return
     if root.open_children and state.plan and state.plan.stop_when is not None:
         _check_stop_when(run)
     if not state.halt:
-        replanning.advance(run, root, state.scope)
+        advance_planning(run, root, state.scope)
     if (error := state.scope.gave_up) and not state.plan and not state.halt:
         run.emit(RunHalted, cause="cancel" if error.code == "plan_denied" else "fail", error=error)
 
 
 class _NotYet(Exception):
-    pass
+    """`stop_when` needs a step that has not finished."""
 
 
-class _FinishedNames(Bindings):
+class _FinishedOnly(Bindings):
     def output(self, step: Node) -> Any:
         if not step.finished:
             raise _NotYet
@@ -81,7 +86,7 @@ def _check_stop_when(run: ActiveRun) -> None:
     assert state.plan and state.plan.stop_when is not None and state.root.steps
     condition = state.plan.stop_when
     try:
-        if holds(condition, _FinishedNames(state, state.root, run.now, inside=True)):
+        if holds(condition, _FinishedOnly(run.values, state.root, run.now, inside=True)):
             run.emit(RunHalted, cause="stop_when")
     except _NotYet:
         pass
@@ -90,24 +95,26 @@ def _check_stop_when(run: ActiveRun) -> None:
             run.emit(RunHalted, cause="fail", error=Failure(code=error.code, message=f"stop_when: {error}"))
 
 
-def _review(run: ActiveRun) -> None:
-    state, revision = run.state, run.state.event_count
+def _conclude(run: ActiveRun) -> None:
+    """No node has anything to do. End the run if it is over, and otherwise keep its status true."""
+    state, before = run.state, run.state.event_count
     if state.halt:
         _finish_halting(run, state.halt)
-    elif replanning.is_over(state.root, state.scope) and not state.unresolved and not _rewound(run):
-        unmet = replanning.judge(run, state.root, state.scope)
-        if state.event_count == revision:
+    elif plan_is_finished(state.root, state.scope) and not state.unresolved and not _is_held_for_amending(run):
+        unmet = check_success(run, state.root, state.scope)
+        if state.event_count == before:
             _end(run, unmet)
-    if state.event_count == revision and (status := _standing(run)) and status != state.status:
+    if state.event_count == before and (status := _status_now(run)) and status != state.status:
         run.emit(StatusChanged, status=status, error=state.pause.error if state.pause and status == "paused" else None)
 
 
-def _rewound(run: ActiveRun) -> bool:
-    """A person's pause holds even a run with nothing left to do, so that it can still be amended."""
+def _is_held_for_amending(run: ActiveRun) -> bool:
+    """A rollback or a fork leaves a run paused. It must not end, even with no step left, before it can be amended."""
     return run.state.pause is not None and run.state.pause.error is None and run.state.replacements > 0
 
 
-def _standing(run: ActiveRun) -> RunStatus | None:
+def _status_now(run: ActiveRun) -> RunStatus | None:
+    """The status of a run that has not ended. None if it should stay as it is."""
     state = run.state
     active: RunStatus = "running" if state.plan else "planning"
     if run.in_flight:
@@ -116,8 +123,8 @@ def _standing(run: ActiveRun) -> RunStatus | None:
         return "paused"
     if run.sleeping:
         return active
-    if run.frozen:
-        # Steps that could run are being held back, so the run has not come to wait, and only its end is news.
+    if run.hold:
+        # Steps that could run are being held back, so an open wait does not mean that the run can only wait.
         return None if state.waits else active
     return "waiting" if state.waits else active
 
@@ -127,36 +134,37 @@ def _finish_halting(run: ActiveRun, halt: RunHalted) -> None:
     if state.root.open_children:
         return
     if halt.cause in ("cancel", "fail"):
-        # An unknown that only a person can settle does not keep the run from ending. Its wait stays open.
+        # A write whose outcome only a person can tell does not keep the run from ending. Its wait stays open.
         if not run.in_flight and not run.sleeping and all(node.wait for node in state.unresolved):
-            status = "cancelled" if halt.cause == "cancel" else "failed"
+            status: RunStatus = "cancelled" if halt.cause == "cancel" else "failed"
             run.emit(StatusChanged, status=status, error=halt.error)
     elif state.unresolved:
         return
     elif halt.cause == "stop_when":
         _end(run, None)
-    elif compensation.advance(run):
+    elif advance_compensation(run):
         if halt.cause == "compensate":
             run.emit(StatusChanged, status="failed", error=halt.error)
         else:
             checkpoint = state.checkpoints.get(halt.to or "")
-            run.emit(RolledBack, kept=compensation.kept_at(state, halt.to))
+            run.emit(RolledBack, kept=kept_at(state, halt.to))
             if checkpoint:
                 restore(run, checkpoint.version, halt.by or "", "rollback", checkpoint.step)
 
 
-def restore(run: ActiveRun, number: int, by: str, trigger: Any, step: str) -> None:
+def restore(run: ActiveRun, number: int, by: str, trigger: Trigger, step: str) -> None:
     """Go back to the plan that was current at a checkpoint, as a new version."""
     then = next(version for version in run.state.versions if not version.scope and version.version == number)
     if then.plan != run.state.plan:
         reason = f"back to version {number}, as it was at {step}"
-        version = proposals.successor(
+        version = successor(
             run, run.state.root, then.plan, author=by, trigger=trigger, reason=reason, by_planner=then.by_planner
         )
         run.emit(PlanCommitted, version=version)
 
 
 def _end(run: ActiveRun, unmet: Failure | None) -> None:
+    """End a run whose plan has finished. `unmet` says why its `success` does not hold, if it does not."""
     state = run.state
     assert state.plan
     planned = [node for node in state.root.subtree() if node.role in PLANNED_ROLES]
@@ -166,13 +174,13 @@ def _end(run: ActiveRun, unmet: Failure | None) -> None:
         gave_up = None
     error = gave_up or _summary(failed)
     nothing_done = gave_up is not None and not any(node.status == "succeeded" for node in planned)
-    status = "failed" if unmet or nothing_done else "partial" if error else "succeeded"
+    status: RunStatus = "failed" if unmet or nothing_done else "partial" if error else "succeeded"
     output = None
     if state.plan.output is not None:
         try:
             whole = all(node.status == "succeeded" for node in state.root.members())
-            rendered = (steps.scope_output if whole else _what_there_is)(run, state.root, state.plan.output)
-            output = state.blobs.stow(rendered, "the run's output")
+            rendered = (output_of_steps if whole else _partial_output)(run, state.root, state.plan.output)
+            output = run.values.stow(rendered, "the run's output")
         except PlanrayError as problem:
             if not error:
                 status, error = "failed", Failure(code=problem.code, message=f"output: {failure(problem).message}")
@@ -192,11 +200,11 @@ def _summary(failed: list[Node]) -> Failure | None:
     return Failure(code=first.code, phase=first.phase, message=first.message + more)
 
 
-def _what_there_is(run: ActiveRun, root: Node, template: Any) -> Any:
+def _partial_output(run: ActiveRun, root: Node, template: Any) -> Any:
     """The output of a run in which not every step succeeded. A part that cannot be worked out is None."""
     if isinstance(template, dict):
-        return {name: _what_there_is(run, root, part) for name, part in template.items()}
+        return {name: _partial_output(run, root, part) for name, part in template.items()}
     try:
-        return None if template is None else steps.scope_output(run, root, template)
+        return None if template is None else output_of_steps(run, root, template)
     except PlanrayError:
         return None

@@ -1,30 +1,94 @@
 """What goes into the journal and what comes out, as plain records. The pure core uses these without SQLite."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
-from planray.contracts.results import RunStatus
+from planray.contracts.results import Failure, RunStatus
 
 
-@dataclass(slots=True)
-class Append:
-    """One run's share of a commit."""
+class Append(NamedTuple):
+    """One run's share of a commit. It is stored only if the run still has this `epoch` and `first` events."""
 
     run: str
     epoch: int
     first: int
     """How many events the run had before these."""
-    events: list[Event]
+    length: int
+    events: bytes
+    """`length` events, encoded."""
     status: RunStatus
+    in_doubt: bool
+    blobs: Mapping[str, bytes]
+    """The large values that the events name, by digest, unless the journal has them already."""
+
+
+class InboxAnswer(NamedTuple):
+    entry: int
+    run: str
+    refusal: Failure | None
+
+
+class Ownership(NamedTuple):
+    run: str
+    epoch: int
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """One transaction: all of it is stored, or none."""
+
+    appends: tuple[Append, ...] = ()
+    answers: tuple[InboxAnswer, ...] = ()
+    releases: tuple[Ownership, ...] = ()
+    """The runs that are left with no owner, after their appends. One that has changed hands since is left as it is."""
+
+    @property
+    def empty(self) -> bool:
+        return not (self.appends or self.answers or self.releases)
+
+    def runs(self) -> set[str]:
+        """The runs that it stores events or answers for."""
+        return {append.run for append in self.appends} | {answer.run for answer in self.answers}
+
+
+@dataclass(slots=True)
+class NewRun:
+    """A run with its first events, before it is stored."""
+
+    run: str
+    events: list[Event]
+    """The first is a `RunCreated`."""
+    status: RunStatus
+    owner: str | None
+    objective: str | None = None
+    blobs: Mapping[str, bytes] | None = None
     in_doubt: bool = False
-    blobs: dict[str, bytes] = field(default_factory=dict)
+    parent: str | None = None
+    """A run whose large values this one shares."""
+    served: bool = False
+    """Whether a server answers for it, and so carries on with it after a restart."""
+
+
+@dataclass(slots=True)
+class Head:
+    """Where a run stands."""
+
+    status: RunStatus
+    events: int
+    tenant: str
+    submission: str
+    owner: str | None
+    """Absent unless it is alive."""
 
 
 @dataclass(slots=True)
 class Adopted:
+    """A run as its new owner finds it."""
+
     epoch: int
     events: list[Event]
 

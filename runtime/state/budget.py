@@ -10,6 +10,8 @@ NEARLY_SPENT = 0.8
 
 
 class BudgetAccount:
+    """A run's budget, and how much of each meter it has used."""
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.spent: dict[str, float] = dict.fromkeys((*METERS, "time"), 0)

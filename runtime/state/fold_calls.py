@@ -9,14 +9,15 @@ from planray.contracts.usage import Usage
 from planray.contracts.values import preview
 from planray.runtime.state import taint
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
-from planray.runtime.state.node import EDITED, CallState, Node, ReplanReason
+from planray.runtime.state.call import EDITED, CallState
+from planray.runtime.state.node import Node
+from planray.runtime.state.planning import ReplanReason
 from planray.runtime.state.run_state import RunState
 
 
 def _call(state: RunState, event: ev.StepEvent) -> tuple[Node, CallState]:
     node = state.nodes[event.step]
-    assert node.call
-    return node, node.call
+    return node, node.own_call
 
 
 def _reserved(started: ev.AttemptStarted) -> Usage:
@@ -25,136 +26,148 @@ def _reserved(started: ev.AttemptStarted) -> Usage:
 
 def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
     node, call = _call(state, event)
+    effect, approval = call.effect, call.approval
     call.current_attempt = event
     state.account.charge(_reserved(event))
     state.account.reservations += event.reserved is not None
     if event.kind == "reconcile":
-        call.reconcile_attempts = event.attempt
+        effect.reconcile_attempts = event.attempt
         return
-    call.attempts, call.effect_class, call.earlier_effect = event.attempt, event.effect, call.effect
-    call.unconfirmed_attempt, call.unedited = None, None
-    if call.approved == EDITED:
-        call.approved = event.call
+    call.attempts, call.unconfirmed_attempt = event.attempt, None
+    effect.declared, effect.before_attempt = event.effect, effect.status
+    approval.unedited_args = None
+    if approval.approved == EDITED:
+        approval.approved = event.call
     if event.untrusted:
         node.output_taint = taint.merge(node.output_taint, (node.name,))
         state.untrusted = taint.merge(state.untrusted, node.output_taint)
     if event.effect != "read":
         assert event.call
-        if call.fingerprint != event.call:
-            call.fingerprint = event.call
+        if effect.fingerprint != event.call:
+            effect.fingerprint = event.call
             state.writes.setdefault(event.call, []).append(node)
-        call.inconclusive, call.reconcile_at = 0, 0
+        effect.inconclusive, effect.reconcile_at = 0, 0
         state.unresolved[node] = None
-        state.carried.clear()
+        state.reusable_reads.clear()
 
 
 def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     node, call = _call(state, event)
-    started = call.current_attempt
-    late = event.late
-    if not late:
-        assert started
-        call.current_attempt = None
-        state.account.reservations -= started.reserved is not None
-        if event.usage is not None:
-            state.account.charge(_reserved(started), -1)
-            state.account.charge(event.usage)
     if event.outcome == "returned" and not event.error:
         node.output, call.answered = event.output, True
-    if not late and started and started.kind == "reconcile":
-        if event.counted:
-            call.inconclusive += 1
-            call.reconcile_at = event.retry_at
+    if not event.late:
+        _first_end(state, call, event)
     else:
-        call.unconfirmed_attempt = None if event.over else call.unconfirmed_attempt if late else started
-        call.ended = event.ended
-        if not late:
-            call.losses += event.outcome == "lost"
-            call.failures += event.counted
-            call.retry_at = event.retry_at or 0
-            call.exhausted = event.counted and event.retry_at is None
-            call.error, call.raised = event.error, event.outcome == "raised"
+        call.ended_at = event.ended
+        if event.over:
+            call.unconfirmed_attempt = None
     if event.outcome == "unstorable":
-        call.error, call.exhausted = event.error, True
+        call.retry.error, call.retry.exhausted = event.error, True
     if event.pause_until:
         state.throttles[call.tool] = max(event.pause_until, state.throttles.get(call.tool, 0))
-    if call.effect_class != "read":
-        _settle(state, node, call)
+    if call.effect.declared != "read":
+        _track_write(state, node, call)
     for note in event.notes:
         owner, scope = node.owner()
         if note.refutes and node.on_failure() == "replan" and not scope.gave_up and not node.retired:
-            scope.replan_reasons.append(
-                ReplanReason("assumption_refuted", f"{node.name} refutes {note.refutes!r}: {note.text}")
-            )
-            state.touch(owner)
+            reason = f"{node.name} refutes {note.refutes!r}: {note.text}"
+            scope.replan_reasons.append(ReplanReason("assumption_refuted", reason))
+            state.affected.append(owner)
+
+
+def _first_end(state: RunState, call: CallState, event: ev.AttemptEnded) -> None:
+    started, call.current_attempt = call.current_attempt, None
+    assert started
+    state.account.reservations -= started.reserved is not None
+    if event.usage is not None:
+        state.account.charge(_reserved(started), -1)
+        state.account.charge(event.usage)
+    if started.kind == "reconcile":
+        if event.counted:
+            call.effect.inconclusive += 1
+            call.effect.reconcile_at = event.retry_at
+        return
+    call.unconfirmed_attempt, call.ended_at = None if event.over else started, event.ended
+    retry = call.retry
+    retry.losses += event.outcome == "lost"
+    retry.failures += event.counted
+    retry.not_before = event.retry_at or 0
+    retry.exhausted = event.counted and event.retry_at is None
+    retry.error, retry.raised = event.error, event.outcome == "raised"
 
 
 def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
+    # `EFFECT_MOVES` is checked where this event is made, not here: whatever a release has stored must replay.
     node, call = _call(state, event)
-    call.effect = event.effect
+    call.effect.status = event.effect
     if event.effect != "applied":
         state.applied.pop(node, None)
     elif node.role != "undo" and node.origin.uid == state.uid:
         state.applied[node] = None
-    _settle(state, node, call)
+    _track_write(state, node, call)
 
 
-def _settle(state: RunState, node: Node, call: CallState) -> None:
-    if call.writing or call.effect == "unknown":
+def _track_write(state: RunState, node: Node, call: CallState) -> None:
+    """Keep `state.unresolved` true of this write. When it leaves, all that waited for its outcome may go on."""
+    if call.writing or call.effect.status == "unknown":
         state.unresolved[node] = None
         return
     state.unresolved.pop(node, None)
-    state.due.extend(call.followers)
+    state.affected += call.followers
     owner, scope = node.owner()
     if scope.replan_reasons:
-        state.touch(owner)
+        state.affected.append(owner)
     if not state.unresolved and not state.root.open_children:
-        state.touch(state.root)
+        state.affected.append(state.root)
 
 
 def _call_denied(state: RunState, event: ev.CallDenied) -> None:
     node, call = _call(state, event)
     _deny(state, call, event.call, call.args, event.reason)
-    state.touch(node)
+    state.affected.append(node)
 
 
 def _deny(state: RunState, call: CallState, fingerprint: str, args: Any, reason: str) -> None:
     state.denials.setdefault(fingerprint, f"{call.tool} with {preview(args, 200)}: {reason}")
     state.denied_tools.add(call.tool)
-    call.error, call.exhausted = Failure(code="denied", message=f"{call.tool} was denied: {reason}"), True
+    call.retry.error = Failure(code="denied", message=f"{call.tool} was denied: {reason}")
+    call.retry.exhausted = True
 
 
 def _call_matched(state: RunState, event: ev.CallMatched) -> None:
     node, call = _call(state, event)
-    if call.matched and call.matched.call:
-        call.matched.call.followers = tuple(other for other in call.matched.call.followers if other is not node)
+    if call.matched:
+        earlier = call.matched.own_call
+        earlier.followers = tuple(other for other in earlier.followers if other is not node)
     call.matched = None if event.earlier is None else state.nodes[event.earlier]
-    if call.matched and call.matched.call:
-        call.matched.call.followers += (node,)
-    state.touch(node)
+    if call.matched:
+        call.matched.own_call.followers += (node,)
+    state.affected.append(node)
 
 
 def _edit_refused(state: RunState, event: ev.EditRefused) -> None:
     _, call = _call(state, event)
-    assert call.unedited is not None
-    call.args, call.unedited, call.approved, call.error = call.unedited, None, None, event.error
+    approval = call.approval
+    assert approval.unedited_args is not None
+    call.args, approval.unedited_args, approval.approved = approval.unedited_args, None, None
+    call.retry.error = event.error
 
 
 def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: ev.WaitClosed) -> None:
-    call = node.call
-    assert call
+    """Record what a person said of an approval or of an unknown outcome."""
+    call = node.own_call
     if event.verdict == "approved" and event.value:
-        call.unedited, call.args, call.approved = call.args, call.args | event.value, EDITED
+        call.approval.unedited_args, call.approval.approved = call.args, EDITED
+        call.args = call.args | event.value
     elif event.verdict == "approved":
-        call.approved = opened.call
+        call.approval.approved = opened.call
     elif event.verdict == "denied":
         assert opened.call
-        _deny(
-            state, call, opened.call, opened.wait.args, f"{event.by} said no" + (event.reason and f": {event.reason}")
-        )
+        reason = f"{event.by} said no" + (event.reason and f": {event.reason}")
+        _deny(state, call, opened.call, opened.wait.args, reason)
     elif event.verdict == "expired":
-        message = f"nobody approved {call.tool} in time"
-        call.error, call.exhausted = Failure(code="approval_expired", message=message), True
+        call.retry.error = Failure(code="approval_expired", message=f"nobody approved {call.tool} in time")
+        call.retry.exhausted = True
     elif event.verdict == "applied":
         node.output, call.answered = event.value, True
 
@@ -163,7 +176,8 @@ def reset_call(node: Node) -> None:
     """Give a failed call, which had no effect, its attempts again."""
     node.fallback = None
     if call := node.call:
-        call.failures, call.retry_at, call.error, call.exhausted, call.answered = 0, 0, None, False, False
+        retry = call.retry
+        retry.failures, retry.not_before, retry.error, retry.exhausted, call.answered = 0, 0, None, False, False
 
 
 CALL_FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {

@@ -7,7 +7,7 @@ from planray.contracts.units import higher
 from planray.contracts.values import fingerprint
 from planray.runtime.language.graph import Graph, Vertex, build
 from planray.runtime.state.node import PLANNED_ROLES, Kind, Node, Origin, Role
-from planray.runtime.state.run_state import RunState, every, tools_of
+from planray.runtime.state.run_state import RunState, all_steps, tools_of
 
 
 def add(state: RunState, parent: Node, role: Role, label: str, vertex: Vertex | None = None, index: int = 0) -> Node:
@@ -44,6 +44,7 @@ def open_block(state: RunState, node: Node) -> None:
 
 
 def _link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -> None:
+    """Make `steps` the parent's, and count what each still waits for."""
     parent.graph, parent.steps, parent.open_children = graph, steps, 0
     for id, node in steps.items():
         node.vertex = graph.vertices[id]
@@ -51,22 +52,22 @@ def _link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -
         if not node.finished:
             parent.open_children += 1
             if not node.unmet:
-                state.touch(node)
-    state.touch(parent)
+                state.affected.append(node)
+    state.affected.append(parent)
 
 
 def install(state: RunState, owner: Node, version: PlanVersion, failed: Collection[Node]) -> None:
     """Make `version` the plan of `owner`. Unchanged steps keep their nodes; the `failed` ones get another try."""
     graph = build(version.plan.steps, version.plan.output)
     old = owner.steps or {}
-    changed = {id for id, vertex in graph.vertices.items() if id not in old or not _same(old[id], vertex.step)}
-    retried = {id for id, node in old.items() if node in failed or (node.draft and _fell_short(node))}
-    # A first sub-plan restates nothing, so its writes count as those of the version that it is part of.
+    changed = {id for id, vertex in graph.vertices.items() if id not in old or not _stands_for(old[id], vertex.step)}
+    retried = {id for id, node in old.items() if node in failed or (node.draft and _ended_without_success(node))}
     state.replacements += version.parent is not None
-    born = state.replacements if version.parent else owner.origin.born
-    fresh = Origin(born, born, "", state.uid, version.by_planner, tuple(version.untrusted))
+    # The first version of a sub-plan replaces nothing. For write matching, its steps count as part of its `goal` step.
+    created_in = state.replacements if version.parent else owner.origin.created_in
+    fresh = Origin(created_in, created_in, "", state.uid, version.by_planner, tuple(version.untrusted))
     if not version.parent and owner.role != "root":
-        fresh = fresh._replace(written=owner.origin.written, step=owner.origin.step)
+        fresh = fresh._replace(written_in=owner.origin.written_in, step=owner.origin.step)
     _renew(state, owner, graph, changed, retried, fresh, carry=True)
     _keep_safeguards(state, version)
 
@@ -75,22 +76,26 @@ def rewind(state: RunState, kept: Collection[str]) -> None:
     """Put every top-level step but the `kept` ones back to its start."""
     root = state.root
     state.replacements += 1
-    state.carried.clear()
+    state.reusable_reads.clear()
     state.checkpoints = {id: checkpoint for id, checkpoint in state.checkpoints.items() if id in kept}
     if root.graph:
         again = {id for id in root.graph.vertices if id not in kept}
-        _renew(state, root, root.graph, set(), again, root.origin._replace(born=state.replacements), carry=False)
+        _renew(state, root, root.graph, set(), again, root.origin._replace(created_in=state.replacements), carry=False)
 
 
 def _renew(
     state: RunState, owner: Node, graph: Graph, changed: set[str], retried: set[str], fresh: Origin, *, carry: bool
 ) -> None:
+    """Give new nodes to the `changed` and `retried` steps, and to those that failed or were skipped because of them.
+
+    With `carry`, reads that had finished inside the replaced steps can be reused.
+    """
     old = owner.steps or {}
     renewed = changed | (retried & graph.vertices.keys())
     todo = list(renewed) if old else []
     while todo:
         for id in graph.vertices[todo.pop()].dependents:
-            if id not in renewed and _fell_short(old[id]):
+            if id not in renewed and _ended_without_success(old[id]):
                 renewed.add(id)
                 todo.append(id)
 
@@ -107,7 +112,7 @@ def _renew(
             node.origin = fresh._replace(step=fresh.step or node.name)
         else:
             node = add_step(state, owner, vertex)
-            node.origin = old[id].origin._replace(born=fresh.born, uid=state.uid)
+            node.origin = old[id].origin._replace(created_in=fresh.created_in, uid=state.uid)
         steps[id] = node
     for id, node in replaced.items():
         if carry and node.status != "succeeded":
@@ -118,41 +123,46 @@ def _renew(
     _link(state, owner, graph, steps)
 
 
-def _fell_short(node: Node) -> bool:
+def _ended_without_success(node: Node) -> bool:
     return node.finished and node.status != "succeeded"
 
 
-def _same(node: Node, step: Step) -> bool:
+def _stands_for(node: Node, step: Step) -> bool:
     """Whether the node can stand for `step`. Its order and its wording no longer matter once it has started."""
-    settled = ("description", "estimate", "checkpoint") if node.draft else ("description", "estimate", "depends_on")
-    blank = dict.fromkeys(settled if node.status == "running" or node.status == "succeeded" else ())
+    ignored = ("description", "estimate", "checkpoint") if node.draft else ("description", "estimate", "depends_on")
+    blank = dict.fromkeys(ignored if node.status == "running" or node.status == "succeeded" else ())
     return node.step.__dict__ | blank == step.__dict__ | blank
 
 
 def retire(state: RunState, top: Node) -> None:
+    """Mark a node, and all beneath it, as replaced."""
     for node in top.subtree():
         node.retired = True
         if not node.finished:
-            state.touch(node)
+            state.affected.append(node)
 
 
 def _carry_reads(state: RunState, node: Node) -> None:
-    # Rounds and turns are meant to look again, and a failed postcondition discredits what was read.
+    # A loop or an agent reads in order to see what is there now, and a read that failed `ensures` gave a bad
+    # answer. Neither is reused.
     if node.kind in ("loop", "task") or (node.error and node.error.code == "postcondition_failed"):
         return
     call = node.call
-    if call and call.answered and call.effect_class == "read" and not call.matched:
-        state.carried[node.name, fingerprint([call.tool, call.args])] = node
+    if call and call.answered and call.effect.declared == "read" and not call.matched:
+        state.reusable_reads[node.name, fingerprint([call.tool, call.args])] = node
     for member in node.members():
         _carry_reads(state, member)
 
 
 def _keep_safeguards(state: RunState, version: PlanVersion) -> None:
+    """Note the tools on which this version puts `approval` or `risk`. Only a person's whole plan can lift them."""
     if not version.by_planner and not version.scope:
         state.gated_tools.clear()
         state.raised_risks.clear()
-    for step in every(version.plan.steps):
-        for tool in (tool for inner in every([step]) for tool in tools_of(inner)) if step.approval or step.risk else ():
+    for step in all_steps(version.plan.steps):
+        for tool in (
+            (tool for inner in all_steps([step]) for tool in tools_of(inner)) if step.approval or step.risk else ()
+        ):
             if step.approval:
                 state.gated_tools.setdefault(tool, step.approval)
             state.raised_risks[tool] = higher(state.raised_risks.get(tool), step.risk)

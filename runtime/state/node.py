@@ -1,179 +1,116 @@
-"""The tree that a run grows into. Steps, items, rounds, sub-plans, turns and compensations are all nodes."""
+"""The tree that a run grows into. Steps, items, rounds, sub-plans, turns and compensations are all nodes.
+
+What a node does as a call is in `call.py`, and as the owner of a plan in `planning.py`. How it finds the steps that its
+expressions name is in `lookup.py`.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from planray.contracts.events import AttemptKind, AttemptStarted, WaitClosed, WaitOpened, step_name
-from planray.contracts.plan import OnFailure, PlanVersion, Step, Trigger
-from planray.contracts.planning import Goal, Rejection
-from planray.contracts.results import Effect, Failure, StepStatus
-from planray.contracts.units import EffectClass
+from planray.contracts.events import WaitClosed, WaitOpened, step_name
+from planray.contracts.plan import OnFailure, Step
+from planray.contracts.planning import AgentCall
+from planray.contracts.results import Failure, StepStatus, WaitKind
 from planray.runtime.language.graph import Graph, Vertex
+from planray.runtime.state.call import CallState
+from planray.runtime.state.planning import PlanScope
 
 Role = Literal["root", "step", "item", "round", "turn", "inner", "plan", "fallback", "undo"]
-"""What a node is to its parent."""
+"""What a node is to its parent: a step of a plan or a block, an item of a `for_each`, a round of an `until`, an agent's
+turn, a call that a turn asked for (`inner`), a call to the planner, a fallback or a compensation."""
 
 Kind = Literal["call", "block", "value", "task", "goal", "ask", "each", "loop"]
-"""What a node does."""
+"""What a node does. A step with `for_each` is an `each`, and its items have the step's own kind; so too for `until`."""
 
 PLANNED_ROLES = ("step", "item", "round")
+"""The nodes that stand for a step as the plan has it. The others are calls that the runtime added."""
 
-TRANSITIONS: dict[StepStatus, tuple[StepStatus, ...]] = {
+STEP_MOVES: dict[StepStatus, tuple[StepStatus, ...]] = {
     "pending": ("running", "succeeded", "failed", "skipped", "blocked", "cancelled"),
     "running": ("succeeded", "failed", "skipped", "cancelled"),
 }
 
 
 class Origin(NamedTuple):
-    """Where a top-level step and all beneath it came from. `born` and `written` count a run's revisions."""
+    """Where a top-level step, and all beneath it, came from.
 
-    born: int
-    """When this instance was made."""
-    written: int
-    """When the step was last added or changed."""
+    `created_in` and `written_in` are values of `RunState.replacements`. They differ when an unchanged step is run
+    again, as after a failure or a rollback. Write matching rests on them: see `engine/calls/matching.py`.
+    """
+
+    created_in: int
+    """When this node was made."""
+    written_in: int
+    """When its step was last added or changed."""
     step: str
+    """The top-level step's name."""
     uid: str
+    """The run that made it, which for a fork's kept steps is the parent."""
     by_planner: bool = False
     untrusted: tuple[str, ...] = ()
-
-
-@dataclass(slots=True, eq=False)
-class CallState:
-    """One logical call, across all its attempts."""
-
-    kind: AttemptKind
-    tool: str
-    args: dict[str, Any]
-    gated: bool = False
-    fingerprint: str | None = None
-    approved: str | None = None
-    """The fingerprint that a person approved, or `EDITED` until edited arguments have been converted."""
-    unedited: dict[str, Any] | None = None
-
-    attempts: int = 0
-    failures: int = 0
-    losses: int = 0
-    current_attempt: AttemptStarted | None = None
-    """The attempt that has started and not ended."""
-    retry_at: float = 0
-    answered: bool = False
-    """Whether the node's output is this call's result."""
-    error: Failure | None = None
-    raised: bool = False
-    """Whether `error` was an exception that the code did not mean to raise."""
-    exhausted: bool = False
-    """Whether `error` is final."""
-
-    effect: Effect = "none"
-    effect_class: EffectClass = "read"
-    earlier_effect: Effect = "none"
-    """The effect before the latest attempt, which that attempt's word cannot clear."""
-    unconfirmed_attempt: AttemptStarted | None = None
-    """The latest attempt, if it has ended and its function may still be running."""
-    ended: float = 0
-    reconcile_attempts: int = 0
-    """Attempts at `reconcile`."""
-    inconclusive: int = 0
-    reconcile_at: float | None = 0
-    """When to ask `reconcile`; None once it has shown that it cannot tell."""
-
-    matched: "Node | None" = None
-    """The equal, earlier call whose outcome this one takes."""
-    followers: tuple["Node", ...] = ()
-
-    @property
-    def writing(self) -> bool:
-        return self.current_attempt is not None and self.current_attempt.effect != "read"
-
-
-EDITED = "edited"
-
-
-class ReplanReason(NamedTuple):
-    """A reason to ask the planner."""
-
-    trigger: Trigger
-    reason: str
-    failed: "Node | None" = None
-
-
-@dataclass(eq=False)
-class PlanningRound:
-    """One round of planning, from its trigger to a version or a verdict."""
-
-    trigger: Trigger
-    reason: str
-    reasons_seen: int = 0
-    call: "Node | None" = None
-    rejections: list[Rejection] = field(default_factory=list)
-    repairs: int = 0
-    proposed: PlanVersion | None = None
-    review: WaitClosed | None = None
-
-
-@dataclass(eq=False)
-class PlanScope:
-    """The planning state of the root or of a `goal` step."""
-
-    goal: Goal | None
-    version: PlanVersion | None = None
-    inputs: dict[str, Any] | None = None
-    """A cache."""
-    round: PlanningRound | None = None
-    replan_reasons: list[ReplanReason] = field(default_factory=list)
-    unreviewed: int = 0
-    """Steps that have succeeded since the planner was last asked."""
-    accepted: bool = False
-    """Whether the planner has seen this version's `success` fail, and left it so."""
-    gave_up: Failure | None = None
-    shapes: dict[str, int] = field(default_factory=dict)
-    """For each plan that was revised, the run's progress at that moment."""
-    answers: list[tuple[str, str]] = field(default_factory=list)
-    history: list[str] = field(default_factory=list)
-    calls: int = 0
+    """The steps whose untrusted results the planner had read when it wrote this one."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
 class Node:
+    """One thing that a run does, with its place in the tree and how far it has got."""
+
     key: str
+    """Unique in the run. `contracts/events.py` shows the forms."""
     parent: "Node"
     """The root is its own parent."""
     role: Role
     kind: Kind
     vertex: Vertex
+    """Its step, as a place in the plan's graph."""
     origin: Origin
     index: int = 0
+    """Which item, round or turn it is."""
 
+    # How far it has got.
     status: StepStatus = "pending"
     output: Any = None
+    """Perhaps a `Ref`. An `each` has none here, since its output is the list of its items'."""
     error: Failure | None = None
     finished_at: float = 0
-    value: Any = None
-    """The items of a `for_each`, or the text of a task or a goal."""
     retired: bool = False
-    """A later version has replaced it. It only winds down."""
+    """Whether a later version has replaced it, so that it only winds down."""
     draft: bool = False
+    """Whether it is a read that started while the planner was still writing the plan."""
+    wait: WaitOpened | None = None
+    """What a person has been asked about it."""
+    reply: tuple[WaitOpened, WaitClosed] | None = None
+    """A question with its answer, until the node has acted on that."""
 
+    # The nodes around it.
     unmet: int = 0
     """Dependencies that have not finished."""
+    pinned: dict[str, "Node"] | None = None
+    """Dependencies that were replaced after this step had started. It goes on seeing the old ones."""
     open_children: int = 0
-    """Children that have not finished."""
-    graph: Graph | None = None
-    steps: dict[str, "Node"] | None = None
-    children: list["Node"] | None = None
-    """Items, rounds, or turns with their calls."""
+    """The `members` that have not finished."""
     fallback: "Node | None" = None
     undo: "Node | None" = None
-    pinned: dict[str, "Node"] | None = None
-    """Dependencies that were replaced after this step had started."""
 
+    # What only some kinds have, from their start.
     call: CallState | None = None
+    """Of a `call`."""
     scope: PlanScope | None = None
-    wait: WaitOpened | None = None
-    reply: tuple[WaitOpened, WaitClosed] | None = None
-    """A person's answer that the node has yet to act on."""
+    """Of a `goal`, as the root is."""
+    graph: Graph | None = None
+    steps: dict[str, "Node"] | None = None
+    """With `graph`, of a `block` or a `goal`: its steps by id."""
+    children: list["Node"] | None = None
+    """The items of an `each`, the rounds of a `loop`, or the turns of a `task` with their calls."""
+    items: list[Any] | None = None
+    """Of an `each`: the list that it goes through."""
+    text: str = ""
+    """Of a `task`, a `goal` or an `ask`, with its templates filled in."""
+    agent_call: AgentCall | None = None
+    """Of an `inner` node: the call that the agent asked for."""
 
+    # See `taint.py`.
     input_taint: tuple[str, ...] = ()
     """The steps whose untrusted results decided whether and how this node runs."""
     output_taint: tuple[str, ...] = ()
@@ -191,8 +128,20 @@ class Node:
         return self.vertex.step
 
     @property
+    def own_call(self) -> CallState:
+        """`call`, where the node is known to have one."""
+        assert self.call
+        return self.call
+
+    @property
+    def own_scope(self) -> PlanScope:
+        """`scope`, where the node is known to have one."""
+        assert self.scope
+        return self.scope
+
+    @property
     def finished(self) -> bool:
-        return self.status not in TRANSITIONS
+        return self.status not in STEP_MOVES
 
     @property
     def attached(self) -> bool:
@@ -202,14 +151,13 @@ class Node:
         return self.role not in ("root", "plan", "undo")
 
     def become(self, status: StepStatus) -> None:
-        if status not in TRANSITIONS.get(self.status, ()):
+        """Raises ValueError if `STEP_MOVES` has no such move."""
+        if status not in STEP_MOVES.get(self.status, ()):
             raise ValueError(f"{self.key} cannot go from {self.status} to {status}")
         self.status = status
 
-    def needs(self) -> list["Node"]:
-        """The siblings that this step waits for."""
-        siblings = {**self.parent.steps, **self.pinned} if self.pinned and self.parent.steps else self.parent.steps
-        return [siblings[id] for id in self.vertex.needs if id in siblings] if siblings and self.role == "step" else []
+    def waits_for(self, kind: WaitKind) -> bool:
+        return self.wait is not None and self.wait.wait.kind == kind
 
     def members(self) -> list["Node"]:
         """The nodes directly beneath this one, in plan order."""
@@ -238,19 +186,9 @@ class Node:
     def owner(self) -> tuple["Node", PlanScope]:
         """The root or the `goal` step whose plan this node belongs to."""
         node = self.top().parent
-        assert node.scope
-        return node, node.scope
+        return node, node.own_scope
 
     def on_failure(self) -> OnFailure:
+        """The nearest `on_failure` at or above it. Without one, a plan that has a goal is replanned."""
         chosen = next((node.step.on_failure for node in self.ancestry() if node.step.on_failure), None)
         return chosen or ("replan" if self.owner()[1].goal else "fail")
-
-    def lineage(self) -> set["Node"]:
-        """Every step that had to finish before this node could start."""
-        found: set[Node] = set()
-        todo = list(self.ancestry())
-        while todo:
-            fresh = [need for need in todo.pop().needs() if need not in found]
-            found.update(fresh)
-            todo += fresh
-        return found

@@ -4,7 +4,6 @@ from typing import Any
 
 from planray.contracts.records import in_bulk
 from planray.contracts.results import Effect, Result, StepReport, StepStatus
-from planray.runtime.state.bindings import output_of
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
 
@@ -19,12 +18,11 @@ def report(state: RunState) -> Result:
         _describe(state, node, steps)
     if state.replacements:
         _describe_replaced(state, steps)
-    standing = state.last_status
     return Result(
         run=state.id,
-        status=standing.status,
+        status=state.last_status.status,
         output=_output(state),
-        error=standing.error,
+        error=state.last_status.error,
         plan_version=state.scope.version.version if state.scope.version else 0,
         steps=steps,
         waiting=[node.wait.wait for node in state.waits.values() if node.wait],
@@ -37,8 +35,16 @@ def _output(state: RunState) -> Any:
     root = state.root
     if state.status in ("succeeded", "partial") and state.plan and state.plan.output is None:
         assert root.graph and root.steps is not None
-        return {id: output_of(state, root.steps[id]) for id in root.graph.sinks}
+        return {id: _loaded_output(state, root.steps[id]) for id in root.graph.sinks}
     return state.last_status.output
+
+
+def _loaded_output(state: RunState, node: Node) -> Any:
+    if node.status != "succeeded":
+        return None
+    if node.kind == "each":
+        return [_loaded_output(state, item) for item in node.children or ()]
+    return state.blobs.get(node.output)
 
 
 def status_of(node: Node) -> StepStatus:
@@ -61,14 +67,14 @@ def _own_effect(node: Node) -> Effect:
         return "none"
     if call.matched:
         return _own_effect(call.matched)
-    return "unknown" if call.writing else call.effect
+    return "unknown" if call.writing else call.effect.status
 
 
 def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: str | None = None) -> StepReport:
     call = node.call
     entry = steps[name or node.name] = StepReport(status=status_of(node), attempts=call.attempts if call else 0)
     if node.status == "succeeded":
-        entry.output = output_of(state, node) if node.kind == "each" else node.output
+        entry.output = _loaded_output(state, node) if node.kind == "each" else node.output
     elif node.error:
         entry.error = node.error
     effect = _own_effect(node)

@@ -1,6 +1,5 @@
-"""All that the journal says about one run. Only `fold` changes it."""
+"""All that the journal says about one run. Only the fold changes it: `fold.py`, and the modules that it calls."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, StatusChanged
@@ -11,65 +10,76 @@ from planray.contracts.units import Risk
 from planray.runtime.language.graph import build
 from planray.runtime.state.blobs import BlobCache
 from planray.runtime.state.budget import BudgetAccount
-from planray.runtime.state.node import Node, Origin, PlanScope
+from planray.runtime.state.node import Node, Origin
+from planray.runtime.state.planning import PlanScope
 
 _ROOT = build([Step(id="root")]).vertices["root"]
 
 
 class RunState:
+    """The result of folding a run's events. A `dict[Node, None]` here is a set that keeps its order."""
+
     def __init__(self, id: str, created: RunCreated, blobs: BlobCache) -> None:
         self.id = id
         self.created = created
         self.uid = created.uid
         self.blobs = blobs
         self.tools = dict(created.tools)
+        """The signature of each tool, as it was at the start or when a change was last accepted."""
         self.event_count = 1
         self.last_at = created.at
+        self.affected: list[Node] = []
+        """The nodes for which the latest event may have made something new to do."""
 
         self.scope = PlanScope(created.goal)
         self.root = Node("", None, "root", "goal", _ROOT, Origin(0, 0, "", created.uid))  # type: ignore[arg-type]
         self.root.parent, self.root.scope, self.root.steps, self.root.status = self.root, self.scope, {}, "running"
         self.nodes: dict[str, Node] = {"": self.root}
+        """Every node that there has been, by key, the replaced ones too."""
         self.versions: list[PlanVersion] = []
+        """Every committed version of the plan and of its sub-plans, oldest first."""
         self.checkpoints: dict[str, Checkpoint] = {}
+        """The top-level `checkpoint` steps of the current plan that have succeeded."""
+        self.replacements = 0
+        """How often started work has been replaced: by a new version, a rollback or a fork."""
 
         self.last_status = StatusChanged(status="planning")
         self.halt: RunHalted | None = None
         self.pause: RunPaused | None = None
         self.account = BudgetAccount(created.budget)
         self.concurrency: int | None = None
+        """The lowest limit that any version has set."""
         self.replans = 0
         self.budget_reviewed = False
+        """Whether the planner has been told that the budget is low. It is told once."""
         self.throttles: dict[str, float] = {}
+        """For each tool whose service asked this run for a pause, when that ends."""
 
         self.waits: dict[str, Node] = {}
-        """The open waits, by id."""
+        """The open waits, by id. Exactly these nodes have a `wait`."""
         self.waited: dict[str, str] = {}
-        """The step's name for every wait that there has been."""
+        """The step's name for every wait that there has been, by the wait's id."""
         self.denials: dict[str, str] = {}
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()
+        """The tools of those calls. Even a read of one needs a claim, so that a denied call is recognised."""
         self.gated_tools: dict[str, Condition] = {}
         self.raised_risks: dict[str, Risk] = {}
         """With `gated_tools`, the safeguards that a plan has asked for. A planner cannot take them back."""
         self.untrusted: tuple[str, ...] = ()
+        """Some of the steps that have had untrusted results. While it is empty, no taint needs following."""
 
-        self.replacements = 0
-        """How often started work has been replaced: by a new version, a rollback or a fork."""
         self.writes: dict[str, list[Node]] = {}
-        """The writes that were ever claimed, by fingerprint."""
+        """The writes that were ever granted, by fingerprint, oldest first."""
         self.unresolved: dict[Node, None] = {}
-        """The writes that are under way or unknown."""
+        """The writes that are under way or whose effect is unknown."""
         self.applied: dict[Node, None] = {}
-        """This run's own applied writes, oldest first."""
+        """The writes whose effect is `applied`, oldest first, except compensations and those of a fork's parent."""
         self.not_undone: dict[Node, str] = {}
-        self.carried: dict[tuple[str, str], Node] = {}
-        """Finished reads inside replaced steps, by name and fingerprint, until a write may have changed the world."""
-
-        self.due: deque[Node] = deque()
-        """The nodes that may have something new to do."""
-        self.backlog: deque[Node] = deque()
-        """Items not yet looked at. They come after `due`, so a wide fan-out does not delay what follows its first."""
+        """Those of `applied` that the latest compensation left in place, each with the reason."""
+        self.reusable_reads: dict[tuple[str, str], Node] = {}
+        """Finished reads inside replaced steps, by name and fingerprint. Any write empties it, since that may have
+        changed what they would find."""
 
     @property
     def status(self) -> RunStatus:
@@ -88,41 +98,31 @@ class RunState:
         return bool(self.unresolved)
 
     def unknown(self) -> list[Node]:
-        return [node for node in self.unresolved if node.call and node.call.effect == "unknown"]
+        """The writes whose effect is unknown."""
+        return [node for node in self.unresolved if node.own_call.effect.status == "unknown"]
 
     def claimants(self) -> set[str]:
         """The executors in which a write of this run may still be running."""
-        calls = [node.call for node in self.unresolved if node.call]
+        calls = [node.own_call for node in self.unresolved]
         running = {call.current_attempt.executor for call in calls if call.current_attempt and call.writing}
         return running | {call.unconfirmed_attempt.executor for call in calls if call.unconfirmed_attempt}
 
     def tools_in_use(self) -> set[str]:
         """The tools that this run has called, or that its plans name."""
-        named = {name for version in self.versions for step in every(version.plan.steps) for name in tools_of(step)}
+        named = {name for version in self.versions for step in all_steps(version.plan.steps) for name in tools_of(step)}
         calls = [node.call for node in self.nodes.values() if node.call]
         return named | {call.tool for call in calls if call.kind == "call" and call.attempts}
 
-    def touch(self, node: Node) -> None:
-        # A scope goes first, since it may hold back the steps that the same event has released.
-        if node.scope is None:
-            self.due.append(node)
-        elif not self.due or self.due[0] is not node:
-            self.due.appendleft(node)
-
-    def touch_all(self) -> None:
-        self.due.clear()
-        self.backlog.clear()
-        for node in self.nodes.values():
-            if node.role == "item" and node.status == "pending":
-                self.backlog.append(node)
-            elif not node.finished or node.wait or node in self.unresolved:
-                self.touch(node)
+    def unfinished(self) -> list[Node]:
+        """The nodes that may still have something to do."""
+        return [node for node in self.nodes.values() if not node.finished or node.wait or node in self.unresolved]
 
 
-def every(steps: Iterable[Step]) -> Iterator[Step]:
+def all_steps(steps: Iterable[Step]) -> Iterator[Step]:
+    """These steps, and those in their blocks at any depth."""
     for step in steps:
         yield step
-        yield from every(step.steps or ())
+        yield from all_steps(step.steps or ())
 
 
 def tools_of(step: Step) -> list[str]:

@@ -183,7 +183,7 @@ async def test_a_decision_is_applied_when_the_owner_dies_without_answering(desk,
     await left_waiting(desk)
     async with planray.Home() as opened:
         silent = Owner(home)
-        await opened._journal.take(silent.name, "r")
+        await opened._journal.leases.take(silent.name, "r")
         run = await opened.get("r")
         cancelling = asyncio.create_task(run.cancel())
         await asyncio.sleep(0.1)
@@ -194,7 +194,7 @@ async def test_a_decision_is_applied_when_the_owner_dies_without_answering(desk,
 
 
 async def test_a_live_owners_run_cannot_be_resumed_elsewhere(desk, monkeypatch):
-    monkeypatch.setattr("planray.runtime.journal.sqlite.journal.OWNER_PATIENCE", 0.1)
+    monkeypatch.setattr("planray.runtime.journal.sqlite.leases.OWNER_PATIENCE", 0.1)
     async with local() as first, Runtime(TOOLS) as second:
         run = await first.submit([step("a", "hold")], inputs=desk.inputs)
         assert (await refusal(second.resume(run.id))).code == "run_busy"

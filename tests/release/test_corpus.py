@@ -62,17 +62,17 @@ def test_every_name_that_a_release_stored_is_still_known(module, names):
 
 
 async def test_the_corpus_has_every_kind_of_event_and_decision(reports, journal):
-    seen = {event.type for run in reports for event in await journal.events(run)}
+    seen = {event.type for run in reports for event in await journal.log.events(run)}
     for run in reports:
-        await journal.take("reader", run)
-    seen |= {entry.decision.type for entry in await journal.inbox("reader")}
+        await journal.leases.take("reader", run)
+    seen |= {entry.decision.type for entry in await journal.inbox.unanswered("reader")}
     assert seen >= STORED_EVENTS | STORED_DECISIONS
     assert len(reports) >= 200 and 50 < sum(result.status in ENDED for result in reports.values()) < len(reports) - 50
 
 
 async def test_each_run_replays_to_the_report_that_its_release_gave(reports, journal):
     for run, expected in reports.items():
-        replayed = report(replay(run, await journal.events(run), journal.value))
+        replayed = report(replay(run, await journal.log.events(run), journal.blobs.read))
         assert Result.model_validate(unpack(pack(replayed))) == expected
 
 
@@ -119,7 +119,7 @@ async def finish(runtime, id):
 async def test_the_unfinished_runs_end_and_no_write_that_may_have_happened_is_sent_again(reports, journal, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "scripted")
     unfinished = [run for run, result in reports.items() if result.status not in ENDED]
-    before = {run: await journal.events(run) for run in unfinished}
+    before = {run: await journal.log.events(run) for run in unfinished}
     calls = []
     with ModelServer(lambda request: "an answer") as model:
         config = model.config(specialists={"bank": {}})
@@ -139,7 +139,7 @@ async def test_the_unfinished_runs_end_and_no_write_that_may_have_happened_is_se
             elif event.type == "effect_changed" and event.step in effects:
                 effects[event.step] = event.effect
         happened = {step for step, effect in effects.items() if effect != "none"}
-        later = (await journal.events(run))[len(stored) :]
+        later = (await journal.log.events(run))[len(stored) :]
         resolved = {event.step for event in later if event.type == "effect_changed" and event.effect == "none"}
         sent = {event.step for event in later if event.type == "attempt_started" and event.kind == "call"}
         assert not sent & happened - resolved, run

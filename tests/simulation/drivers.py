@@ -22,7 +22,7 @@ def _raise(run, error):
 class Orchestrator(Actor):
     def __init__(self, sim, host, address):
         super().__init__(sim, host, address)
-        world = EngineContext(sim.settings, CATALOG, random=Random(sim.random.random()))
+        world = EngineContext(sim.settings, CATALOG, random=Random(sim.random.random()), validate=True)
         self.core = OrchestratorCore(world, sim.journal.value, _raise)
         self._committing = False
 
@@ -40,45 +40,46 @@ class Orchestrator(Actor):
             core.decide(sim.journal.inbox(self.host.owner), now)
         steps, slice = count(), sim.random.choice([2, 10, 1000, 1000])
         core.advance(now, lambda: next(steps) < slice)
-        if any(core.pending()):
-            self._committing = True
-            self.later(sim.faults.latency(), self.commit)
+        ready = core.take_ready()
+        if ready.empty:
+            self.send_all(ready)
         else:
-            self.release()
+            self._committing = True
+            self.commit_later(ready)
 
-    def commit(self):
+    def commit_later(self, ready):
+        self.later(self.sim.faults.latency(), self._commit, ready)
+
+    def _commit(self, ready):
         if self.may_crash("before a commit"):
             return
-        self.store()
+        stored = self._store(ready)
         if not self.may_crash("between commit and send"):
-            self.later(self.sim.faults.latency() / 10, self._go_on)
+            self.later(self.sim.faults.latency() / 10, self._go_on, stored)
 
-    def store(self):
-        core = self.core
-        while any(pending := core.pending()):
-            if self.sim.faults.strikes("failed commit"):
-                self._give_up(core.pending_runs(), "journal_failed")
+    def _store(self, ready):
+        while True:
+            if ready.runs() and self.sim.faults.strikes("failed commit"):
+                ready = self._give_up(ready, ready.runs(), "journal_failed")
                 continue
             try:
-                return self.sim.journal.commit(*pending)
+                self.sim.journal.commit(ready)
+                return ready
             except Fenced as error:
-                self._give_up(error.runs, "fenced")
-        return None
+                ready = self._give_up(ready, error.runs, "fenced")
 
-    def _give_up(self, runs, code):
+    def _give_up(self, ready, runs, code):
         self.sim.note(self.address, f"gives up {sorted(runs)}: {code}", count=code)
-        self.core.give_up(sorted(runs), Failure(code=code, message=code))
+        return self.core.give_up(ready, sorted(runs), Failure(code=code, message=code))
 
-    def _go_on(self):
+    def _go_on(self, stored):
         self._committing = False
-        self.release()
+        self.send_all(stored)
         self.stir()
 
-    def release(self):
+    def send_all(self, ready):
         sim, core = self.sim, self.core
-        released, messages = core.committed()
-        sim.journal.release(self.host.owner, released)
-        for to, message in messages:
+        for to, message in ready.messages:
             sim.promises.on_sent(self, message)
             self.send(to, message)
         sim.promises.on_turn_ended(self)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from planray.contracts.records import decode, encode
-from planray.runtime.journal.interface import Adopted, Fenced, InboxEntry
+from planray.runtime.journal.interface import Adopted, Append, Commit, Fenced, InboxEntry
 from planray.runtime.state.fold import replay
 
 
@@ -26,26 +26,29 @@ class Journal:
         self._ids = count(1)
         self._on_stored = on_stored
 
-    def create(self, append, owner):
-        self.rows[append.run] = Row(owner)
-        self.commit([append], {})
+    def create(self, run, events, owner):
+        self.rows[run] = Row(owner)
+        self.commit(Commit((Append(run, 0, 0, len(events), encode(events), "running", False, {}),)))
 
     def fork(self, parent, append):
         self.rows[append.run] = Row(None, length=append.first, batches=list(self.rows[parent].batches))
-        self.commit([append], {})
+        self.commit(Commit((append,)))
 
-    def commit(self, appends, answers):
-        if stale := self.stale(appends):
+    def commit(self, commit):
+        if stale := self.stale(commit.appends):
             raise Fenced(stale)
-        for id in answers:
-            self.unanswered.pop(id, None)
-        for append in appends:
+        for answer in commit.answers:
+            self.unanswered.pop(answer.entry, None)
+        for append in commit.appends:
             row = self.rows[append.run]
-            row.batches.append(encode(append.events))
-            row.length += len(append.events)
+            row.batches.append(append.events)
+            row.length += append.length
             row.status, row.in_doubt = append.status, append.in_doubt
             self._blobs.update(append.blobs)
-            self._on_stored(append.run, decode(row.batches[-1]))
+            self._on_stored(append.run, decode(append.events))
+        for run, epoch in commit.releases:
+            if self.rows[run].epoch == epoch:
+                self.take(None, run)
 
     def stale(self, appends):
         rows = self.rows

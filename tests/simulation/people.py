@@ -12,7 +12,7 @@ from planray.contracts.results import ENDED
 from planray.contracts.tools import Principal
 from planray.contracts.usage import Budget
 from planray.runtime.engine import offline
-from planray.runtime.journal.interface import Append
+from planray.runtime.engine.invariants import check_invariants
 from planray.runtime.language.validator import validate
 from simulation import tools
 from simulation.executor import Executor
@@ -52,7 +52,7 @@ class People:
             budget=Budget(**random.choice(BUDGETS)) if random.random() < 0.25 else Budget(),
             replan=sim.settings.replan,
         )
-        self.journal.create(Append(run, 0, 0, offline.begin(created, plan, BY), "running"), sim.host.owner)
+        self.journal.create(run, offline.begin(created, plan, BY), sim.host.owner)
         self._hand_over(run)
         return run
 
@@ -129,15 +129,15 @@ class People:
                 self._fork(run, step)
 
     def _fork(self, parent, at):
-        sim, run, state = self.sim, self.sim.fresh("r"), self.journal.state(parent)
-        first = state.event_count
+        sim, run = self.sim, self.sim.fresh("r")
+        fork = offline.OfflineRun(parent, self.journal.events(parent), 0, self.journal.value)
         try:
-            events = offline.fork(state, at=at, uid=self._uid(), by=BY, now=sim.clock.now)
+            fork.fork(at=at, uid=self._uid(), by=BY, now=sim.clock.now)
         except PlanrayError:
             return
         sim.note(BY, f"forks {parent} as {run}")
         sim.promises.on_fork(parent, run)
-        self.journal.fork(parent, Append(run, 0, first, events, state.status, state.in_doubt, state.blobs.unsaved))
+        self.journal.fork(parent, fork.take_append()._replace(run=run))
 
     def _decide(self, run, decision):
         self.sim.note(f"{BY} to {run}", decision)
@@ -154,21 +154,15 @@ class People:
 
     def _settle(self, run, owner):
         """Take the run, and apply its inbox with no actors."""
-        epoch, state = self.journal.take(owner, run), self.journal.state(run)
-        first, events, answers = state.event_count, [], {}
-        for posted in self.journal.inbox(owner):
-            if posted.run == run:
-                answers[posted.id] = None
-                try:
-                    events += offline.decide(state, posted.decision, self.sim.clock.now)
-                    self.sim.seen["offline decision"] += 1
-                except PlanrayError as error:
-                    answers[posted.id] = error
-        if answers:
-            blobs = state.blobs.unsaved
-            self.journal.commit([Append(run, epoch, first, events, state.status, state.in_doubt, blobs)], answers)
-            self.sim.promises.check_replay(state)
-        return state
+        epoch = self.journal.take(owner, run)
+        taken = offline.OfflineRun(run, self.journal.events(run), epoch, self.journal.value)
+        ready = taken.answer_inbox(self.journal.inbox(owner), self.sim.clock.now)
+        self.sim.seen["offline decision"] += sum(not answer.refusal for answer in ready.answers)
+        if ready.answers:
+            self.journal.commit(ready)
+            check_invariants(taken)
+            self.sim.promises.check_replay(taken.state)
+        return taken.state
 
     def take_over(self, run):
         sim = self.sim

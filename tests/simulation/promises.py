@@ -7,6 +7,7 @@ from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
 from planray.contracts.results import ENDED
 from planray.runtime.state.fold import apply, replay
+from planray.runtime.state.lookup import needs
 from planray.runtime.state.report import report
 from simulation import tools
 from simulation.broken import (
@@ -23,6 +24,7 @@ from simulation.broken import (
     STOP_MEANS_STOP,
     require,
 )
+from simulation.states import first_difference
 from simulation.story import Story
 from simulation.tools import CATALOG, UNDOS
 
@@ -61,7 +63,7 @@ class Promises:
             if isinstance(event, ev.EffectChanged):
                 self._check_effect(run, event.step, event.effect)
             elif isinstance(event, ev.StepStarted):
-                early = [need.key for need in self._replayed[run].nodes[event.step].needs() if not need.finished]
+                early = [need.key for need in needs(self._replayed[run].nodes[event.step]) if not need.finished]
                 require(not early, COMMIT_THEN_RELEASE, run, f"{event.step} started before {early} had ended")
         for deed in sim.ledger.writes[run]:
             said = deed.step in story.writing or story.effects.get(deed.step, "none") != "none"
@@ -102,19 +104,19 @@ class Promises:
         core, journal = orchestrator.core, self.sim.journal
         for id, run in core.runs.items():
             row = journal.rows[id]
-            if run.epoch != row.epoch:
+            if run.epoch != row.epoch or run.events:
                 continue
             if self._compared.get(id, (0, ""))[1] != row.status or self._compared[id][0] + 25 < row.length:
                 self._compared[id] = (row.length, row.status)
                 self.check_replay(run.state)
-            idle = core.wake_at != 0 and not core._census and not run.frozen
+            idle = core.wake_at != 0 and not core._census and not run.hold
             if idle and self._looked_at.get(id) != (row.epoch, row.length):
                 self._looked_at[id] = (row.epoch, row.length)
                 self._check_no_barrier(id)
 
     def check_replay(self, state):
-        live, replayed = report(state), report(self._replayed[state.id])
-        require(live == replayed, REPLAY, state.id, "the live report is not the journal's")
+        differs = first_difference(state, self._replayed[state.id])
+        require(not differs, REPLAY, state.id, f"the live state is not the journal's, at {differs}")
         require(state.versions == self.stories[state.id].history, PLAN_FIRST, state.id, "a version has changed")
 
     def _check_no_barrier(self, run):
@@ -124,7 +126,7 @@ class Promises:
         for node in state.nodes.values():
             if node.status == "pending" and not (node.wait or node.retired):
                 scope = node.parent.scope
-                held = (scope and (scope.round or scope.replan_reasons)) or not all(n.finished for n in node.needs())
+                held = (scope and (scope.planning or scope.replan_reasons)) or not all(n.finished for n in needs(node))
                 require(held, NO_BARRIERS, run, f"{node.key} is ready and has not started")
 
     def _inbox(self, run):

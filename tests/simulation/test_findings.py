@@ -39,23 +39,24 @@ def test_a_refused_question_asks_once_what_to_do():
 def test_the_watcher_of_a_run_that_is_given_up_gets_a_reply():
     core = holding({"id": "again", "output": 1, "until": "false", "interval": 60})
     core.handle(HOST, Watch(id=5, run="r"), 0)
-    assert not [message for _, message in core.committed().messages if isinstance(message, Reply)]
-    core.give_up(["r"], Failure(code="journal_failed", message="the disk is full"))
-    assert (HOST, Reply(id=5, result=None)) in core.committed().messages
+    ready = core.take_ready()
+    assert not [message for _, message in ready.messages if isinstance(message, Reply)]
+    instead = core.give_up(ready, ["r"], Failure(code="journal_failed", message="the disk is full"))
+    assert (HOST, Reply(id=5, result=None)) in instead.messages
 
 
 def test_a_run_is_let_go_when_a_timed_out_write_stops_after_a_person_resolved_it():
     core = holding({"id": "pay", "tool": "pay"})
-    (ticket,) = core.context.in_flight
+    (ticket,) = core.context.attempts
     core.handle("executor", Claim(ticket=ticket), 0)
     core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
     core.advance(1, lambda: True)
     core.decide([InboxEntry(1, "r", Resolve(by="ada", wait="w1", applied=True))], 2)
     core.advance(2, lambda: True)
-    assert core.committed().released == []
+    assert [run for run, _ in core.take_ready().releases] == []
     core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=3), 3)
     core.advance(3, lambda: True)
-    assert core.committed().released == ["r"]
+    assert [run for run, _ in core.take_ready().releases] == ["r"]
 
 
 def test_a_write_whose_result_was_not_stored_is_reported_as_not_undone():

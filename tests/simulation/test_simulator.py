@@ -4,7 +4,7 @@ import pytest
 
 from planray.contracts.protocol import Grant
 from planray.runtime.engine.calls import advance as calls
-from planray.runtime.engine.calls import claim as claims
+from planray.runtime.engine.calls import claim
 from simulation import broken
 from simulation.account import account
 from simulation.drivers import Orchestrator
@@ -77,19 +77,18 @@ def test_a_journal_without_a_fence_is_caught(monkeypatch):
 
 
 def test_a_grant_sent_before_its_commit_is_caught(monkeypatch):
-    turn = Orchestrator.turn
+    commit_later = Orchestrator.commit_later
 
-    def hasty(self, batch):
-        turn(self, batch)
-        for run in self.core.runs.values():
-            for to, message in run.outbox:
-                if isinstance(message, Grant):
-                    self.send(to, message)
+    def hasty(self, ready):
+        commit_later(self, ready)
+        for to, message in ready.messages:
+            if isinstance(message, Grant):
+                self.send(to, message)
 
-    monkeypatch.setattr(Orchestrator, "turn", hasty)
+    monkeypatch.setattr(Orchestrator, "commit_later", hasty)
     assert "writes with no claim on disk" in first_to_break(broken.ONCE)
 
 
 def test_a_renamed_write_that_is_not_matched_is_caught(monkeypatch):
-    monkeypatch.setattr(claims, "_equal_write", lambda writes, node: None)
+    monkeypatch.setattr(claim, "restated_write", lambda writes, node: None)
     assert "repeats a write" in first_to_break(broken.ONCE)

@@ -1,19 +1,29 @@
-"""Hands attempts to the Scheduler, and takes them back."""
+"""Hands attempts to the Scheduler, records their start, and takes them back."""
 
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from planray.contracts.events import AttemptEnded, AttemptKind, AttemptStarted
 from planray.contracts.protocol import Attempt, Withdraw
+from planray.contracts.tools import ToolSpec
+from planray.contracts.units import EffectClass
+from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.state.node import Node
+from planray.runtime.state.call import AttemptPhase
+from planray.runtime.state.node import PLANNED_ROLES, Node
 
 SUSPECT_LOSSES = 2
-"""After losing this many executors, a call runs alone. One loss is more likely a neighbour's doing."""
+"""A call whose executor has died this often runs alone. After one death, another call is likelier to be the cause."""
 
 
 def operation_key(node: Node) -> str:
+    """`ctx.key`: the same in every attempt at this call, and different for every other call."""
     return fingerprint([node.origin.uid, node.key])
+
+
+def timeout_of(node: Node, spec: ToolSpec) -> float | None:
+    own = node.step.timeout if node.role in (*PLANNED_ROLES, "fallback") else None
+    return spec.timeout if own is None else own
 
 
 def dispatch(
@@ -29,14 +39,14 @@ def dispatch(
     observed: bool = False,
     not_before: float | None = None,
 ) -> None:
-    call, state = node.call, run.state
-    assert call
+    """Queue the node's next attempt. No event records this: an attempt that is only queued has done nothing."""
+    call, state = node.own_call, run.state
     own, anyones = state.concurrency, run.context.settings.run_concurrency
     attempt = Attempt(
         ticket=next(run.context.tickets),
         run=state.id,
         step=node.key,
-        number=(call.reconcile_attempts if kind == "reconcile" else call.attempts) + 1,
+        number=(call.effect.reconcile_attempts if kind == "reconcile" else call.attempts) + 1,
         tool=call.tool,
         pool=pool,
         args=args,
@@ -51,10 +61,10 @@ def dispatch(
         priority=state.created.priority,
         run_limit=min(own, anyones) if own and anyones else own or anyones,
         rank=_rank(node),
-        not_before=call.retry_at if not_before is None else not_before,
-        alone=call.losses >= SUSPECT_LOSSES and kind != "reconcile",
+        not_before=call.retry.not_before if not_before is None else not_before,
+        alone=call.retry.losses >= SUSPECT_LOSSES and kind != "reconcile",
     )
-    run.in_flight[node] = run.context.in_flight[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
+    run.in_flight[node] = run.context.attempts[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
     run.send(attempt)
 
 
@@ -68,9 +78,21 @@ def _rank(node: Node) -> float:
     return rank
 
 
-def record_start(flight: InFlightAttempt, executor: str, at: float, **fields: Any) -> None:
-    attempt, run = flight.attempt, flight.run
-    flight.started = True
+class StartFields(TypedDict, total=False):
+    """The fields of an `AttemptStarted` that are stored only where they apply."""
+
+    kind: AttemptKind
+    claimed: bool
+    effect: EffectClass
+    args: dict[str, Any]
+    call: str
+    reserved: Usage
+    untrusted: bool
+
+
+def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpack[StartFields]) -> None:
+    attempt, run = sent.attempt, sent.run
+    sent.move("started")
     spec = run.context.catalog.get(attempt.tool) if attempt.kind == "call" else None
     if spec and spec.untrusted:
         fields["untrusted"] = True
@@ -86,32 +108,39 @@ def record_start(flight: InFlightAttempt, executor: str, at: float, **fields: An
         executor=executor,
         queued=attempt.queued,
         started=at,
-        rule=flight.rule,
+        rule=sent.rule,
         **fields,
     )
 
 
-def land(flight: InFlightAttempt) -> None:
-    """Stop expecting anything of this flight."""
-    run = flight.run
-    run.context.in_flight.pop(flight.attempt.ticket, None)
-    for in_flight in (run.in_flight, run.overdue):
-        if in_flight.get(flight.node) is flight:
-            del in_flight[flight.node]
+def leave_flight(sent: InFlightAttempt, phase: AttemptPhase = "ended") -> None:
+    """Move an attempt to `ended`, `overdue` or `lost`, and to the run's collection for that phase."""
+    run, node, ticket = sent.run, sent.node, sent.attempt.ticket
+    if sent.phase == "lost":
+        del run.lost[ticket]
+    else:
+        del (run.overdue if sent.phase == "overdue" else run.in_flight)[node]
+    sent.move(phase)
+    if phase == "overdue":
+        run.overdue[node] = sent
+    elif phase == "lost":
+        run.lost[ticket] = sent
+    else:
+        del run.context.attempts[ticket]
 
 
-def abort(flight: InFlightAttempt) -> None:
-    """Give up on an attempt that cannot have an effect: a read, or a write with no grant."""
-    land(flight)
-    flight.run.send(Withdraw(ticket=flight.attempt.ticket, abort=True))
-    if flight.started:
-        run, attempt = flight.run, flight.attempt
+def abort(sent: InFlightAttempt) -> None:
+    """Give up on an attempt that cannot have an effect: a read, or a write that has no grant."""
+    run, attempt = sent.run, sent.attempt
+    run.send(Withdraw(ticket=attempt.ticket, abort=True))
+    if sent.started:
         run.emit(AttemptEnded, step=attempt.step, attempt=attempt.number, outcome="aborted", ended=run.now)
-        run.wake(run.starved)
+        run.wake(run.awaiting_budget)
+    leave_flight(sent)
 
 
-def recall(flight: InFlightAttempt) -> None:
-    """Take an attempt back if it is still queued."""
-    if not flight.started and not flight.recalled:
-        flight.recalled = True
-        flight.run.send(Withdraw(ticket=flight.attempt.ticket))
+def recall(sent: InFlightAttempt) -> None:
+    """Ask the Scheduler for an attempt back, if it has not started. If it is still queued, `Withdrawn` answers."""
+    if sent.phase == "queued":
+        sent.move("recalled")
+        sent.run.send(Withdraw(ticket=sent.attempt.ticket))

@@ -1,6 +1,8 @@
-"""The one gate before a call: stop, policy, matching, approval and budget, in that order.
+"""The one gate before a call begins: stop, policy, write matching, approval and budget, in that order.
 
-A grant is sent only after the event that records it is on disk, and a refused claim leaves nothing in doubt.
+An executor sends a `Claim` with the converted arguments, and calls the tool only on a `Grant`. The grant leaves only
+after the `AttemptStarted` that records it is on disk. So after a crash the journal shows every write that may have
+begun, and a claim that was refused leaves nothing in doubt.
 """
 
 from typing import Any
@@ -9,89 +11,90 @@ from planray.contracts.events import CallDenied, CallMatched, RunPaused
 from planray.contracts.protocol import Claim, Grant, Release
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
+from planray.contracts.units import Risk, higher
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint
-from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.engine.calls.advance import planned_risk
-from planray.runtime.engine.calls.attempts import land, record_start
+from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownInWait
+from planray.runtime.engine.calls.attempts import StartFields, leave_flight, record_start
+from planray.runtime.engine.calls.matching import restated_write
 from planray.runtime.engine.policy import Circumstances, Ruling
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
-from planray.runtime.state.node import EDITED, PLANNED_ROLES, CallState, Node
+from planray.runtime.state.call import EDITED, CallState
+from planray.runtime.state.node import PLANNED_ROLES, Node
 
 
-def on_claim(flight: InFlightAttempt, executor: str, claim: Claim) -> None:
-    run, node, call = flight.run, flight.node, flight.node.call
-    assert call
-    if flight.started:
+def on_claim(sent: InFlightAttempt, executor: str, claim: Claim) -> None:
+    """Grant the claim, or refuse it and free its slot."""
+    run, node, call = sent.run, sent.node, sent.node.own_call
+    if sent.started:
         return
-    if not (run.stops(node) or run.suspended or call.answered):
-        (_claim_tool if call.kind == "call" else _claim_model)(flight, call, executor, claim)
-    if not flight.started:
-        land(flight)
+    # While this attempt was queued, the late result of an earlier one may have shown that the write was made.
+    done = call.answered or call.effect.status == "applied"
+    if not (run.stops(node) or run.suspended or done):
+        (_claim_tool if call.kind == "call" else _claim_model)(sent, call, executor, claim)
+    if not sent.started:
+        leave_flight(sent)
         run.send(Release(ticket=claim.ticket))
-        run.state.touch(node)
+        run.revisit(node)
 
 
-def _claim_tool(flight: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
-    run, node, state = flight.run, flight.node, flight.run.state
+def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
+    run, node, state = sent.run, sent.node, sent.run.state
     spec = run.context.catalog[call.tool]
-    state.blobs.unsaved.update(claim.blobs)
+    run.values.unsaved.update(claim.blobs)
     identity = fingerprint([call.tool, claim.args])
     repeat = node.step.repeat and node.role in (*PLANNED_ROLES, "fallback")
-    ruling = _rule(run, node, call, spec, claim.args, repeat)
-    approved = call.approved in (identity, EDITED)
-    if identity in state.denials and call.approved != identity and ruling.action != "deny":
+    ruling = _rule(run, node, spec, claim.args, repeat)
+    if identity in state.denials and call.approval.approved != identity and ruling.action != "deny":
         ruling = Ruling("deny", "earlier denial", f"the same call was denied before ({state.denials[identity]})")
 
-    may_match = spec.effect != "read" and call.effect == "none" and not repeat and node.role != "undo"
+    may_match = spec.effect != "read" and call.effect.status == "none" and not repeat and node.role != "undo"
     if ruling.action == "deny":
         run.emit(CallDenied, step=node.key, tool=call.tool, call=identity, rule=ruling.rule, reason=ruling.reason)
-    elif may_match and state.replacements and (earlier := _equal_write(state.writes.get(identity, []), node)):
+    elif may_match and state.replacements and (earlier := restated_write(state.writes.get(identity, ()), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
-    elif ruling.action == "approve" and not approved:
+    elif ruling.action == "approve" and call.approval.approved not in (identity, EDITED):
         _ask_approval(run, node, spec, claim.args, ruling, identity)
     elif node.role != "undo" and (meter := state.account.shortfall(ONE_TOOL_CALL)):
-        exhaust(run, meter)
+        pause_for_budget(run, meter)
     else:
-        flight.rule = ruling.rule
-        converted = {} if claim.args == call.args else {"args": claim.args}
-        record_start(flight, executor, run.now, claimed=True, effect=spec.effect, call=identity, **converted)
+        sent.rule = ruling.rule
+        fields: StartFields = {"claimed": True, "effect": spec.effect, "call": identity}
+        if claim.args != call.args:
+            fields["args"] = claim.args
+        record_start(sent, executor, run.now, **fields)
         run.send(Grant(ticket=claim.ticket), executor)
 
 
-def _rule(run: ActiveRun, node: Node, call: CallState, spec: ToolSpec, args: dict[str, Any], repeat: bool) -> Ruling:
-    # A planner that rewrites one step can steer another that a person wrote, so its version counts too.
-    version = node.owner()[1].version
-    by_model = (
-        node.role == "inner" or node.origin.by_planner or bool(version and version.by_planner and node.input_taint)
-    )
-    circumstances = Circumstances(run.state.blobs.get_each(args), node.input_taint, by_model, call.gated, repeat)
-    return run.context.policy.decide(
-        spec, run.state.created.principal, planned_risk(run, node, call.tool), circumstances
-    )
+def planned_risk(run: ActiveRun, node: Node, tool: str) -> Risk | None:
+    """The risk that the plans put on this call, if any does."""
+    if node.role == "undo":
+        return None
+    risk = run.state.raised_risks.get(tool) if node.origin.by_planner else None
+    for above in node.ancestry():
+        if above.step.risk:
+            risk = higher(risk, above.step.risk)
+    return risk
 
 
-def _equal_write(writes: list[Node], node: Node) -> Node | None:
-    """The write that `node` restates. Each stands in for at most one call of each version."""
-    mine = node.origin
-    for write in writes:
-        call, theirs = write.call, write.origin
-        assert call
-        if write is node or not (call.writing or call.effect in ("unknown", "applied")):
-            continue
-        twins = theirs.written == mine.written and theirs.step != mine.step
-        if not twins and all(other.origin.born != mine.born for other in (write, *call.followers)):
-            return write
-    return None
+def _rule(run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], repeat: bool) -> Ruling:
+    # A step that a person wrote can get its arguments from a step that a planner rewrote. So once a planner has made
+    # the current version, any step that untrusted content has reached counts as the model's.
+    call, version = node.own_call, node.owner()[1].version
+    steered = bool(version and version.by_planner and node.input_taint)
+    by_model = node.role == "inner" or node.origin.by_planner or steered
+    gated = call.approval.required_by_plan
+    circumstances = Circumstances(run.values.get_each(args), node.input_taint, by_model, gated, repeat)
+    risk = planned_risk(run, node, call.tool)
+    return run.context.policy.decide(spec, run.state.created.principal, risk, circumstances)
 
 
 def _ask_approval(
     run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], ruling: Ruling, identity: str
 ) -> None:
-    assert node.call
-    error = node.call.error
+    error = node.own_call.retry.error
     edit = f" (the last edit was refused: {error.message})" if error and error.code == "invalid_arguments" else ""
-    shown = {
+    shown: ShownInWait = {
         "tool": spec.name,
         "args": args,
         "message": ruling.reason + edit,
@@ -101,16 +104,17 @@ def _ask_approval(
     run.open_wait(node, "approval", shown, call=identity, rule=ruling.rule, parameters=spec.parameters)
 
 
-def _claim_model(flight: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
-    run, ledger = flight.run, flight.run.state.account
+def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
+    run, account = sent.run, sent.run.state.account
     most, least = (_as_model_call(call, usage) for usage in (claim.most, claim.least or claim.most))
-    if ledger.shortfall(most) not in (None, "model_calls") and ledger.reservations:
-        run.starved[flight.node] = None
-    elif meter := ledger.shortfall(least):
-        exhaust(run, meter)
+    if account.shortfall(most) not in (None, "model_calls") and account.reservations:
+        # The calls under way have each reserved their most, and will probably give back tokens and cost.
+        run.awaiting_budget[sent.node] = None
+    elif meter := account.shortfall(least):
+        pause_for_budget(run, meter)
     else:
-        allowance = ledger.capped(most)
-        record_start(flight, executor, run.now, claimed=True, reserved=allowance)
+        allowance = account.capped(most)
+        record_start(sent, executor, run.now, claimed=True, reserved=allowance)
         run.send(Grant(ticket=claim.ticket, allowance=allowance), executor)
 
 
@@ -119,7 +123,7 @@ def _as_model_call(call: CallState, usage: Usage | None) -> Usage:
     return (usage or NOTHING).model_copy(update={"model_calls": 1}) if call.tool else NOTHING
 
 
-def exhaust(run: ActiveRun, meter: str) -> None:
+def pause_for_budget(run: ActiveRun, meter: str) -> None:
     limit = getattr(run.state.account.budget, meter)
     message = f"the budget {meter} = {limit:g} does not cover what is left to do; resume with a larger one"
     run.emit(RunPaused, error=Failure(code="budget_exhausted", message=message))

@@ -1,20 +1,23 @@
-"""What the end of an attempt means: for the effect, for the retry ladder and for the budget."""
+"""What the end of an attempt means: for the effect, for retries and for the budget."""
 
-from typing import Any
+from typing import Any, Required, TypedDict
 
-from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, EffectChanged, Outcome
+from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, Outcome
 from planray.contracts.plan import Retry
+from planray.contracts.planning import Note
 from planray.contracts.protocol import Finished, Throttle
 from planray.contracts.results import Effect, Failure
 from planray.contracts.usage import Usage
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.engine.calls.attempts import land, record_start
+from planray.runtime.engine.calls.attempts import leave_flight, record_start
+from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.engine.steps.ending import postcondition
 from planray.runtime.state.budget import NOTHING
-from planray.runtime.state.node import PLANNED_ROLES, CallState, Node
+from planray.runtime.state.node import PLANNED_ROLES, Node
 
 MAX_BACKOFF = 300.0
-MAX_INQUIRIES = 3
+MAX_INCONCLUSIVE = 3
+"""How often `reconcile` may fail to say before a person is asked."""
 
 EFFECTS: dict[Outcome, Effect | None] = {
     "returned": "applied",
@@ -24,80 +27,89 @@ EFFECTS: dict[Outcome, Effect | None] = {
     "timeout": "unknown",
     "lost": "unknown",
     "interrupted": "unknown",
-    # The word that this attempt did nothing leaves the effect as the attempts before it did.
+    # This attempt did nothing, so the effect stays as earlier attempts left it, which may be `unknown`.
     "refused": None,
     "transient": None,
     "aborted": None,
 }
+"""What each outcome of a write says about its effect."""
 
 
-def on_finished(flight: InFlightAttempt, executor: str, result: Finished) -> None:
-    run, node, call = flight.run, flight.node, flight.node.call
-    assert call
-    run.state.blobs.unsaved.update(result.blobs)
-    land(flight)
-    if flight.ended:
-        _end_late(flight, call, result)
-    elif not flight.started and result.outcome == "aborted":
-        pass
-    elif not flight.started and call.unedited is not None and result.outcome == "refused" and result.error:
+class _EndFields(TypedDict, total=False):
+    """The fields of an `AttemptEnded`. Those that do not apply are left out, and so are not stored."""
+
+    outcome: Required[Outcome]
+    ended: Required[float]
+    over: bool
+    output: Any
+    error: Failure
+    usage: Usage
+    input_tokens: int
+    notes: list[Note]
+    counted: bool
+    retry_at: float
+    pause_until: float
+
+
+def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
+    """An executor says how the attempt ended. If the function has not stopped, it will say so again when it has."""
+    _record(sent, executor, result)
+    call = sent.node.own_call
+    running = None if result.over else call.unconfirmed_attempt
+    overdue = running and running.ticket == result.ticket and call.effect.declared != "read"
+    leave_flight(sent, "overdue" if overdue else "ended")
+
+
+def on_lost(sent: InFlightAttempt, executor: str) -> None:
+    """The attempt's executor died."""
+    now, error = sent.run.now, Failure(code="executor_died", message="its executor died")
+    wrote = sent.node.own_call.writing or sent.phase == "overdue"
+    _record(sent, executor, Finished(ticket=sent.attempt.ticket, outcome="lost", started=now, ended=now, error=error))
+    leave_flight(sent, "lost" if wrote else "ended")
+
+
+def _record(sent: InFlightAttempt, executor: str, result: Finished) -> None:
+    run, node, call = sent.run, sent.node, sent.node.own_call
+    run.values.unsaved.update(result.blobs)
+    if sent.phase in ("overdue", "lost"):
+        _end_late(sent, result)
+    elif sent.started:
+        _end(run, node, result, alone=sent.attempt.alone)
+    elif result.outcome == "refused" and result.error and call.approval.unedited_args is not None:
         run.emit(EditRefused, step=node.key, error=result.error)
-    else:
-        if not flight.started:
-            record_start(flight, executor, result.started)
-        end(run, node, result, alone=flight.attempt.alone, unclaimed=flight.attempt.claim and not _claimed(call))
-        flight.ended = True
-    if (
-        not result.over
-        and call.unconfirmed_attempt
-        and call.unconfirmed_attempt.ticket == result.ticket
-        and call.effect_class != "read"
-    ):
-        run.overdue[node] = run.context.in_flight[result.ticket] = flight
-
-
-def _claimed(call: CallState) -> bool:
-    return call.current_attempt is not None and call.current_attempt.claimed
-
-
-def on_lost(flight: InFlightAttempt, executor: str) -> None:
-    run, attempt, call = flight.run, flight.attempt, flight.node.call
-    assert call
-    wrote = call.writing or flight.ended
-    error = Failure(code="executor_died", message="its executor died")
-    on_finished(
-        flight, executor, Finished(ticket=attempt.ticket, outcome="lost", started=run.now, ended=run.now, error=error)
-    )
-    if wrote:
-        run.context.in_flight[attempt.ticket] = flight
-        run.lost.append(attempt.ticket)
+    elif result.outcome != "aborted":
+        # It was a read that needed no claim, or it ended before it could claim, as when its arguments do not convert.
+        record_start(sent, executor, result.started)
+        _end(run, node, result, alone=sent.attempt.alone, never_called=sent.attempt.claim)
 
 
 def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool) -> None:
-    """End an attempt that no living executor knows of."""
-    call = node.call
-    assert call
+    """End an attempt that no executor of this runtime holds. `over` says whether its function is known to be dead."""
     error = Failure(code="interrupted", message="the process that ran it died")
     result = Finished(ticket=started.ticket, outcome="interrupted", started=0, ended=run.now, over=over, error=error)
-    if call.current_attempt:
-        end(run, node, result)
+    if node.own_call.current_attempt:
+        _end(run, node, result)
     elif over:
         run.emit(AttemptEnded, step=node.key, attempt=started.attempt, outcome="interrupted", ended=run.now, late=True)
 
 
-def end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, unclaimed: bool = False) -> None:
-    call = node.call
-    assert call and call.current_attempt
-    started, outcome = call.current_attempt, result.outcome
-    fields = _given(result)
+def _end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, never_called: bool = False) -> None:
+    call, outcome = node.own_call, result.outcome
+    started = call.current_attempt
+    assert started
+    fields = _reported(result)
+    # A read can safely be made again, so with `retry`, a result that fails `ensures` is only a failed attempt.
+    rereads = node.step.retry and started.effect == "read" and call.kind == "call"
     if started.kind == "reconcile":
-        fields |= _next_inquiry(run, node, call, outcome)
+        _plan_next_reconcile(run, node, fields)
     elif outcome != "returned":
-        fields |= _next_attempt(run, node, call, outcome, alone)
-    elif started.effect == "read" and node.step.retry and (error := _unmet(run, node, call, result.output)):
-        fields |= _next_attempt(run, node, call, outcome, alone) | {"error": error}
+        _plan_next_attempt(run, node, fields, alone)
+    elif rereads and (error := postcondition(run, node, result.output)):
+        fields["error"] = error
+        _plan_next_attempt(run, node, fields, alone)
 
-    if unclaimed or (outcome == "aborted" and started.effect != "read"):
+    # Without `usage`, all that was reserved at the start stays charged.
+    if never_called or (outcome == "aborted" and started.effect != "read"):
         fields["usage"] = NOTHING
     elif started.reserved and call.tool and (result.usage or outcome in ("refused", "transient")):
         fields["usage"] = (result.usage or Usage()).model_copy(update={"model_calls": 1})
@@ -106,43 +118,68 @@ def end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, un
         run.send(Throttle(tool=call.tool, until=fields["pause_until"]))
     run.emit(AttemptEnded, step=node.key, attempt=started.attempt, **fields)
 
+    effect = EFFECTS[outcome]
     if started.kind == "reconcile":
-        if outcome in ("returned", "unstorable", "not_applied") and call.effect == "unknown":
-            _set_effect(run, node, call, EFFECTS[outcome])
-    elif started.effect != "read":
-        _set_effect(run, node, call, EFFECTS[outcome])
-    if run.starved:
-        run.wake(run.starved)
+        if effect and call.effect.status == "unknown":
+            set_effect(run, node, effect)
+    elif effect and started.effect != "read":
+        set_effect(run, node, effect)
+    if run.awaiting_budget:
+        run.wake(run.awaiting_budget)
 
 
-def _end_late(flight: InFlightAttempt, call: CallState, result: Finished) -> None:
-    run, node = flight.run, flight.node
-    news = call.unconfirmed_attempt or result.outcome in ("returned", "unstorable")
-    if not result.over or not news or call.answered or call.attempts != flight.attempt.number or call.writing:
-        return
-    run.emit(AttemptEnded, step=node.key, attempt=call.attempts, late=True, **_given(result))
+def _end_late(sent: InFlightAttempt, result: Finished) -> None:
+    """A write that had timed out, or was taken for lost, has stopped or returned after all."""
+    run, node, call = sent.run, sent.node, sent.node.own_call
     effect = EFFECTS[result.outcome]
+    says_more = result.over and (call.unconfirmed_attempt or effect == "applied")
+    # If the call has its result by now, or a later attempt has begun, this one no longer speaks for it.
+    superseded = call.answered or call.attempts != sent.attempt.number or call.effect.status == "compensated"
+    if not says_more or superseded or call.writing:
+        return
+    run.emit(AttemptEnded, step=node.key, attempt=call.attempts, late=True, **_reported(result))
     if effect == "applied":
-        _set_effect(run, node, call, effect)
-    elif effect is None and call.effect == "unknown":
-        _set_effect(run, node, call, call.earlier_effect)
+        set_effect(run, node, effect)
+    elif effect is None and call.effect.status == "unknown":
+        set_effect(run, node, call.effect.before_attempt)
 
 
-def _given(result: Finished) -> dict[str, Any]:
-    fields = {"outcome": result.outcome, "ended": result.ended}
-    for name in ("output", "error", "notes", "input_tokens"):
-        if (value := getattr(result, name)) or (name == "output" and value is not None):
-            fields[name] = value
-    return fields if result.over else fields | {"over": False}
+def _reported(result: Finished) -> _EndFields:
+    fields: _EndFields = {"outcome": result.outcome, "ended": result.ended}
+    if result.output is not None:
+        fields["output"] = result.output
+    if result.error:
+        fields["error"] = result.error
+    if result.notes:
+        fields["notes"] = result.notes
+    if result.input_tokens:
+        fields["input_tokens"] = result.input_tokens
+    if not result.over:
+        fields["over"] = False
+    return fields
 
 
-def _set_effect(run: ActiveRun, node: Node, call: CallState, effect: Effect | None) -> None:
-    if effect and effect != call.effect:
-        run.emit(EffectChanged, step=node.key, effect=effect)
+def _plan_next_attempt(run: ActiveRun, node: Node, fields: _EndFields, alone: bool) -> None:
+    """Say in `fields` whether this failure uses up an attempt and, if there is to be another, when."""
+    call, outcome = node.own_call, fields["outcome"]
+    # When an executor dies, any of its calls may be the cause. A call is blamed only if it was there alone.
+    if outcome in ("aborted", "interrupted") or (outcome == "lost" and not alone):
+        return
+    fields["counted"] = True
+    retry = _retry(run, node)
+    final = outcome in ("refused", "unstorable") or (call.kind == "plan" and outcome == "raised")
+    if not final and call.retry.failures + 1 < retry.attempts:
+        fields["retry_at"] = _backoff(run, retry, call.retry.failures)
 
 
-def _unmet(run: ActiveRun, node: Node, call: CallState, output: Any) -> Failure | None:
-    return postcondition(run, node, output) if call.kind == "call" else None
+def _plan_next_reconcile(run: ActiveRun, node: Node, fields: _EndFields) -> None:
+    """The same for an attempt at `reconcile`."""
+    outcome, inconclusive = fields["outcome"], node.own_call.effect.inconclusive
+    if outcome in ("returned", "unstorable", "not_applied", "aborted", "interrupted"):
+        return
+    fields["counted"] = True
+    if outcome != "refused" and inconclusive + 1 < MAX_INCONCLUSIVE:
+        fields["retry_at"] = _backoff(run, _retry(run, node), inconclusive)
 
 
 def _retry(run: ActiveRun, node: Node) -> Retry:
@@ -154,22 +191,3 @@ def _retry(run: ActiveRun, node: Node) -> Retry:
 def _backoff(run: ActiveRun, retry: Retry, failures: int) -> float:
     ceiling = min(retry.backoff * 2.0 ** min(failures, 30), max(MAX_BACKOFF, retry.backoff))
     return run.now + ceiling * run.context.random.uniform(0.75, 1.25)
-
-
-def _next_attempt(run: ActiveRun, node: Node, call: CallState, outcome: Outcome, alone: bool) -> dict[str, Any]:
-    # A lost attempt is its own fault only if nothing else was running on the executor that died.
-    if outcome in ("aborted", "interrupted") or (outcome == "lost" and not alone):
-        return {}
-    retry = _retry(run, node)
-    final = outcome in ("refused", "unstorable") or (call.kind == "plan" and outcome == "raised")
-    if final or call.failures + 1 >= retry.attempts:
-        return {"counted": True}
-    return {"counted": True, "retry_at": _backoff(run, retry, call.failures)}
-
-
-def _next_inquiry(run: ActiveRun, node: Node, call: CallState, outcome: Outcome) -> dict[str, Any]:
-    if outcome in ("returned", "unstorable", "not_applied", "aborted", "interrupted"):
-        return {}
-    if outcome == "refused" or call.inconclusive + 1 >= MAX_INQUIRIES:
-        return {"counted": True}
-    return {"counted": True, "retry_at": _backoff(run, _retry(run, node), call.inconclusive)}

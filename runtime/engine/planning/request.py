@@ -11,8 +11,8 @@ from planray.contracts.values import pack, preview
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.agent import dispatch_model, tools_for
-from planray.runtime.state.bindings import inputs_of, output_of
-from planray.runtime.state.node import Node, PlanScope
+from planray.runtime.state.node import Node
+from planray.runtime.state.planning import PlanScope
 from planray.runtime.state.report import effect_of, status_of
 
 MAX_STEPS = 200
@@ -24,10 +24,9 @@ PREVIEW_ROOM = 24_000
 
 def dispatch_planner(run: ActiveRun, node: Node) -> None:
     owner = node.parent
-    assert owner.scope
-    first = owner.role == "root" and not owner.scope.version
+    first = owner.role == "root" and not owner.own_scope.version
     stream = first and run.context.settings.planning.stream and not run.state.created.review
-    dispatch_model(run, node, _request(run, owner, owner.scope), PLANNER_POOL, None, stream=stream)
+    dispatch_model(run, node, _request(run, owner, owner.own_scope), PLANNER_POOL, None, stream=stream)
 
 
 def specialists(run: ActiveRun) -> dict[str, str]:
@@ -48,20 +47,20 @@ def may_nest(run: ActiveRun, owner: Node) -> bool:
 
 
 def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
-    state, settings, thinking = run.state, run.context.settings, scope.round
-    assert thinking
+    state, settings, planning = run.state, run.context.settings, scope.planning
+    assert planning
     plan = scope.version.plan if scope.version else None
     strategy = state.created.replan
     stated = Goal(objective=plan.objective or "Finish what this plan does.") if plan else None
     steps = list(islice((owner.steps or {}).values(), MAX_STEPS)) if plan else []
-    troubled = [trouble.failed for trouble in scope.replan_reasons if trouble.failed]
-    failed = troubled or [node for node in owner.subtree() if node.status == "failed" and node.call and plan]
-    reasons = [trouble.reason for trouble in scope.replan_reasons[:5]]
+    failed_for_planner = [pending.failed for pending in scope.replan_reasons if pending.failed]
+    failed = failed_for_planner or [node for node in owner.subtree() if node.status == "failed" and node.call and plan]
+    reasons = [pending.reason for pending in scope.replan_reasons[:5]]
     return PlanRequest(
         run=state.id,
         goal=scope.goal or stated or Goal(objective=""),
         tools=list(tools_for(run, owner).values()),
-        inputs={name: _bounded(value) for name, value in inputs_of(state, owner).items()},
+        inputs={name: _bounded(value) for name, value in run.values.inputs_of(owner).items()},
         specialists=specialists(run),
         instructions=settings.specialist(owner.step.specialist).instructions if owner.step.specialist else "",
         may_nest=may_nest(run, owner),
@@ -70,9 +69,9 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
         budget_left=state.account.left(),
         advice=(state.created.advice if owner.role == "root" else None) or Advice(),
         answers=scope.answers[-MAX_LINES:],
-        rejections=thinking.rejections[-3:],
-        trigger=thinking.trigger,
-        reason="\n".join(dict.fromkeys([thinking.reason, *reasons])),
+        rejections=planning.rejections[-3:],
+        trigger=planning.trigger,
+        reason="\n".join(dict.fromkeys([planning.reason, *reasons])),
         plan=plan,
         version=scope.version.version if scope.version else 0,
         revision=state.event_count,
@@ -96,7 +95,7 @@ def _summaries(run: ActiveRun, nodes: Iterable[Node], room: int) -> list[StepSum
             effect=effect_of(node),
             tool=node.call.tool if node.call else node.step.tool,
             args=preview(node.call.args, 200) if node.call else None,
-            preview=preview(output_of(run.state, node), room) if node.status == "succeeded" else None,
+            preview=preview(run.values.output_of(node), room) if node.status == "succeeded" else None,
             error=node.error,
         )
         for node in nodes

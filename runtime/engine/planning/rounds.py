@@ -6,35 +6,37 @@ from planray.contracts.plan import Trigger
 from planray.contracts.planning import Proposal, Question, Rejection
 from planray.contracts.results import Failure
 from planray.contracts.values import preview
-from planray.runtime.engine.active_run import ActiveRun
-from planray.runtime.engine.planning import versions as proposals
+from planray.runtime.engine.active_run import ActiveRun, ShownInWait
+from planray.runtime.engine.planning import versions
 from planray.runtime.language.diff import shape
 from planray.runtime.language.expressions import holds
 from planray.runtime.state import graft
-from planray.runtime.state.fold import REVIEWS
-from planray.runtime.state.node import Node, PlanningRound, PlanScope
+from planray.runtime.state.node import Node
+from planray.runtime.state.planning import ROUTINE_TRIGGERS, PlanningRound, PlanScope
 
 MAX_PROBLEMS = 20
 
 
-def advance(run: ActiveRun, owner: Node, scope: PlanScope) -> None:
-    if scope.round:
-        _think(run, owner, scope, scope.round)
+def advance_planning(run: ActiveRun, owner: Node, scope: PlanScope) -> None:
+    """Take the round under way a step on, or begin one if there is reason to. `owner` is the root or a `goal` step."""
+    if scope.planning:
+        _advance_round(run, owner, scope, scope.planning)
     elif scope.version is None:
         if not scope.gave_up:
             _begin(run, owner, "initial", "")
     elif scope.replan_reasons:
-        trouble = scope.replan_reasons[0]
+        # A step with a write in doubt cannot be replaced, so the planner is not asked until that is resolved.
+        first = scope.replan_reasons[0]
         doubtful = {above for node in run.state.unknown() for above in node.ancestry()}
-        if not any(trouble.failed and trouble.failed.top() in doubtful for trouble in scope.replan_reasons):
-            _begin(run, owner, trouble.trigger, trouble.reason)
-    elif scope.goal and not scope.gave_up and (review := _review_due(run, owner, scope)):
-        _begin(run, owner, *review)
-    if run.held and not scope.round:
-        run.wake(run.held)
+        if not any(pending.failed and pending.failed.top() in doubtful for pending in scope.replan_reasons):
+            _begin(run, owner, first.trigger, first.reason)
+    elif scope.goal and not scope.gave_up and (routine := _routine_trigger(run, owner, scope)):
+        _begin(run, owner, *routine)
+    if run.awaiting_planner and not scope.planning:
+        run.wake(run.awaiting_planner)
 
 
-def _review_due(run: ActiveRun, owner: Node, scope: PlanScope) -> tuple[Trigger, str] | None:
+def _routine_trigger(run: ActiveRun, owner: Node, scope: PlanScope) -> tuple[Trigger, str] | None:
     strategy, done = run.state.created.replan, scope.unreviewed
     reason = f"{done} more step{'s have' if done != 1 else ' has'} finished"
     if strategy.strategy == "every_step" and done:
@@ -50,8 +52,8 @@ def _review_due(run: ActiveRun, owner: Node, scope: PlanScope) -> tuple[Trigger,
 
 
 def _begin(run: ActiveRun, owner: Node, trigger: Trigger, reason: str) -> None:
-    capped = trigger not in (*REVIEWS, "initial", "amended") and run.state.replans >= run.state.created.replan.max
-    if capped:
+    is_replan = trigger not in (*ROUTINE_TRIGGERS, "initial", "amended")
+    if is_replan and run.state.replans >= run.state.created.replan.max:
         _give_up(run, owner, "replan_limit", f"no replans are left of {run.state.created.replan.max}; {reason}")
     else:
         run.emit(PlanningStarted, scope=owner.key, trigger=trigger, reason=reason)
@@ -61,38 +63,39 @@ def _give_up(run: ActiveRun, owner: Node, code: str, message: str, *, again: boo
     run.emit(PlanningEnded, scope=owner.key, error=Failure(code=code, phase="planning", message=message), again=again)
 
 
-def _think(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRound) -> None:
-    call = thinking.call
-    if owner.wait or (run.frozen and not thinking.proposed and not thinking.review):
+def _advance_round(run: ActiveRun, owner: Node, scope: PlanScope, planning: PlanningRound) -> None:
+    call = planning.call
+    if owner.wait or (run.hold and not planning.proposed and not planning.review):
         return
-    if thinking.proposed:
-        _review(run, owner, thinking)
-    elif thinking.review and not (thinking.review.reason and (scope.goal or scope.version)):
-        _give_up(run, owner, "plan_denied", f"{thinking.review.by} refused the plan. {thinking.review.reason}".strip())
+    if planning.proposed:
+        _seek_review(run, owner, planning)
+    elif planning.review and not (planning.review.reason and (scope.goal or scope.version)):
+        _give_up(run, owner, "plan_denied", f"{planning.review.by} refused the plan. {planning.review.reason}".strip())
     elif call is None:
-        _ask_planner(run, owner, scope, thinking)
+        _ask_planner(run, owner, scope, planning)
     elif call.error:
-        # An exception may be a passing fault. A refusal, such as a wrong key, will not pass.
-        again = scope.version is not None and thinking.trigger != "horizon" and bool(call.call and call.call.raised)
-        again = again and thinking.trigger != "amended" and run.state.replans <= run.state.created.replan.max
+        # If the planner raised, the next try may work, so a run that has a plan keeps its reasons and asks again. A
+        # refusal, such as for a wrong API key, would only be repeated.
+        again = scope.version is not None and planning.trigger != "horizon" and call.own_call.retry.raised
+        again = again and planning.trigger != "amended" and run.state.replans <= run.state.created.replan.max
         _give_up(run, owner, call.error.code, call.error.message, again=again)
     elif call.finished:
-        _consider(run, owner, scope, thinking, Proposal.model_validate(run.state.blobs.get(call.output)))
+        _on_proposal(run, owner, scope, planning, Proposal.model_validate(run.values.get(call.output)))
 
 
-def _ask_planner(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRound) -> None:
-    if run.frozen:
+def _ask_planner(run: ActiveRun, owner: Node, scope: PlanScope, planning: PlanningRound) -> None:
+    if run.hold:
         return
     settings = run.context.settings
     own = settings.specialist(owner.step.specialist).model if owner.step.specialist else None
-    model = own or settings.planner_model(first=scope.version is None, repairing=bool(thinking.rejections))
+    model = own or settings.planner_model(first=scope.version is None, repairing=bool(planning.rejections))
     if run.context.custom_planner or model:
         run.emit(ChildAdded, step=owner.key, role="plan", tool="" if run.context.custom_planner else model)
     else:
         _give_up(run, owner, "no_model", "planning needs a model; give --model, or set [models] planner")
 
 
-def _consider(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRound, proposal: Proposal) -> None:
+def _on_proposal(run: ActiveRun, owner: Node, scope: PlanScope, planning: PlanningRound, proposal: Proposal) -> None:
     if proposal.kind == "question":
         question = Question.model_validate(proposal.body)
         run.open_wait(owner, "question", {"message": question.text, "choices": question.choices or None})
@@ -103,71 +106,77 @@ def _consider(run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningR
     else:
         began = run.context.stopwatch()
         try:
-            _revise(run, owner, scope, thinking, proposal, began)
+            _revise(run, owner, scope, planning, proposal, began)
         except InvalidPlan as error:
-            _reject(run, owner, thinking, proposal.body, error, run.context.stopwatch() - began)
+            _reject(run, owner, planning, proposal.body, error, run.context.stopwatch() - began)
 
 
 def _revise(
-    run: ActiveRun, owner: Node, scope: PlanScope, thinking: PlanningRound, proposal: Proposal, began: float
+    run: ActiveRun, owner: Node, scope: PlanScope, planning: PlanningRound, proposal: Proposal, began: float
 ) -> None:
-    assert thinking.call and thinking.call.call
-    plan = proposals.validated(run, owner, scope, proposal)
-    author, trigger = thinking.call.call.tool or "planner", thinking.trigger
-    reason = " ".join(filter(None, [thinking.reason, proposal.reason and f"Planner: {proposal.reason}"]))
-    version = proposals.successor(run, owner, plan, author=author, trigger=trigger, reason=reason, by_planner=True)
-    proposals.check_against_state(run, owner, version.diff)
-    harmless = trigger in (*REVIEWS, "amended", "assumption_refuted")
+    assert planning.call
+    plan = versions.validated(run, owner, scope, proposal)
+    author, trigger = planning.call.own_call.tool or "planner", planning.trigger
+    reason = " ".join(filter(None, [planning.reason, proposal.reason and f"Planner: {proposal.reason}"]))
+    version = versions.successor(run, owner, plan, author=author, trigger=trigger, reason=reason, by_planner=True)
+    versions.check_against_state(run, owner, version.diff)
+    harmless = trigger in (*ROUTINE_TRIGGERS, "amended", "assumption_refuted")
     if scope.version and not version.diff and harmless:
         run.emit(PlanningEnded, scope=owner.key)
-    elif trigger in REVIEWS and run.state.replans > run.state.created.replan.max:
+    elif trigger in ROUTINE_TRIGGERS and run.state.replans > run.state.created.replan.max:
         _give_up(run, owner, "replan_limit", f"no replans are left of {run.state.created.replan.max}")
     elif scope.shapes.get(shape(plan)) == graft.progress(run.state):
-        message = f"the planner came back to an earlier plan, and nothing has succeeded since; {thinking.reason}"
+        message = f"the planner came back to an earlier plan, and nothing has succeeded since; {planning.reason}"
         _give_up(run, owner, "plan_repeated", message)
     else:
         actions = {change.action for change in version.diff if change.step}
         if actions == {"dropped"} and trigger in ("every_step", "periodic", "horizon"):
             version.trigger = "steps_unneeded"
-        proposals.put_forward(run, version, run.context.stopwatch() - began)
+        versions.commit_or_propose(run, version, run.context.stopwatch() - began)
 
 
 def _reject(
-    run: ActiveRun, owner: Node, thinking: PlanningRound, body: object, error: InvalidPlan, validation: float = 0
+    run: ActiveRun, owner: Node, planning: PlanningRound, body: object, error: InvalidPlan, validation: float = 0
 ) -> None:
     problems = [str(problem) for problem in error.problems[:MAX_PROBLEMS]]
     text = body[:8000] if isinstance(body, str) else preview(body, 8000)
     rejection = Rejection(proposal=text, problems=problems)
     run.emit(PlanRejected, scope=owner.key, rejection=rejection, validation=validation)
-    if thinking.repairs > run.context.settings.planning.repairs:
-        _give_up(run, owner, "invalid_plan", f"no valid plan in {thinking.repairs} tries: {'; '.join(problems[:5])}")
+    if planning.repairs > run.context.settings.planning.repairs:
+        _give_up(run, owner, "invalid_plan", f"no valid plan in {planning.repairs} tries: {'; '.join(problems[:5])}")
 
 
-def _review(run: ActiveRun, owner: Node, thinking: PlanningRound) -> None:
-    version = thinking.proposed
+def _seek_review(run: ActiveRun, owner: Node, planning: PlanningRound) -> None:
+    """Ask a person to review the proposed version, and commit it once they have approved."""
+    version = planning.proposed
     assert version
-    if thinking.review is None:
+    if planning.review is None:
         message = f"version {version.version} by {version.author}" + (f": {version.reason}" if version.reason else "")
-        shown = {"message": message, "plan": version.plan, "diff": version.diff, "untrusted": version.untrusted}
+        shown: ShownInWait = {
+            "message": message,
+            "plan": version.plan,
+            "diff": version.diff,
+            "untrusted": version.untrusted,
+        }
         run.open_wait(owner, "plan_review", shown)
         return
     try:
-        proposals.check_against_state(run, owner, version.diff)
+        versions.check_against_state(run, owner, version.diff)
     except InvalidPlan as error:
-        _reject(run, owner, thinking, version.plan.data(), error)
+        _reject(run, owner, planning, version.plan.data(), error)
     else:
         run.emit(PlanCommitted, version=version)
 
 
-def is_over(owner: Node, scope: PlanScope) -> bool:
-    return not (owner.open_children or scope.round or scope.replan_reasons) and bool(scope.version or scope.gave_up)
+def plan_is_finished(owner: Node, scope: PlanScope) -> bool:
+    return not (owner.open_children or scope.planning or scope.replan_reasons) and bool(scope.version or scope.gave_up)
 
 
-def judge(run: ActiveRun, owner: Node, scope: PlanScope) -> Failure | None:
+def check_success(run: ActiveRun, owner: Node, scope: PlanScope) -> Failure | None:
     """Check the finished plan's `success`. If it fails and there is a goal, the planner gets to try again."""
     success = scope.version.plan.success if scope.version else None
     try:
-        if success is None or holds(success, run.names(owner, inside=True)):
+        if success is None or holds(success, run.bindings(owner, inside=True)):
             return None
         why = "is false"
     except PlanrayError as error:

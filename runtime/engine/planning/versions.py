@@ -8,14 +8,14 @@ from planray.contracts.plan import Change, Plan, PlanVersion, Trigger
 from planray.contracts.planning import Proposal
 from planray.contracts.protocol import Drafted
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.engine.planning import request as briefing
+from planray.runtime.engine.planning.request import may_nest, specialists
 from planray.runtime.engine.steps.agent import tools_for
 from planray.runtime.language.diff import diff, patched
 from planray.runtime.language.graph import steps_named
 from planray.runtime.language.validator import validate
-from planray.runtime.state.bindings import inputs_of
-from planray.runtime.state.node import Node, PlanScope
-from planray.runtime.state.run_state import every, tools_of
+from planray.runtime.state.node import Node
+from planray.runtime.state.planning import PlanScope
+from planray.runtime.state.run_state import all_steps, tools_of
 
 _RUN_WIDE = ("budget", "concurrency", "stop_when")
 _DRAFTABLE = frozenset({"id", "description", "tool", "args", "estimate", "retry", "timeout", "on_failure", "ensures"})
@@ -32,19 +32,19 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
         why = proposal.reason if proposal.kind == "unreadable" else "there is no plan yet; write a whole one"
         raise InvalidPlan([Problem("unreadable", why)])
 
-    before = list(every(current.steps)) if current else []
+    before = list(all_steps(current.steps)) if current else []
     named = {name for step in before for name in tools_of(step)}
     catalog = tools_for(run, owner) | {name: spec for name, spec in run.context.catalog.items() if name in named}
     plan = validate(
-        _with_standing_terms({"steps": body} if isinstance(body, list) else body, scope, current),
+        _with_kept_fields({"steps": body} if isinstance(body, list) else body, scope, current),
         catalog,
-        inputs=inputs_of(run.state, owner).keys(),
-        specialists=briefing.specialists(run).keys(),
+        inputs=run.values.inputs_of(owner).keys(),
+        specialists=specialists(run).keys(),
         max_steps=run.context.settings.planning.max_steps + (0 if scope.goal else len(before)),
     )
     problems = []
-    if not briefing.may_nest(run, owner):
-        nested = [step for step in every(plan.steps) if step.goal and step not in before]
+    if not may_nest(run, owner):
+        nested = [step for step in all_steps(plan.steps) if step.goal and step not in before]
         problems += [Problem("too_deep", f"{step.id} is a goal step; plan its work here instead") for step in nested]
     if owner.role != "root":
         used = [name for name in _RUN_WIDE if getattr(plan, name) is not None]
@@ -54,7 +54,7 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
     return plan
 
 
-def _with_standing_terms(body: Any, scope: PlanScope, current: Plan | None) -> Any:
+def _with_kept_fields(body: Any, scope: PlanScope, current: Plan | None) -> Any:
     """A planner cannot shed the objective, the constraints, the inputs or the limits by leaving them out."""
     if not isinstance(body, dict):
         return body
@@ -84,8 +84,8 @@ def _with_standing_terms(body: Any, scope: PlanScope, current: Plan | None) -> A
 def successor(
     run: ActiveRun, owner: Node, plan: Plan, *, author: str, trigger: Trigger, reason: str, by_planner: bool
 ) -> PlanVersion:
-    assert owner.scope
-    current = owner.scope.version
+    """`plan` as the next version of the owner's, with what changed."""
+    current = owner.own_scope.version
     return PlanVersion(
         plan=plan,
         version=current.version + 1 if current else 1,
@@ -114,15 +114,18 @@ def check_against_state(run: ActiveRun, owner: Node, changes: list[Change]) -> N
         raise InvalidPlan(problems)
 
 
-def put_forward(run: ActiveRun, version: PlanVersion, validation: float) -> None:
-    run.emit(PlanProposed if run.state.created.review else PlanCommitted, version=version, validation=validation)
+def commit_or_propose(run: ActiveRun, version: PlanVersion, validation: float) -> None:
+    if run.state.created.review:
+        run.emit(PlanProposed, version=version, validation=validation)
+    else:
+        run.emit(PlanCommitted, version=version, validation=validation)
 
 
-def on_drafted(flight: InFlightAttempt, message: Drafted) -> None:
+def on_drafted(sent: InFlightAttempt, message: Drafted) -> None:
     """Start a read that the planner has finished writing, if it needs nothing and nobody could object to it."""
-    run, state = flight.run, flight.run.state
-    thinking = state.scope.round
-    if not thinking or thinking.call is not flight.node or state.plan or state.created.review or state.halt:
+    run, state = sent.run, sent.run.state
+    planning = state.scope.planning
+    if not planning or planning.call is not sent.node or state.plan or state.created.review or state.halt:
         return
     try:
         step = validate([message.step], run.usable, inputs=state.created.inputs.keys(), specialists=()).steps[0]

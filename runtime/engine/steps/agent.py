@@ -17,7 +17,6 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.ending import fail, failure, succeed
-from planray.runtime.state.bindings import context_of, output_of
 from planray.runtime.state.node import Node
 
 
@@ -37,8 +36,8 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
     return outer if node.kind == "goal" else {}
 
 
-def advance(run: ActiveRun, task: Node) -> None:
-    if task.open_children or run.frozen:
+def advance_task(run: ActiveRun, task: Node) -> None:
+    if task.open_children or run.hold:
         return
     last = task.children[-1] if task.children else None
     if last and last.role == "turn":
@@ -47,7 +46,7 @@ def advance(run: ActiveRun, task: Node) -> None:
             return
         reply = _reply(run, last)
         if reply.kind == "answer":
-            succeed(run, task, run.state.blobs.stow(reply.answer, f"the answer of {task.name}"))
+            succeed(run, task, run.values.stow(reply.answer, f"the answer of {task.name}"))
             return
         if reply.kind == "missing":
             fail(run, task, Failure(code="data_missing", message=reply.problem))
@@ -77,7 +76,7 @@ def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
 
 
 def _reply(run: ActiveRun, turn: Node) -> TurnReply:
-    return TurnReply.model_validate(run.state.blobs.get(turn.output))
+    return TurnReply.model_validate(run.values.get(turn.output))
 
 
 def dispatch_turn(run: ActiveRun, turn: Node) -> None:
@@ -88,14 +87,14 @@ def dispatch_turn(run: ActiveRun, turn: Node) -> None:
             history.append(Exchange(reply=_reply(run, child), outcomes=[]))
         else:
             error = child.error.message if child.error else None
-            history[-1].outcomes.append(CallOutcome(output=output_of(state, child), error=error))
+            history[-1].outcomes.append(CallOutcome(output=run.values.output_of(child), error=error))
     scope = task.owner()[1]
     constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
     request = TurnRequest(
-        task=task.value,
+        task=task.text,
         instructions=run.context.settings.specialist(_specialist(task)).instructions,
         constraints=list(dict.fromkeys(constraints)),
-        context=context_of(state, task),
+        context=run.values.context_of(task),
         tools=list(tools_for(run, task).values()),
         returns=task.step.returns,
         history=history,
@@ -108,11 +107,11 @@ def dispatch_turn(run: ActiveRun, turn: Node) -> None:
 def dispatch_model(
     run: ActiveRun, node: Node, request: Model, pool: str, timeout: float | None, *, observed: bool = False, **args: Any
 ) -> None:
-    assert node.call
+    """Queue an attempt at a turn or a planner call. `args` go with the request."""
     try:
-        args["request"] = run.state.blobs.stow(unpack(pack(request)), f"the prompt of {node.name}")
+        args["request"] = run.values.stow(unpack(pack(request)), f"the prompt of {node.name}")
     except PlanrayError as error:
         fail(run, node, failure(error))
         return
-    timeout = timeout or (run.context.settings.model.get(node.call.tool) or ModelSettings()).timeout
-    dispatch(run, node, node.call.kind, pool=pool, args=args, claim=True, timeout=timeout, observed=observed)
+    timeout = timeout or (run.context.settings.model.get(node.own_call.tool) or ModelSettings()).timeout
+    dispatch(run, node, node.own_call.kind, pool=pool, args=args, claim=True, timeout=timeout, observed=observed)

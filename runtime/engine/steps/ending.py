@@ -1,9 +1,9 @@
-"""How a node ends: its postcondition, then the ladder of fallback, replan, question and halt.
+"""How a node ends. A success must pass `ensures`. A failure tries the step's fallback, and then its `on_failure`.
 
-A failure climbs the ladder once, where it happens. The containers that fail because of it only pass it on.
+That happens once, at the node that failed. A block or a loop that fails because of it only passes the error on.
 """
 
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import ChildAdded, RunHalted, StepFinished
@@ -15,25 +15,32 @@ from planray.runtime.language.expressions import holds
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
 REFUSALS = ("denied", "approval_expired")
-"""A refusal is an answer, so neither a fallback nor a retry may stand in for it."""
+"""The codes that mean "no". A fallback or a retry would be a way round that, so neither is offered."""
 
 
 def failure(error: PlanrayError) -> Failure:
     return Failure(code=error.code, message=error.message)
 
 
-def finish(run: ActiveRun, node: Node, status: StepStatus, **fields: Any) -> None:
+class _Details(TypedDict, total=False):
+    output: Any
+    error: Failure
+    replan: bool
+
+
+def finish(run: ActiveRun, node: Node, status: StepStatus, **fields: Unpack[_Details]) -> None:
     run.emit(StepFinished, step=node.key, status=status, **fields)
 
 
 def postcondition(run: ActiveRun, node: Node, output: Any) -> Failure | None:
+    """Why `output` fails the step's `ensures`, if it does."""
     ensures: Condition | None = node.step.ensures
     if ensures is None or node.role not in ("step", "item"):
         return None
     try:
-        if holds(ensures, run.names(node, output=output)):
+        if holds(ensures, run.bindings(node, output=output)):
             return None
-        why = f"is false; the output was {preview(run.state.blobs.get(output), 120)}"
+        why = f"is false; the output was {preview(run.values.get(output), 120)}"
     except PlanrayError as error:
         why = f"cannot be evaluated: {error}"
     return Failure(code="postcondition_failed", message=f"ensures: {ensures} {why}")
@@ -55,21 +62,25 @@ def fail(run: ActiveRun, node: Node, error: Failure) -> None:
     elif _may_fall_back(node, error):
         run.emit(ChildAdded, step=node.key, role="fallback")
     elif node.on_failure() == "ask":
-        again = node.status == "pending" or (node.call and _untouched(node) and error.code not in REFUSALS)
+        again = node.status == "pending" or (node.call and _had_no_effect(node) and error.code not in REFUSALS)
         choices = ["retry", "skip", "fail"] if again else ["skip", "fail"]
-        shown = {"message": f"{node.name} failed: {error.message}", "choices": choices}
-        run.open_wait(node, "question", shown, error=error)
+        message = f"{node.name} failed: {error.message}"
+        run.open_wait(node, "question", {"message": message, "choices": choices}, error=error)
     else:
         _escalate(run, node, error, node.on_failure())
 
 
-def _untouched(node: Node) -> bool:
-    return all(not part.call or (part.call.effect == "none" and not part.call.matched) for part in node.subtree())
+def _had_no_effect(node: Node) -> bool:
+    """Whether it is certain that nothing in or beneath the node has changed the outside world."""
+    calls = (part.call for part in node.subtree() if part.call)
+    return all(call.effect.status == "none" and not call.matched for call in calls)
 
 
 def _may_fall_back(node: Node, error: Failure) -> bool:
     tried = node.kind in ("call", "task") and node.status == "running"
-    return bool(node.step.fallback) and tried and not node.fallback and error.code not in REFUSALS and _untouched(node)
+    return (
+        bool(node.step.fallback) and tried and not node.fallback and error.code not in REFUSALS and _had_no_effect(node)
+    )
 
 
 def _escalate(run: ActiveRun, node: Node, error: Failure, mode: OnFailure) -> None:
@@ -77,7 +88,7 @@ def _escalate(run: ActiveRun, node: Node, error: Failure, mode: OnFailure) -> No
         finish(run, node, "failed", error=error, replan=True)
         return
     finish(run, node, "failed", error=error)
-    if mode in ("fail", "compensate"):
+    if mode == "fail" or mode == "compensate":
         run.emit(RunHalted, cause=mode, error=located(node, error))
 
 
@@ -97,12 +108,13 @@ def follow_fallback(run: ActiveRun, node: Node) -> None:
     if fallback.status == "succeeded":
         succeed(run, node, fallback.output, journalled=True)
     elif fallback.error:
-        first = f" (after: {node.call.error.message})" if node.call and node.call.error else ""
+        first = f" (after: {node.call.retry.error.message})" if node.call and node.call.retry.error else ""
         message = f"the fallback failed: {fallback.error.message}{first}"
         fail(run, node, Failure(code=fallback.error.code, message=message))
 
 
 def act_on_reply(run: ActiveRun, node: Node) -> None:
+    """End an `ask` step, or a failed one with `on_failure: ask`, as the person said."""
     assert node.reply
     asked, reply = node.reply
     if asked.error:

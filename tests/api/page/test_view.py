@@ -102,7 +102,7 @@ async def test_an_hour_of_waiting_for_a_person_is_left_off_the_axis():
         await run.answer("asked", "this")
         await run.result()
         after = [event.model_copy(update={"at": event.at + 3600}) async for event in run.events(len(before))]
-    times = view_of(run.id, [*before, *after], runtime._journal.value, 0)["timeline"]
+    times = view_of(run.id, [*before, *after], runtime._journal.blobs.read, 0)["timeline"]
     [wait] = next(row["bars"] for row in times["rows"] if row["key"] == "asked")
     assert times["idle"] >= 3600 and times["length"] < 600 and wait["took"] >= 3600 and wait["to"] <= 1
 
@@ -197,9 +197,9 @@ def test_any_moment_of_a_run_under_faults_has_a_view():
         simulation.run()
         journal = simulation.journal
         for run in journal.rows:
-            events = journal.events(run)
+            events = journal.log.events(run)
             for length in {*range(1, len(events), 23), len(events)}:
-                view = view_of(run, events[:length], journal.value, 0)
+                view = view_of(run, events[:length], journal.blobs.read, 0)
                 bars = [bar for row in view["timeline"]["rows"] for bar in row["bars"]]
                 assert all(0 <= bar["from"] <= bar["to"] <= 1 for bar in bars), (seed, run, length)
                 assert all(box["key"] in view["steps"] for box in view["drawings"][""]["boxes"]), (seed, run, length)

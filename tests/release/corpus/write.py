@@ -18,7 +18,8 @@ from simulation.world import Simulation
 import planray
 from planray.contracts.records import decode
 from planray.contracts.values import pack
-from planray.runtime.journal.sqlite.journal import Journal, NewRun
+from planray.runtime.journal.interface import NewRun
+from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.state.report import report
 
 RUNS = 200
@@ -66,7 +67,7 @@ async def write(home):
             blobs = {digest: data for digest, data in source._blobs.items() if digest.encode() in stored}
             await journal.create([NewRun(id, events, row.status, None, blobs=blobs, in_doubt=row.in_doubt)])
             for decision in decisions:
-                await journal.post(id, decision)
+                await journal.inbox.post(id, decision)
             reports[id] = report(source.state(run)).model_copy(update={"run": id})
     await journal.close()
     return reports

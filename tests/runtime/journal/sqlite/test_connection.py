@@ -14,7 +14,8 @@ from planray.runtime.journal.sqlite.journal import Journal
 RACER = """
 import asyncio, pathlib, sys
 from planray.contracts.events import RunCreated
-from planray.runtime.journal.sqlite.journal import Journal, NewRun
+from planray.runtime.journal.interface import NewRun
+from planray.runtime.journal.sqlite.journal import Journal
 
 async def main():
     for home in sys.stdin:

@@ -1,0 +1,61 @@
+"""Write matching: a new version of a plan does not repeat a write that an earlier version made.
+
+A planner may rename a step, move it into a block, or write the whole plan afresh, so names prove nothing. A write is
+known by its fingerprint: its tool and its converted arguments. When a write is claimed and an earlier one has the same
+fingerprint, the new call sends nothing and takes the earlier one's outcome. But a plan may also mean to make the same
+write twice, and then it must. Three examples, in which `pay(5)` is a write:
+
+1. *Renamed.* Version 1 has `a: pay(5)`, which is applied. Version 2 drops `a` and adds `b: pay(5)`. `b` restates `a`,
+   and is matched to it. One payment is made.
+
+2. *Asked for twice, and then three times.* Version 1 has `a: pay(5) for_each [x, x]`, and both are applied. Version 2
+   has `b: pay(5) for_each [x, x, x]`. An earlier write stands in for at most one call of each version, so `b[0]` takes
+   `a[0]`, `b[1]` takes `a[1]`, and `b[2]` is sent. Three payments are made, as version 2 asks.
+
+3. *Two steps, and one is tried again.* Version 1 has `a: pay(5)` and `b: pay(5)`. `a` is applied and `b` is refused.
+   The planner leaves both as they are, so `b` gets a new node. They were written together as two different steps, so
+   the plan means two payments, and `b` is sent.
+
+A write that is under way or unknown is matched too: the new call waits, and is sent only if that one turns out to have
+had no effect. One that had none, or has been compensated, is never matched. `repeat: true` turns matching off.
+"""
+
+from collections.abc import Iterable
+
+from planray.contracts.events import CallMatched
+from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.steps.ending import fail, succeed
+from planray.runtime.state.node import Node
+
+
+def restated_write(equal_writes: Iterable[Node], node: Node) -> Node | None:
+    """The oldest of the writes with this node's fingerprint that the node restates, if there is one."""
+    return next((write for write in equal_writes if write is not node and _restates(node, write)), None)
+
+
+def _restates(node: Node, write: Node) -> bool:
+    call, mine, theirs = write.own_call, node.origin, write.origin
+    may_have_happened = call.writing or call.effect.status in ("unknown", "applied")
+    # Example 2: the write is this version's own, or already stands in for one of this version's calls.
+    already_counted = any(other.origin.created_in == mine.created_in for other in (write, *call.followers))
+    # Example 3.
+    written_as_two = theirs.written_in == mine.written_in and theirs.step != mine.step
+    return may_have_happened and not written_as_two and not already_counted
+
+
+def follow(run: ActiveRun, node: Node) -> None:
+    """Give a matched call the outcome of the earlier one, once that is known."""
+    write = node.own_call.matched
+    assert write
+    if write in run.state.unresolved:
+        return
+    earlier = write.own_call
+    if earlier.answered and earlier.effect.status != "compensated":
+        succeed(run, node, write.output)
+    elif earlier.effect.status == "applied":
+        # It took effect, but its result could not be stored.
+        assert earlier.retry.error
+        fail(run, node, earlier.retry.error)
+    else:
+        # It had no effect, or has been undone, so this call must be made after all.
+        run.emit(CallMatched, step=node.key, earlier=None)

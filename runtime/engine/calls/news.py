@@ -1,0 +1,33 @@
+"""Gives each message about an attempt to the code that deals with it."""
+
+from planray.contracts.protocol import Claim, Drafted, Finished, Lost, Running, Withdrawn
+from planray.runtime.engine.active_run import InFlightAttempt
+from planray.runtime.engine.calls.attempts import leave_flight, record_start
+from planray.runtime.engine.calls.claim import on_claim
+from planray.runtime.engine.calls.result import on_finished, on_lost
+from planray.runtime.engine.invariants import check_call_move
+from planray.runtime.engine.planning.versions import on_drafted
+
+AttemptNews = Finished | Claim | Running | Drafted | Lost | Withdrawn
+
+
+def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
+    run, node = sent.run, sent.node
+    match news:
+        case Finished():
+            on_finished(sent, sender, news)
+            run.revisit(node)
+        case Claim():
+            on_claim(sent, sender, news)
+        case Running() if not sent.started:
+            record_start(sent, sender, news.started)
+        case Drafted():
+            on_drafted(sent, news)
+        case Lost():
+            on_lost(sent, news.executor)
+            run.revisit(node)
+        case Withdrawn():
+            leave_flight(sent)
+            run.revisit(node)
+    if run.context.validate:
+        check_call_move(run, node)

@@ -1,0 +1,70 @@
+"""The one value by which anything that the engine decides reaches the journal and the other actors.
+
+    ready = core.take_ready()
+    await journal.commit(ready)   # One transaction, on disk when it returns.
+    send(ready.messages)          # Only then: a grant or a reply among them may rest on any of those events.
+
+Every promise depends on that order. `take_ready` here is the only code that builds a commit, for the Orchestrator and
+for a decision with no live owner alike, so none can hold an event without the large values that it names.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from planray.contracts.protocol import Message
+from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.journal.interface import Commit, InboxAnswer
+
+
+class Outgoing(NamedTuple):
+    """Messages, each with its address."""
+
+    run: str | None
+    """The run on whose share of the commit they rest, if they rest on any."""
+    messages: Sequence[tuple[str, Message]]
+
+
+@dataclass(frozen=True, slots=True)
+class Ready(Commit):
+    """A commit, and the messages that may be sent once it is stored. It shares nothing that can change with a run."""
+
+    outgoing: tuple[Outgoing, ...] = ()
+
+    @property
+    def messages(self) -> Iterator[tuple[str, Message]]:
+        for part in self.outgoing:
+            yield from part.messages
+
+    def without(self, runs: Collection[str]) -> "Ready":
+        """The same, less what was to be stored for these runs and the messages that rest on that."""
+        return Ready(
+            tuple(append for append in self.appends if append.run not in runs),
+            tuple(answer for answer in self.answers if answer.run not in runs),
+            self.releases,
+            tuple(part for part in self.outgoing if part.run not in runs),
+        )
+
+    def __add__(self, later: "Ready") -> "Ready":
+        return Ready(
+            self.appends + later.appends,
+            self.answers + later.answers,
+            self.releases + later.releases,
+            self.outgoing + later.outgoing,
+        )
+
+
+def take_ready(runs: Iterable[ActiveRun]) -> Ready:
+    """Take out of these runs all that they have decided since the last time."""
+    appends, answers, outgoing = [], [], []
+    for run in runs:
+        id = run.state.id
+        if append := run.take_append():
+            appends.append(append)
+        if run.answers:
+            answers += [InboxAnswer(entry, id, refusal) for entry, refusal in run.answers.items()]
+            run.answers = {}
+        if run.outbox:
+            outgoing.append(Outgoing(id, run.outbox))
+            run.outbox = []
+    return Ready(tuple(appends), tuple(answers), (), tuple(outgoing))

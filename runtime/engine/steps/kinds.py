@@ -1,0 +1,208 @@
+"""What each kind of node does. `KINDS`, at the end, has a row for each; docs/contributing.md says how to add one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypedDict
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import ChildAdded
+from planray.contracts.limits import MAX_STEPS
+from planray.contracts.values import preview, to_json
+from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.bindings import Bindings
+from planray.runtime.engine.calls.advance import advance_call
+from planray.runtime.engine.planning.request import may_nest
+from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
+from planray.runtime.engine.steps.agent import advance_task, tools_for
+from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
+from planray.runtime.language.expressions import holds
+from planray.runtime.language.templates import render
+from planray.runtime.state.node import Kind, Node
+
+
+class Resolved(TypedDict, total=False):
+    """What a step's templates came to when it started. It is stored in `StepStarted`, and never worked out again."""
+
+    tool: str
+    args: dict[str, Any]
+    value: Any
+    gated: bool
+
+
+class Behaviour(NamedTuple):
+    """Either function may raise PlanrayError, which fails the step."""
+
+    resolve: Callable[[ActiveRun, Node, Bindings], Resolved] | None
+    """Called once, as the node starts. A kind with none goes straight from `pending` to its end."""
+    advance: Callable[[ActiveRun, Node], None]
+    """Called then, and again whenever the node may have something new to do, until it has finished."""
+
+
+def _nothing(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    return {}
+
+
+def _text(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    text = render(node.step.task or node.step.goal or node.step.ask, bindings)
+    return {"value": run.values.stow(text if isinstance(text, str) else to_json(text), f"the text of {node.name}")}
+
+
+# call
+
+
+def _resolve_call(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    tool, args = _tool_and_args(run, node, bindings)
+    resolved: Resolved = {"tool": tool, "args": run.values.stow_each(args, node.name)}
+    if _plan_asks_for_approval(run, node, tool):
+        resolved["gated"] = True
+    return resolved
+
+
+def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str, dict[str, Any]]:
+    step, parent = node.step, node.parent
+    if asked := node.agent_call:
+        if asked.tool not in tools_for(run, parent):
+            raise PlanrayError("unknown_tool", f"{asked.tool} is not one of this task's tools")
+        return asked.tool, asked.args
+    if node.role == "undo":
+        if step.undo and parent.role not in ("fallback", "inner"):
+            return step.undo.tool, render(step.undo.args, run.bindings(parent, output=parent.output))
+        return run.context.catalog[parent.own_call.tool].compensator or "", {"result": run.values.get(parent.output)}
+    call = step.fallback if node.role == "fallback" else step
+    assert call and call.tool
+    return call.tool, render(call.args, bindings) if call.args else {}
+
+
+def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
+    """Whether any step around the call has an `approval` that holds. One that cannot be evaluated is taken to."""
+    if node.role == "undo":
+        return False
+    asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
+    try:
+        if any(holds(above.step.approval, run.bindings(above)) for above in asking if above.step.approval):
+            return True
+    except PlanrayError:
+        return True
+    # If an earlier version put a condition on this tool, a planner may keep it. Dropping or changing it always asks.
+    earlier = run.state.gated_tools.get(tool) if node.origin.by_planner else None
+    return bool(earlier) and not any(above.step.approval == earlier for above in asking)
+
+
+# value, ask
+
+
+def _advance_value(run: ActiveRun, node: Node) -> None:
+    output = render(node.step.output, run.bindings(node))
+    succeed(run, node, run.values.stow(output, f"the output of {node.name}"))
+
+
+def _advance_ask(run: ActiveRun, node: Node) -> None:
+    choices = render(node.step.choices, run.bindings(node))
+    if choices is not None and not isinstance(choices, list):
+        raise PlanrayError("not_a_list", f"choices needs a list, and got {preview(choices, 60)}")
+    untrusted = list(node.input_taint)
+    run.open_wait(node, "question", {"message": node.text, "choices": choices or None, "untrusted": untrusted})
+
+
+# each, loop
+
+
+def _resolve_each(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    items = render(node.step.for_each, bindings)
+    if items is None:
+        items = []
+    if not isinstance(items, list):
+        cure = "; for a mapping use .items() or .values()" if isinstance(items, dict) else ""
+        raise PlanrayError("not_a_list", f"for_each needs a list, and got {preview(items, 60)}{cure}")
+    if len(items) > MAX_STEPS:
+        raise PlanrayError("too_many_items", f"for_each got {len(items):,} items, and the limit is {MAX_STEPS:,}")
+    return {"value": run.values.stow(items, f"the items of {node.name}")}
+
+
+def _advance_each(run: ActiveRun, node: Node) -> None:
+    if node.open_children:
+        return
+    # If an item failed and the planner has yet to hear of it, later steps must not start on a list with a hole in it.
+    if any(reason.failed and node in reason.failed.ancestry() for reason in node.owner()[1].replan_reasons):
+        run.awaiting_planner[node] = None
+    else:
+        finish(run, node, "succeeded")
+
+
+def _advance_loop(run: ActiveRun, node: Node) -> None:
+    step, rounds = node.step, node.children or []
+    assert step.until is not None
+    if node.open_children:
+        return None
+    if rounds:
+        last = rounds[-1]
+        if last.error:
+            return pass_on(run, node, last)
+        if holds(step.until, run.bindings(node, output=last.output)):
+            return succeed(run, node, last.output)
+        if len(rounds) >= step.max_iterations:
+            raise PlanrayError("out_of_rounds", f"until: {step.until} is still false after {len(rounds)} rounds")
+        if run.now < last.finished_at + step.interval:
+            return run.sleep(node, last.finished_at + step.interval)
+    return run.emit(ChildAdded, step=node.key, role="round")
+
+
+# block, goal
+
+
+def _advance_block(run: ActiveRun, node: Node) -> None:
+    if not node.open_children:
+        _finish_steps(run, node, node.step.output)
+
+
+def _finish_steps(run: ActiveRun, node: Node, template: Any) -> None:
+    """A block fails if a failure reaches its end or its output; one that an `after: any` step dealt with does not."""
+    assert node.graph and node.steps is not None
+    ends = [node.steps[id] for id in (*node.graph.sinks, *node.graph.output_reads) if id in node.steps]
+    if any(end.status in ("failed", "blocked") for end in ends):
+        pass_on(run, node, next(step for step in node.steps.values() if step.error))
+    else:
+        succeed(run, node, run.values.stow(output_of_steps(run, node, template), f"the output of {node.name}"))
+
+
+def output_of_steps(run: ActiveRun, node: Node, template: Any) -> Any:
+    """The output of a block or a plan. With no template, it is that of each step on which no other depends, by id."""
+    assert node.graph and node.steps is not None
+    if template is None:
+        return {id: run.values.output_of(node.steps[id]) for id in node.graph.sinks}
+    return render(template, run.bindings(node, inside=True))
+
+
+def _resolve_goal(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    if not may_nest(run, node.owner()[0]):
+        raise PlanrayError("too_deep", f"sub-plans go at most {run.context.settings.planning.max_depth} levels deep")
+    return _text(run, node, bindings)
+
+
+def _advance_goal(run: ActiveRun, node: Node) -> None:
+    scope = node.own_scope
+    if node.wait and node.wait.error:
+        return
+    advance_planning(run, node, scope)
+    if not plan_is_finished(node, scope):
+        return
+    unmet = check_success(run, node, scope)
+    if scope.planning:
+        return
+    fell_short = not scope.version or any(step.error for step in node.members())
+    if error := (scope.gave_up if fell_short else None) or unmet:
+        fail(run, node, error)
+    else:
+        assert scope.version
+        _finish_steps(run, node, scope.version.plan.output)
+
+
+KINDS: dict[Kind, Behaviour] = {
+    "call": Behaviour(_resolve_call, advance_call),
+    "value": Behaviour(None, _advance_value),
+    "ask": Behaviour(_text, _advance_ask),
+    "each": Behaviour(_resolve_each, _advance_each),
+    "loop": Behaviour(_nothing, _advance_loop),
+    "block": Behaviour(_nothing, _advance_block),
+    "task": Behaviour(_text, advance_task),
+    "goal": Behaviour(_resolve_goal, _advance_goal),
+}

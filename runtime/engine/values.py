@@ -1,0 +1,65 @@
+"""The values of an active run: reading its steps' outputs, and setting large new ones aside for the next commit."""
+
+from typing import Any
+
+from planray.contracts.plan import PlanVersion
+from planray.contracts.values import stow
+from planray.runtime.state.lookup import dependencies, nearest
+from planray.runtime.state.node import Node
+from planray.runtime.state.run_state import RunState
+
+
+class RunValues:
+    """All but `unsaved` is a cache of what can be worked out from the state."""
+
+    def __init__(self, state: RunState, unsaved: dict[str, bytes]) -> None:
+        self._state = state
+        self.get, self.get_each = state.blobs.get, state.blobs.get_each
+        self.unsaved = unsaved
+        """The large values, by digest, that the next commit must store."""
+        self._lists: dict[Node, list[Any]] = {}
+        """The output of each `for_each` that has been read. Each item of a later step may read it again."""
+        self._inputs: dict[Node, tuple[PlanVersion | None, dict[str, Any]]] = {}
+        """The inputs of each plan, with the version that they were worked out for."""
+
+    def stow(self, value: Any, path: str) -> Any:
+        """A small value as it is, or a reference to a large one. Raises PlanrayError, naming `path`, if too large."""
+        # An output that a step passes on whole is the very object in the cache, so it need not be packed again.
+        if known := self._state.blobs.ref_of(value):
+            return known
+        stowed = stow(value, self.unsaved, path)
+        if stowed is not value:
+            self._state.blobs.remember(stowed, value)
+        return stowed
+
+    def stow_each(self, values: dict[str, Any], step: str) -> dict[str, Any]:
+        return {name: self.stow(value, f"the argument {name} of {step}") for name, value in values.items()}
+
+    def output_of(self, node: Node) -> Any:
+        """The node's output, loaded, or None if it has not succeeded."""
+        if node.status != "succeeded":
+            return None
+        if node.kind != "each":
+            return self.get(node.output)
+        if node not in self._lists:
+            self._lists[node] = [self.output_of(item) for item in node.children or ()]
+        return self._lists[node]
+
+    def item_of(self, item: Node) -> Any:
+        assert item.parent.items
+        return item.parent.items[item.index]
+
+    def context_of(self, node: Node) -> dict[str, Any]:
+        """All that an agent or a sub-plan is given: its dependencies' outputs, and its item."""
+        context = {id: self.output_of(step) for id, step in dependencies(node).items()}
+        if item := nearest(node, "item"):
+            context["item"] = self.item_of(item)
+        return context
+
+    def inputs_of(self, owner: Node) -> dict[str, Any]:
+        """The inputs of the plan of the root or of a `goal` step: the plan's defaults, under what it was given."""
+        version, cached = owner.own_scope.version, self._inputs.get(owner)
+        if cached is None or cached[0] is not version:
+            given = self.get_each(self._state.created.inputs) if owner.role == "root" else self.context_of(owner)
+            cached = self._inputs[owner] = version, (version.plan.inputs if version else {}) | given
+        return cached[1]

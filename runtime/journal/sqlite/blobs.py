@@ -1,0 +1,23 @@
+"""Large values, each stored once under its hash."""
+
+import sqlite3
+from contextlib import closing
+
+from planray.contracts.errors import PlanrayError
+from planray.runtime.journal.sqlite.tables import Tables
+
+
+class Blobs(Tables):
+    """They are written by the commit whose events name them, and deleted with the last run that does."""
+
+    def read(self, digest: str) -> bytes:
+        """The bytes behind a `Ref`. It blocks, because the pure core cannot await; readers never wait for a lock."""
+        try:
+            with closing(sqlite3.connect(self._database.path)) as db:
+                row = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest]).fetchone()
+        except sqlite3.Error as error:
+            raise self._database.failure(error) from error
+        if row is None:
+            raise PlanrayError("value_missing", f"the journal in {self.home} has no value {digest}")
+        data: bytes = row[0]
+        return data

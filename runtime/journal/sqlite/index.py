@@ -1,0 +1,92 @@
+"""What can be told of runs from their rows, without reading their events."""
+
+import json
+from collections import Counter
+from collections.abc import Collection
+
+from planray.contracts.results import ACTIVE, ENDED, RunStatus, RunSummary
+from planray.runtime.journal.interface import Head
+from planray.runtime.journal.sqlite import locks
+from planray.runtime.journal.sqlite.tables import EACH, Tables
+
+
+class Index(Tables):
+    """An active run that has no live owner is `interrupted` here. That status is never stored."""
+
+    async def has(self, run: str) -> bool:
+        return bool(await self._database.rows("SELECT 1 FROM runs WHERE id = ?", [run]))
+
+    async def ended(self, runs: Collection[str]) -> list[str]:
+        """Those of `runs` that have ended or are gone, in the order in which they ended."""
+        rows = await self._database.rows(
+            "SELECT value FROM json_each(?) LEFT JOIN runs ON runs.id = value "
+            f"WHERE status IS NULL OR status IN {EACH} ORDER BY updated",
+            [json.dumps(list(runs)), json.dumps(list(ENDED))],
+        )
+        return [run for (run,) in rows]
+
+    async def head(self, run: str) -> Head:
+        status, events, tenant, submission, owner = await self._row("status, events, tenant, submission, owner", run)
+        if owner and locks.alive(self.home, [owner]):
+            return Head(status, events, tenant, submission, owner)
+        # The owner may have committed the run's end, and died, after the row was read. Then the row is read again, so
+        # that a finished run is not called interrupted.
+        if owner and (owner, events) != tuple(await self._row("owner, events", run)):
+            return await self.head(run)
+        return Head("interrupted" if status in ACTIVE else status, events, tenant, submission, None)
+
+    async def runs(
+        self,
+        status: Collection[str] = (),
+        tenant: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[RunSummary]:
+        """Newest first. `after` is the last run of the page before."""
+        rows = await self._database.rows(
+            """
+            SELECT id, CASE WHEN status IN (SELECT value FROM json_each(:active))
+                             AND coalesce(owner, '') NOT IN (SELECT value FROM json_each(:alive))
+                            THEN 'interrupted' ELSE status END AS shown,
+                   objective, tenant, principal, created, updated, in_doubt
+            FROM runs
+            WHERE number < :before AND (:tenant IS NULL OR tenant = :tenant)
+              AND (:status = '[]' OR shown IN (SELECT value FROM json_each(:status)))
+            ORDER BY number DESC LIMIT :limit
+            """,
+            {
+                "active": json.dumps(list(ACTIVE)),
+                "alive": json.dumps(list(locks.all_alive(self.home))),
+                "before": 2**63 - 1 if after is None else (await self._row("number", after))[0],
+                "tenant": tenant,
+                "status": json.dumps(list(status)),
+                "limit": -1 if limit is None else limit,
+            },
+        )
+        return [RunSummary(**dict(zip(RunSummary.model_fields, row, strict=True))) for row in rows]
+
+    async def census(self) -> tuple[dict[str, int], dict[str, int]]:
+        """How many runs have each status, and how many events each run has that is unfinished or in doubt."""
+        alive = locks.all_alive(self.home)
+        statuses: Counter[str] = Counter()
+        open_runs = {}
+        for status, owner, count, runs in await self._database.rows(
+            "SELECT status, owner, count(*), "
+            f"json_group_object(id, events) FILTER (WHERE in_doubt OR status NOT IN {EACH}) FROM runs GROUP BY 1, 2",
+            [json.dumps(list(ENDED))],
+        ):
+            statuses["interrupted" if status in ACTIVE and owner not in alive else status] += count
+            open_runs.update(json.loads(runs))
+        return statuses, open_runs
+
+    async def serve(self, run: str) -> None:
+        """From now on a server answers for the run."""
+        await self._database.rows("UPDATE runs SET served = 1 WHERE id = ? AND NOT served", [run])
+
+    async def served(self, except_of: str) -> list[tuple[str, str, RunStatus]]:
+        """The id, tenant and stored status of each unfinished run that a server answers for, but for one owner's."""
+        return await self._database.rows(
+            "SELECT id, tenant, status FROM runs INDEXED BY served_unfinished WHERE served "
+            "AND status IN ('planning', 'running', 'waiting', 'paused') AND owner IS NOT ? ORDER BY number",
+            [except_of],
+        )

@@ -1,0 +1,65 @@
+"""Who owns each run. Every change of owner starts a new epoch, and a commit under an older one is refused."""
+
+import asyncio
+import json
+import time
+from collections.abc import Collection
+from typing import Any
+
+from planray.contracts.errors import PlanrayError
+from planray.contracts.records import decode, in_bulk
+from planray.runtime.journal.interface import Adopted
+from planray.runtime.journal.sqlite import locks
+from planray.runtime.journal.sqlite.tables import EACH, Tables
+
+OWNER_PATIENCE = 2.0
+"""Seconds to wait for a live owner to let go. One that only applies a decision does so at once."""
+
+
+class Leases(Tables):
+    """An owner keeps its runs for as long as it lives, which its OS lock shows: see `locks.py`."""
+
+    async def adopt(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
+        """Start a new epoch for those of `runs` that `owner` owns, and read them."""
+        ids = json.dumps(list(runs))
+        return await self._begin_epoch(
+            f"UPDATE runs SET epoch = epoch + 1 WHERE id IN {EACH} AND owner = ? RETURNING id, epoch", [ids, owner]
+        )
+
+    async def take(self, owner: str, run: str, patience: float | None = None) -> Adopted:
+        """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
+        deadline = time.monotonic() + (OWNER_PATIENCE if patience is None else patience)
+        while True:
+            holder, epoch = await self._row("owner, epoch", run)
+            if holder in (None, owner) or not locks.alive(self.home, [holder]):
+                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1 WHERE id = ? AND epoch = ? RETURNING id, epoch"
+                if taken := await self._begin_epoch(swap, [owner, run, epoch]):
+                    return taken[run]
+            elif time.monotonic() >= deadline:
+                raise PlanrayError(
+                    "run_busy",
+                    f"the run {run} belongs to process {locks.process_of(holder)}, which is still alive; "
+                    "let it finish, or stop it first",
+                )
+            else:
+                await asyncio.sleep(0.05)
+
+    async def _begin_epoch(self, update: str, parameters: list[Any]) -> dict[str, Adopted]:
+        epochs = dict(await self._database.rows(update, parameters))
+        adopted = {run: Adopted(epoch, []) for run, epoch in epochs.items()}
+        # The epoch has been raised, so no earlier owner can append between the two statements. If a newer one does, our
+        # own first commit is refused.
+        read = f"SELECT run, events FROM batches WHERE run IN {EACH} ORDER BY run, first"
+        rows = await self._database.rows(read, [json.dumps(list(epochs))])
+        with in_bulk():
+            for run, events in rows:
+                adopted[run].events += decode(events)
+        return adopted
+
+    async def release(self, owner: str, runs: Collection[str] | None = None) -> None:
+        """Give up `runs` or, without them, all that `owner` has."""
+        update = "UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE owner = ?"
+        if runs is None:
+            await self._database.rows(update, [owner])
+        else:
+            await self._database.rows(f"{update} AND id IN {EACH}", [owner, json.dumps(list(runs))])
