@@ -12,7 +12,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import MAX_STEPS
 from planray.contracts.plan import Plan, Step
 from planray.contracts.settings.core import Settings
-from planray.contracts.tools import DEFAULT_POOL, Catalog
+from planray.contracts.tools import DEFAULT_POOL, Catalog, ToolSpec
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
 from planray.runtime.language.source import Source, read_file
@@ -155,7 +155,7 @@ class Admission:
         changed, lines = {}, []
         for name in sorted(state.tools_in_use()):
             old, new = state.tools.get(name), self.signatures.get(name, {})
-            if old is None or old == new:
+            if old is None or old == new or (new and old == _undescribed(self._catalog[name]).signature()):
                 continue
             changed[name] = new
             parts = [
@@ -216,3 +216,12 @@ def _as_written(plan: Any) -> Any:
     if isinstance(plan, list | tuple):
         return [step.data() if isinstance(step, Step) else step for step in plan]
     return plan
+
+
+def _undescribed(spec: ToolSpec) -> ToolSpec:
+    """The tool as it was before its parameters had descriptions. Release 0.1 read none from a NumPy docstring."""
+    properties = {
+        name: {key: value for key, value in schema.items() if key != "description"} if type(schema) is dict else schema
+        for name, schema in spec.parameters.get("properties", {}).items()
+    }
+    return spec.model_copy(update={"parameters": spec.parameters | {"properties": properties}})

@@ -7,7 +7,7 @@ Scheduler. What was said in an earlier generation is dropped, and everyone says 
 1. The host sends `Adopt` with all its runs, and each request that has had no `Reply`.
 2. Each Executor ends the attempts whose function has not begun as `aborted`, which proves that a committed claim was
    never acted on. It sends `Holding`, then its latest `Finished` for each.
-3. Once it has heard from them all, the Orchestrator sends the Scheduler `Reset` and the frontier.
+3. Once it has heard from them all, the Orchestrator sends the Scheduler `Reset` and every attempt that is to be queued.
 
 An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → `Grant`) → `Finished` → commit → `Release` →
 `Forget`. So its slot is taken, and its result kept, until the result is on disk.

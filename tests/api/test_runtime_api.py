@@ -360,3 +360,18 @@ async def test_ctrl_c_lets_a_write_finish_and_leaves_the_run_resumable(desk, pla
     async with local() as runtime:
         assert (await (await runtime.resume("r")).result()).status == "succeeded"
     assert desk.lines()[:3] == ["a", "a done", "b"]
+
+
+async def test_a_run_resumes_when_its_tools_parameters_have_only_gained_descriptions():
+    def pay(amount: int) -> int:
+        return amount
+
+    plan = [{"id": "pay", "tool": "pay", "args": {"amount": 5}, "approval": True}]
+    async with planray.Runtime([planray.tool(pay)], in_process=True) as runtime:
+        await (await runtime.submit(plan, id="r")).result()
+    pay.__doc__ = "Pay.\n\nParameters\n----------\namount : int\n    In cents.\n"
+    async with planray.Runtime([planray.tool(pay)], in_process=True) as runtime:
+        assert runtime.tools()[0].parameters["properties"]["amount"]["description"] == "In cents."
+        run = await runtime.resume("r")
+        await run.approve("pay")
+        assert (await run.result()).status == "succeeded"

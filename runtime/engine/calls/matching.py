@@ -17,7 +17,8 @@ write twice, and then it must. Three examples, in which `pay(5)` is a write:
    the plan means two payments, and `b` is sent.
 
 A write that is under way or unknown is matched too: the new call waits, and is sent only if that one turns out to have
-had no effect. One that had none, or has been compensated, is never matched. `repeat: true` turns matching off.
+had no effect. One that had none, or has been compensated, is never matched. A step that is added beside an equal one
+that the new version keeps is taken for a restatement too; `repeat: true` says that it is not, and turns matching off.
 """
 
 from collections.abc import Iterable
