@@ -1,7 +1,6 @@
 """The Orchestrator: it drives its pure core and the journal, and sends nothing before what it rests on is stored."""
 
 import logging
-import time
 from collections import deque
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from planray.contracts.protocol import Probe, Reply
 from planray.contracts.results import Failure
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
+from planray.runtime import clock
 from planray.runtime.engine.active_run import EngineContext
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.ready import Ready
@@ -35,7 +35,7 @@ class Orchestrator:
         self._mailbox = mailbox
         self._home = home
         self._owner = owner
-        self._context = EngineContext(settings, catalog, custom_planner, stopwatch=time.perf_counter)
+        self._context = EngineContext(settings, catalog, custom_planner, clock.random(), stopwatch=clock.monotonic)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
         self._inbox_at = 0.0
 
@@ -45,8 +45,8 @@ class Orchestrator:
         try:
             while True:
                 await self._listen(core, journal)
-                deadline = time.monotonic() + SLICE
-                core.advance(time.time(), lambda: time.monotonic() < deadline)  # noqa: B023
+                deadline = clock.monotonic() + SLICE
+                core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
                 stored = await self._commit(core, journal, core.take_ready())
                 for to, message in stored.messages:
                     self._mailbox.send(to, message)
@@ -56,8 +56,8 @@ class Orchestrator:
     async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
         times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs else None]
         wake_at = min((at for at in times if at is not None), default=None)
-        batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - time.time(), 0))
-        now = time.time()
+        batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - clock.now(), 0))
+        now = clock.now()
         for sender, message in batch:
             if isinstance(message, Probe):
                 self._mailbox.send(sender, Reply(id=message.id, commits=list(self._commits)))
@@ -65,15 +65,15 @@ class Orchestrator:
             else:
                 core.handle(sender, message, now)
         if core.to_load:
-            core.load(await journal.leases.adopt(self._owner, core.to_load), time.time())
+            core.load(await journal.leases.adopt(self._owner, core.to_load), clock.now())
         if core.wants_inbox or now >= self._inbox_at:
             self._inbox_at = now + INBOX_INTERVAL
-            core.decide(await journal.inbox.unanswered(self._owner), time.time())
+            core.decide(await journal.inbox.unanswered(self._owner), clock.now())
 
     async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:
         """Store `ready`, less the runs whose share the journal refuses, and return what was stored."""
         while not ready.empty:
-            began = time.perf_counter()
+            began = clock.monotonic()
             try:
                 await journal.commit(ready)
             except PlanrayError as error:
@@ -84,7 +84,7 @@ class Orchestrator:
                     break
                 ready = core.give_up(ready, runs, Failure(code=error.code, message=error.message))
             else:
-                self._commits.append((time.perf_counter() - began, sum(append.length for append in ready.appends)))
+                self._commits.append((clock.monotonic() - began, sum(append.length for append in ready.appends)))
                 break
         return ready
 

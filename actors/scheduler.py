@@ -1,10 +1,9 @@
 """The Scheduler actor: a clock and a mailbox around the `SchedulerCore`, which makes every decision."""
 
-import time
-
 from planray.actors.mailbox import Mailbox
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
+from planray.runtime import clock
 from planray.runtime.scheduling.scheduler import SchedulerCore
 
 
@@ -18,9 +17,9 @@ class Scheduler:
     async def serve(self) -> None:
         while True:
             wake_at = self._core.wake_at
-            batch = await self._mailbox.receive(None if wake_at is None else wake_at - time.time())
-            now = time.time()
+            batch = await self._mailbox.receive(None if wake_at is None else wake_at - clock.now())
+            now = clock.now()
             for sender, message in batch:
                 self._core.handle(sender, message, now)
-            for address, message in self._core.dispatch(time.time()):
+            for address, message in self._core.dispatch(clock.now()):
                 self._mailbox.send(address, message)

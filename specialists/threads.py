@@ -8,6 +8,8 @@ from concurrent.futures import Future
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
+from planray.runtime import clock
+
 T = TypeVar("T")
 
 _IDLE_SECONDS = 2
@@ -17,6 +19,10 @@ _idle = threading.Semaphore(0)
 
 def start(job: Callable[[], None]) -> None:
     """Run `job`, which must not raise, on an idle thread or a new one."""
+    clock.hand_off(job, _start)
+
+
+def _start(job: Callable[[], None]) -> None:
     if _idle.acquire(blocking=False):
         _jobs.put(job)
     else:

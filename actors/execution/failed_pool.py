@@ -1,10 +1,9 @@
 """Takes the place of a pool whose executors cannot start, so that its steps fail with the reason and no run hangs."""
 
-import time
-
 from planray.actors.mailbox import Mailbox
 from planray.contracts.protocol import Attempt, Finished, Holding, Roster
 from planray.contracts.results import Failure
+from planray.runtime import clock
 
 
 class FailedPool:
@@ -23,7 +22,7 @@ class FailedPool:
                     generation = message.generation
                     self._mailbox.send(orchestrator, Holding(attempts=[]))
                 elif isinstance(message, Attempt):
-                    now = time.time()
+                    now = clock.now()
                     refusal = Finished(
                         ticket=message.ticket, outcome="refused", started=now, ended=now, error=self._error
                     )

@@ -7,13 +7,13 @@ import asyncio
 import contextlib
 import inspect
 import threading
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any
 
+from planray.runtime import clock
 from planray.specialists import threads
 from planray.specialists.tools.resources import Resources
 
@@ -46,7 +46,7 @@ class Invocation:
     def begin(self) -> bool:
         if not self._begin_lock.acquire(blocking=False):
             return False
-        self.started, self.began = time.time(), time.monotonic()
+        self.started, self.began = clock.now(), clock.monotonic()
         return True
 
 
@@ -116,7 +116,7 @@ class ToolRunner:
 
     def blocked_for(self) -> float:
         """Seconds for which the tools' loop has not answered a ping. If it has answered, send another and return 0."""
-        pinged_at, now = self._pinged_at, time.monotonic()
+        pinged_at, now = self._pinged_at, clock.monotonic()
         if pinged_at is not None:
             return now - pinged_at
         self._pinged_at = now

@@ -18,7 +18,6 @@ Two rules prevent duplicate writes. A function that needs a grant begins only on
 
 import asyncio
 import contextlib
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -52,6 +51,7 @@ from planray.contracts.protocol import (
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.observability.otel_env import trace_exporter
+from planray.runtime import clock
 from planray.specialists.secrets import Redactor
 from planray.specialists.threads import in_thread
 
@@ -295,7 +295,7 @@ class AttemptWorker(ABC):
 
     def _time_out(self, job: _Job, invocation: Invocation) -> None:
         """The timeout counts from when the function began, which may be later than the timer was set."""
-        now, timeout = time.monotonic(), job.attempt.timeout or 0
+        now, timeout = clock.monotonic(), job.attempt.timeout or 0
         left = max(timeout, 0.01) if invocation.began is None else invocation.began + timeout - now
         if left > 0:
             job.timer = self._loop.call_later(left, self._time_out, job, invocation)
@@ -304,7 +304,7 @@ class AttemptWorker(ABC):
 
     def _stop(self, job: _Job, invocation: Invocation, why: Literal["timeout", "aborted"]) -> None:
         """Cancel a function that has begun. A thread cannot be cancelled, so it is reported as not over at once."""
-        job.stopped, job.stopped_at = why, time.monotonic()
+        job.stopped, job.stopped_at = why, clock.monotonic()
         if job.timer:
             job.timer.cancel()
         self._runner.cancel(invocation)
@@ -319,7 +319,7 @@ class AttemptWorker(ABC):
         self._unreported.pop(job, None)
         if not self._holds(job):
             return
-        attempt, call, now = job.attempt, job.call, time.time()
+        attempt, call, now = job.attempt, job.call, clock.now()
         finished = job.finished = Finished(
             ticket=attempt.ticket,
             outcome=result.outcome,
@@ -349,7 +349,7 @@ class AttemptWorker(ABC):
 
     def _report_running(self) -> None:
         """Send `Running` for the jobs that have lasted a while. Quick ones finish first, which saves a message each."""
-        since = time.monotonic() - REPORT_RUNNING_AFTER / 2
+        since = clock.monotonic() - REPORT_RUNNING_AFTER / 2
         for job, invocation in list(self._unreported.items()):
             if invocation.began is not None and invocation.began <= since:
                 del self._unreported[job]
@@ -363,7 +363,7 @@ class AttemptWorker(ABC):
         """Report the attempts that can be stopped only by killing this process: those that ignore a timeout or an
         abort, and all those on the tools' event loop if it is blocked.
         """
-        overdue_since = time.monotonic() - TIME_TO_STOP
+        overdue_since = clock.monotonic() - TIME_TO_STOP
         stuck = {job for job in self._running if job.stopped and job.stopped_at <= overdue_since}
         on_loop = {job: invocation for job, invocation in self._running.items() if invocation.on_loop}
         stall_limit = self._settings.stall

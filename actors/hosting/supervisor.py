@@ -5,8 +5,6 @@ Every actor is created here. An address is used once, and leaves the roster only
 
 import asyncio
 import logging
-import time
-import uuid
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from typing import Protocol
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import PLANNER_POOL, Load, Loads, Member, Role, Roster
 from planray.contracts.settings.core import Settings
+from planray.runtime import clock
 from planray.runtime.scheduling.autoscale import PoolSize
 
 log = logging.getLogger("planray.actors")
@@ -76,7 +75,7 @@ class ActorRecord:
     """None until the actor has started."""
     retired: bool = False
     """Whether it was stopped on purpose, so that its death is not a failure."""
-    started_at: float = field(default_factory=time.monotonic)
+    started_at: float = field(default_factory=clock.monotonic)
 
 
 class Supervisor:
@@ -173,7 +172,7 @@ class Supervisor:
         for role in SINGLE_ROLES:
             if role not in present:
                 self._spawn(role, *((PLANNER_POOL, PLANNER_SLOTS) if role == "replanner" else (None, 0)))
-        now = time.monotonic()
+        now = clock.monotonic()
         self._failed_pools = {pool: failed for pool, failed in self._failed_pools.items() if failed[1] > now}
         for pool, size in self.sizes.items():
             size.update(self.loads.pools.get(pool) or Load(), now)
@@ -217,7 +216,7 @@ class Supervisor:
         self._publish(roster)
 
     def _spawn(self, role: Role, pool: str | None, slots: int, start_error: str | None = None) -> None:
-        member = Member(address=f"{role}-{uuid.uuid4().hex[:20]}", role=role, pool=pool, slots=slots)
+        member = Member(address=f"{role}-{clock.token(10)}", role=role, pool=pool, slots=slots)
         actor = self.actors[member.address] = ActorRecord(
             member, self._create_process(member, start_error), is_failed_pool=start_error is not None
         )
@@ -233,7 +232,7 @@ class Supervisor:
         try:
             location = await actor.process.start()
             if not actor.retired:
-                actor.location, actor.started_at = location, time.monotonic()
+                actor.location, actor.started_at = location, clock.monotonic()
                 if all(other.location for other in self.actors.values() if other.member.role != "executor"):
                     self.ready.set()
                 self._adjust()
@@ -252,7 +251,7 @@ class Supervisor:
         log.info("%s died%s", member.address, f": {error}" if error else "")
         self.restarts[member.role] += not member.draining
         kind = member.pool or member.role
-        if actor.location and (error is None or time.monotonic() - actor.started_at > STABLE_TIME):
+        if actor.location and (error is None or clock.monotonic() - actor.started_at > STABLE_TIME):
             del self._failures[kind]
             return
         self._failures[kind] += 1
@@ -261,7 +260,7 @@ class Supervisor:
         del self._failures[kind]
         if member.role == "executor":
             reason = f"The executors of specialist {kind!r} cannot start: {error}"
-            self._failed_pools[kind] = reason, time.monotonic() + POOL_RETRY_TIME
+            self._failed_pools[kind] = reason, clock.monotonic() + POOL_RETRY_TIME
             log.warning("%s", reason)
         else:
             self.failure = PlanrayError("actor_failed", f"The {member.role.capitalize()} keeps failing: {error}")

@@ -1,6 +1,5 @@
 """What must be true before a run is stored or resumed. It starts no actor, so bad input is refused at once."""
 
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog, ToolSpec
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
+from planray.runtime import clock
 from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.validator import validate
 from planray.runtime.state.run_state import RunState, all_steps
@@ -87,7 +87,7 @@ class Admission:
         self, source: Any, inputs: Collection[str], catalog: Catalog | None = None, max_steps: int = MAX_STEPS
     ) -> Admitted:
         """Validate a plan's data or parsed source. It reads no file, and uses no cache."""
-        began = time.perf_counter()
+        began = clock.monotonic()
         specialists = {*self._settings.specialists, DEFAULT_POOL}
         if not (self._custom_planner or self._settings.models.planner or any(map(self._executor, specialists))):
             specialists = set()
@@ -98,7 +98,7 @@ class Admission:
         for name in set(inputs) - plan.inputs.keys():
             if (meant := nearest(name, plan.inputs.keys() - set(inputs), 0.75)) and f"inputs.{name}" not in str(data):
                 raise PlanrayError("invalid_argument", f"the plan has no input {name} (did you mean {meant}?)")
-        seconds = time.perf_counter() - began
+        seconds = clock.monotonic() - began
         return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan), seconds)
 
     def inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -5,11 +5,11 @@ takes the run for an instant and does so itself.
 """
 
 import asyncio
-import time
 from collections.abc import Callable, Iterator
 
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
+from planray.runtime import clock
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner, process_of
@@ -30,7 +30,7 @@ async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callabl
     posted = await journal.inbox.post(run, decision)
     if nudge:
         nudge()
-    deadline = time.monotonic() + ANSWER_PATIENCE
+    deadline = clock.monotonic() + ANSWER_PATIENCE
     for pause in pauses():
         answered, refusal = await journal.inbox.answer(posted)
         if refusal:
@@ -40,7 +40,7 @@ async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callabl
         owner = (await journal.index.head(run)).owner
         if owner is None:
             await _stand_in(journal, run)
-        elif time.monotonic() < deadline:
+        elif clock.monotonic() < deadline:
             await asyncio.sleep(pause)
         else:
             raise PlanrayError(
@@ -69,4 +69,4 @@ async def take_offline(journal: Journal, owner: str, run: str, patience: float |
 
 
 async def answer_inbox(journal: Journal, owner: str, run: OfflineRun) -> None:
-    await journal.commit(run.answer_inbox(await journal.inbox.unanswered(owner), time.time()))
+    await journal.commit(run.answer_inbox(await journal.inbox.unanswered(owner), clock.now()))

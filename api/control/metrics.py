@@ -1,7 +1,6 @@
 """A runtime's Prometheus metrics. A scrape includes all that was committed before it, and waits for no dead actor."""
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from planray.control.owner import LiveRuns
 from planray.observability import gauges
 from planray.observability.counters import Counters
 from planray.observability.journal_tail import JournalTail
+from planray.runtime import clock
 from planray.runtime.journal.sqlite.journal import Journal
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -56,7 +56,7 @@ class Metrics:
         trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
         return [
-            *gauges.of_runs(statuses, trackers, time.time()),
+            *gauges.of_runs(statuses, trackers, clock.now()),
             *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
             *self._counters.families(),
         ]

@@ -5,7 +5,6 @@ first run needs them.
 """
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -23,6 +22,7 @@ from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import answer_inbox, deliver, take_offline
 from planray.control.reader import StoredRuns
+from planray.runtime import clock
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner
@@ -137,7 +137,7 @@ class LiveRuns(StoredRuns):
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
             if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
-                await self.journal.commit(taken.decide(Resume(by=by, budget=budget, tools=changed), time.time()))
+                await self.journal.commit(taken.decide(Resume(by=by, budget=budget, tools=changed), clock.now()))
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
             await answer_inbox(self.journal, self.owner, taken)
         except BaseException:

@@ -4,8 +4,6 @@ The public `Runtime` and the server's `Service` each hold one `ControlPlane`. Th
 arguments and rights. How a run is stored and started is written here, once.
 """
 
-import secrets
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -29,6 +27,7 @@ from planray.control.options import RuntimeOptions
 from planray.control.owner import LiveRuns
 from planray.control.plan_memory import Memory
 from planray.control.telemetry import start_telemetry
+from planray.runtime import clock
 from planray.runtime.engine.offline import begin
 from planray.runtime.engine.policy import Policy
 from planray.runtime.journal.interface import NewRun
@@ -197,8 +196,8 @@ class ControlPlane:
         if goal:
             self.admission.no_secrets(goal.model_dump(), "the goal")
         fields = {
-            "at": time.time(),
-            "uid": secrets.token_hex(16),
+            "at": clock.now(),
+            "uid": clock.token(16),
             "goal": goal,
             "inputs": {name: stow(value, blobs, f"inputs.{name}") for name, value in request.inputs.items()},
             "principal": self._principal(request.principal),

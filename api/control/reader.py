@@ -1,8 +1,6 @@
 """Serves a `Run` handle from the journal alone. It needs no Ray, no tools and no model."""
 
 import asyncio
-import secrets
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from functools import cache
 from typing import Any, TypeVar
@@ -16,6 +14,7 @@ from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
 from planray.contracts.values import Ref, unpack
 from planray.control.decisions import deliver, pauses
+from planray.runtime import clock
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
@@ -33,7 +32,7 @@ _LONG_HISTORY = 2000
 def run_id(id: str | None) -> str:
     """A new id, or the given one if it is safe in a URL, a command line and a log."""
     if id is None:
-        return f"r{secrets.token_hex(6)}"
+        return f"r{clock.token(6)}"
     fits = isinstance(id, str) and 0 < len(id) <= MAX_ID_LENGTH and id.isprintable()
     if not fits or id != id.strip() or "/" in id or id[0] == "-" or not id.strip("."):
         raise PlanrayError(
@@ -120,7 +119,7 @@ class StoredRuns:
         head, events = await self.head(run), await self.journal.log.events(run)
         if not events:
             raise self.journal.unknown(run)
-        now = time.time() if head.status in ACTIVE else events[-1].at
+        now = clock.now() if head.status in ACTIVE else events[-1].at
         shown = await asyncio.to_thread(view, run, events, self.journal.blobs.read, now, step)
         return shown | {"status": head.status} if head.events == len(events) else shown
 
@@ -144,7 +143,7 @@ class StoredRuns:
     async def fork_as(self, run: str, at: str | None, id: str, by: str) -> str:
         events = await self.journal.log.events(run)
         fork = OfflineRun(run, events, 0, self.journal.blobs.read)
-        fork.fork(at=at, uid=secrets.token_hex(16), by=by, now=time.time())
+        fork.fork(at=at, uid=clock.token(16), by=by, now=clock.now())
         state, blobs = fork.state, fork.values.unsaved
         objective = state.goal.objective if state.goal else state.plan.objective if state.plan else None
         new = NewRun(id, events + fork.events, state.status, None, objective, blobs, state.in_doubt, parent=run)

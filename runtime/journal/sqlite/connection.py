@@ -16,6 +16,7 @@ from typing import Any, Self, TypeVar
 import aiosqlite
 
 from planray.contracts.errors import PlanrayError
+from planray.runtime import clock
 
 T = TypeVar("T")
 
@@ -40,7 +41,8 @@ class Database(aiosqlite.Connection):
         database = cls(home / f"{name}.db")
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            await database
+            with clock.working():
+                await database
         except (OSError, sqlite3.Error) as error:
             raise database.failure(error) from error
         try:
@@ -50,6 +52,10 @@ class Database(aiosqlite.Connection):
             raise
         return database
 
+    async def close(self) -> None:
+        with clock.working():
+            await super().close()
+
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on the connection's thread, again for as long as the file is locked."""
         deadline = time.monotonic() + LOCK_PATIENCE
@@ -57,7 +63,8 @@ class Database(aiosqlite.Connection):
             if not self._running:
                 raise PlanrayError("closed", f"the Home or Runtime that opened {self.path} has been closed")
             try:
-                result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
+                with clock.working():
+                    result: T = await self._execute(work, self._conn)  # type: ignore[no-untyped-call]
                 return result
             except sqlite3.Error as error:
                 locked = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY

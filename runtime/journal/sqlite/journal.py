@@ -5,7 +5,6 @@ Events are appended and never edited. A commit is on disk before it returns, and
 
 import json
 import sqlite3
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +13,7 @@ from planray.contracts.events import RunCreated
 from planray.contracts.records import encode
 from planray.contracts.results import ENDED, Pruned
 from planray.contracts.values import pack
+from planray.runtime import clock
 from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.blobs import Blobs
@@ -43,7 +43,7 @@ class Journal(Tables):
 
     async def create(self, runs: Sequence[NewRun]) -> set[str]:
         """Store new runs, each with a distinct id, in one commit. Returns the ids that were taken already."""
-        now = time.time()
+        now = clock.now()
         prepared = [(new, _run_row(new, now), _append_row(_first_append(new), now)) for new in runs]
 
         def store(db: sqlite3.Connection) -> set[str]:
@@ -64,7 +64,7 @@ class Journal(Tables):
 
     async def commit(self, commit: Commit) -> None:
         """Raises `Fenced` if any append's run has changed hands, or `journal_failed`. Then nothing is stored."""
-        now = time.time()
+        now = clock.now()
         rows = [_append_row(append, now) for append in commit.appends]
         large = [append for append in commit.appends if append.blobs]
 

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import time
 from collections.abc import Collection
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import decode, in_bulk
+from planray.runtime import clock
 from planray.runtime.journal.interface import Adopted
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.tables import EACH, Tables
@@ -28,14 +28,14 @@ class Leases(Tables):
 
     async def take(self, owner: str, run: str, patience: float | None = None) -> Adopted:
         """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
-        deadline = time.monotonic() + (OWNER_PATIENCE if patience is None else patience)
+        deadline = clock.monotonic() + (OWNER_PATIENCE if patience is None else patience)
         while True:
             holder, epoch = await self._row("owner, epoch", run)
             if holder in (None, owner) or not locks.alive(self.home, [holder]):
                 swap = "UPDATE runs SET owner = ?, epoch = epoch + 1 WHERE id = ? AND epoch = ? RETURNING id, epoch"
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
                     return taken[run]
-            elif time.monotonic() >= deadline:
+            elif clock.monotonic() >= deadline:
                 raise PlanrayError(
                     "run_busy",
                     f"the run {run} belongs to process {locks.process_of(holder)}, which is still alive; "

@@ -3,7 +3,6 @@
 import json
 import re
 import sqlite3
-import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Literal, Self
 from planray.contracts.plan import Plan
 from planray.contracts.records import Model
 from planray.contracts.values import pack, unpack
+from planray.runtime import clock
 from planray.runtime.journal.sqlite.connection import Database, storable
 
 Kind = Literal["plan", "lesson", "preference"]
@@ -117,7 +117,7 @@ def _keep(db: sqlite3.Connection, key: str, memory: Remembered) -> None:
     if memory.kind == "plan" and memory.plan is None:
         return
     goal, text = (part and storable(part) for part in (memory.goal, memory.text))
-    row = [*place, key, goal, text, memory.plan and pack(memory.plan), memory.run, time.time()]
+    row = [*place, key, goal, text, memory.plan and pack(memory.plan), memory.run, clock.now()]
     added = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
     if goal:
         db.execute("INSERT INTO goals (rowid, words) VALUES (?, ?)", [added, " ".join(_words(goal))])
