@@ -69,7 +69,7 @@ def test_a_runtime_skips_an_async_tools_sleep_and_waits_for_a_blocking_tool(tmp_
         return "done"
 
     async def main():
-        steps = [{"id": "a", "tool": "nap"}, {"id": "b", "tool": "block", "after": ["a"]}]
+        steps = [{"id": "a", "tool": "nap"}, {"id": "b", "tool": "block", "depends_on": ["a"]}]
         async with Runtime(tools=[nap, block], home=tmp_path, in_process=True) as runtime:
             return await (await runtime.submit({"steps": steps, "output": ["${a}", "${b}"]})).result()
 
