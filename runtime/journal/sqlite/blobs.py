@@ -1,7 +1,6 @@
 """Large values, each stored once under its hash."""
 
 import sqlite3
-from contextlib import closing
 
 from planray.contracts.errors import PlanrayError
 from planray.runtime.journal.sqlite.tables import Tables
@@ -13,7 +12,7 @@ class Blobs(Tables):
     def read(self, digest: str) -> bytes:
         """The bytes behind a `Ref`. It blocks, because the pure core cannot await; readers never wait for a lock."""
         try:
-            with closing(sqlite3.connect(self._database.path)) as db:
+            with self._database.blocking() as db:
                 row = db.execute("SELECT data FROM blobs WHERE digest = ?", [digest]).fetchone()
         except sqlite3.Error as error:
             raise self._database.failure(error) from error

@@ -8,6 +8,7 @@ import asyncio
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, closing
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -77,6 +78,10 @@ class Database(aiosqlite.Connection):
 
     async def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
         return await self.call(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    def blocking(self) -> AbstractContextManager[sqlite3.Connection]:
+        """A connection for the calling thread, for a read that cannot be awaited."""
+        return closing(sqlite3.connect(self.path))
 
     async def shrink(self) -> None:
         """Give the pages that deleted rows left empty back to the file system."""
