@@ -182,7 +182,7 @@ class StepStarted(StepEvent):
     tool: str | None = None
     args: dict[str, Any] | None = None
     value: Any = None
-    """The items of a `for_each`, or the text of a task or a goal."""
+    """The items of a `for_each`, or the text of a `task`, a `goal` or an `ask`."""
     gated: bool = False
     """Whether the plan asks for approval."""
 
@@ -196,7 +196,7 @@ class ChildAdded(StepEvent):
 
 
 class AttemptStarted(StepEvent):
-    """With `claimed`, this was on disk before the call began. Otherwise an Executor reported it afterwards."""
+    """With `claimed`, this was on disk before the call began. Otherwise it was stored afterwards."""
 
     type = "attempt_started"
     attempt: int

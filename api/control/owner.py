@@ -191,10 +191,12 @@ class LiveRuns(StoredRuns):
         if (await self.head(run)).owner is None:
             self._admission.changed_tools(await self.state(run), accept=False)
         await self.decide(run, Rollback(by=by, to=to))
-        try:
-            if (await self.head(run)).status == "interrupted":
+        # The decision is stored, but with no live owner nothing carries it out. Whoever holds the run at this instant
+        # may only be applying another decision, so look again until the run has come to rest.
+        while (result := await self.result(run)).status == "interrupted":
+            try:
                 await self.resume(run, by, None, accept_changes=False, unpause=False)
-        except PlanrayError as error:
-            if error.code != "run_busy":  # Another process took the run first, and will carry the rollback out.
-                raise
-        return await self.result(run)
+            except PlanrayError as error:
+                if error.code != "run_busy":  # Another process took the run first, and will carry the rollback out.
+                    raise
+        return result

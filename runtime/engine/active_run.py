@@ -143,10 +143,9 @@ class ActiveRun:
 
         # Nodes that are not on the agenda, by what will put them back on it.
         self.alarms: dict[Node, float] = {}
-        """The time: a wait's expiry, the time budget for the root, or the end of a sleep."""
+        """When to revisit each: at its wait's expiry, at the end of its sleep or, for the root, of the time budget."""
         self.sleeping: set[Node] = set()
-        """Those of `alarms` that keep the run `running` meanwhile: a loop between rounds, or a write that is being
-        given time to stop."""
+        """Those of `alarms` that keep the run `running` meanwhile, such as a loop between its rounds."""
         self.awaiting_planner: dict[Node, None] = {}
         """The end of a round of planning: steps that would start or finish if the planner might not replace them."""
         self.awaiting_budget: dict[Node, None] = {}

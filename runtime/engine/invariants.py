@@ -47,7 +47,7 @@ def _check_attempts(run: ActiveRun) -> None:
 def _check_waiting_nodes(run: ActiveRun) -> None:
     # A node whose alarm has gone off stays in `sleeping` until it is advanced.
     assert run.agenda or run.sleeping <= run.alarms.keys(), "a node sleeps with no alarm"
-    assert all(node.kind == "loop" or node.call for node in run.sleeping), run.sleeping
+    assert all(node.status != "pending" for node in run.sleeping), run.sleeping
     assert all(node.role == "step" for node in run.awaiting_planner), run.awaiting_planner
     for node in run.awaiting_budget:
         assert node.own_call.kind in ("turn", "plan") and node not in run.in_flight, node

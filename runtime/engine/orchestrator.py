@@ -56,7 +56,7 @@ class OrchestratorCore:
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._census: Census | None = Census()
         self._strays = Strays()
-        self._timers = Timers()
+        self._timers = Timers(self.runs)
         self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
         """The runs that need a turn, in the order in which they get one."""
@@ -226,9 +226,8 @@ class OrchestratorCore:
             self._close_census(self._census)
         if self._census:
             return
-        for id, node in self._timers.due(now):
-            if (run := self.runs.get(id)) and node in run.alarms:
-                self._guarded(run, run.on_alarm, node)
+        for run, node in self._timers.due(now):
+            self._guarded(run, run.on_alarm, node)
         while self._busy:
             run = next(iter(self._busy))
             self._guarded(run, self._take_turn, run, has_time)

@@ -21,7 +21,7 @@ class Outgoing(NamedTuple):
     """Messages, each with its address."""
 
     run: str | None
-    """The run on whose share of the commit they rest, if they rest on any."""
+    """The run whose events must be stored before these are sent, if there is one."""
     messages: Sequence[tuple[str, Message]]
 
 

@@ -1,4 +1,4 @@
-"""Squares a run's journal with what the executors still hold, after a restart or a change of owner."""
+"""Compares a run's journal with the attempts that executors still hold, after a restart or a change of owner."""
 
 from collections.abc import Callable
 

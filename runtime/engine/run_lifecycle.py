@@ -146,10 +146,13 @@ def _finish_halting(run: ActiveRun, halt: RunHalted) -> None:
         if halt.cause == "compensate":
             run.emit(StatusChanged, status="failed", error=halt.error)
         else:
-            checkpoint = state.checkpoints.get(halt.to or "")
+            checkpoint, cancel = state.checkpoints.get(halt.to or ""), state.cancel
             run.emit(RolledBack, kept=kept_at(state, halt.to))
             if checkpoint:
                 restore(run, checkpoint.version, halt.by or "", "rollback", checkpoint.step)
+            if cancel:
+                # A rollback leaves a run paused, and resuming that would make the very writes that the cancel stopped.
+                run.emit(RunHalted, cause="cancel", by=cancel.by, error=cancel.error)
 
 
 def restore(run: ActiveRun, number: int, by: str, trigger: Trigger, step: str) -> None:

@@ -16,6 +16,7 @@ from planray.contracts.plan import ID_PUNCTUATION, Plan, Step
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.values import pack, plain
 from planray.runtime.language.arguments import faults, schema_faults
+from planray.runtime.language.graph import TEMPLATES
 from planray.runtime.language.meter import ExpressionError, kind_of
 from planray.runtime.language.problems import Problems, path_text
 from planray.runtime.language.references import NameScope, References
@@ -231,7 +232,7 @@ class _SemanticChecker:
             named += self._condition(step, "approval", scope, path)
         for name in ("until", "ensures"):
             named += self._condition(step, name, scope.given("output"), path) if name in step else ()
-        for name in ("task", "goal", "ask", "choices", "output"):
+        for name in (name for name in TEMPLATES if name not in ("for_each", "args")):
             if name in step and (name != "output" or "steps" not in step):
                 named += self._references.in_template(step[name], scope, (*path, name))
         if "steps" in step:

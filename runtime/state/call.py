@@ -5,14 +5,10 @@ write it has one *effect* in the outside world. Promise 4, "once, or said to be 
 
 The attempt
 -----------
-The Orchestrator keeps an attempt's phase in memory only, from the moment that it hands the attempt to the Scheduler:
+The Orchestrator keeps an attempt's phase in memory only, from the moment that it hands the attempt to the Scheduler.
+The usual way is `queued -> started -> ended`, and `ATTEMPT_MOVES` has the others.
 
-    queued ---> started ---> ended
-      |           ^  |         ^
-      v           |  +---> overdue ---> lost
-    recalled -----+  +------------------^
-
-A write is `started` when its claim is stored, which is before its function begins. So a write that is only `queued`
+A write's function begins only after its claim is stored, which makes it `started`. So a write that is only `queued`
 or `recalled` at a crash has done nothing. One that is `overdue` (timed out, and still running) or `lost` (its executor
 died) is over as far as the step is concerned, but its result may yet arrive, and is believed if it does.
 

@@ -80,6 +80,7 @@ def _rolled_back(state: RunState, event: ev.RolledBack) -> None:
 
 def _rewind(state: RunState, kept: list[str], by: str | None) -> None:
     state.halt, state.pause, state.last_status = None, ev.RunPaused(by=by), ev.StatusChanged(status="running")
+    state.cancel = None
     end_round(state, state.root)
     state.scope.replan_reasons, state.scope.shapes = [], {}
     state.scope.gave_up, state.scope.accepted, state.scope.unreviewed = None, False, 0
@@ -92,6 +93,8 @@ def _status_changed(state: RunState, event: ev.StatusChanged) -> None:
 
 def _run_halted(state: RunState, event: ev.RunHalted) -> None:
     state.halt, state.pause = event, None
+    if event.cause == "cancel":
+        state.cancel = event
     if event.cause in ("compensate", "rollback"):
         # Compensation starts afresh, so an undo that failed with no effect last time is tried again.
         state.not_undone.clear()

@@ -34,7 +34,9 @@ def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
         effect.reconcile_attempts = event.attempt
         return
     call.attempts, call.unconfirmed_attempt = event.attempt, None
-    effect.declared, effect.before_attempt = event.effect, effect.status
+    effect.before_attempt = effect.status
+    if event.claimed:
+        effect.declared = event.effect
     approval.unedited_args = None
     if approval.approved == EDITED:
         approval.approved = event.call

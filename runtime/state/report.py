@@ -35,16 +35,17 @@ def _output(state: RunState) -> Any:
     root = state.root
     if state.status in ("succeeded", "partial") and state.plan and state.plan.output is None:
         assert root.graph and root.steps is not None
-        return {id: _loaded_output(state, root.steps[id]) for id in root.graph.sinks}
+        return {id: _output_of(root.steps[id]) for id in root.graph.sinks}
     return state.last_status.output
 
 
-def _loaded_output(state: RunState, node: Node) -> Any:
+def _output_of(node: Node) -> Any:
+    """Large values stay references. Whoever asked for the report loads them, in its own process."""
     if node.status != "succeeded":
         return None
     if node.kind == "each":
-        return [_loaded_output(state, item) for item in node.children or ()]
-    return state.blobs.get(node.output)
+        return [_output_of(item) for item in node.children or ()]
+    return node.output
 
 
 def status_of(node: Node) -> StepStatus:
@@ -74,7 +75,7 @@ def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: s
     call = node.call
     entry = steps[name or node.name] = StepReport(status=status_of(node), attempts=call.attempts if call else 0)
     if node.status == "succeeded":
-        entry.output = _loaded_output(state, node) if node.kind == "each" else node.output
+        entry.output = _output_of(node)
     elif node.error:
         entry.error = node.error
     effect = _own_effect(node)

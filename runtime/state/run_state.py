@@ -41,10 +41,12 @@ class RunState:
         self.checkpoints: dict[str, Checkpoint] = {}
         """The top-level `checkpoint` steps of the current plan that have succeeded."""
         self.replacements = 0
-        """How often started work has been replaced: by a new version, a rollback or a fork."""
+        """How many later versions, rollbacks and forks there have been. Each can replace work that has started."""
 
         self.last_status = StatusChanged(status="planning")
         self.halt: RunHalted | None = None
+        self.cancel: RunHalted | None = None
+        """The halt that cancelled the run. It stays here while a rollback takes its place in `halt`."""
         self.pause: RunPaused | None = None
         self.account = BudgetAccount(created.budget)
         self.concurrency: int | None = None

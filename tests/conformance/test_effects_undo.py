@@ -1,5 +1,6 @@
 """Compensation, checkpoints, rollback, fork and pause. None of them pays or refunds anything twice."""
 
+import asyncio
 import re
 import sys
 from decimal import Decimal
@@ -10,6 +11,7 @@ import pytest
 
 import planray
 from planray import PlanrayError
+from planray.runtime.journal.sqlite.locks import Owner
 from support import bank, probes
 from support.probes import DESK, Desk, Scripted, step
 
@@ -158,3 +160,30 @@ async def test_the_refund_tool_in_the_manual_pays_and_takes_back(local_runtime, 
     assert refunds == {receipt: Decimal("9.50")}
     await run.rollback()
     assert refunds == {}
+
+
+async def test_a_cancelled_run_that_is_rolled_back_is_undone_and_stays_cancelled(start, desk):
+    runtime, run = await start(chain(step("a", "charge"), {"id": "go", "ask": "Go on?"}, step("b", "charge")))
+    await run.result()
+    await run.cancel()
+    assert (await run.rollback()).status == "cancelled"
+    assert (await (await runtime.resume(run.id)).result()).status == "cancelled"
+    assert desk.lines() == ["charge a", "refund a"]
+
+
+async def test_a_rollback_is_carried_out_although_another_process_holds_the_run_for_an_instant(
+    start, desk, monkeypatch
+):
+    _, run = await start([step("a", "charge")])
+    await run.result()
+    backend, decide = run._backend, run._backend.decide
+
+    async def then_someone_else_takes_it(id, decision):
+        await decide(id, decision)
+        other = Owner(backend.journal.home)
+        await backend.journal.leases.take(other.name, id)
+        asyncio.get_running_loop().call_later(0.1, other.close)
+
+    monkeypatch.setattr(backend, "decide", then_someone_else_takes_it)
+    assert (await run.rollback()).status == "paused"
+    assert desk.lines() == ["charge a", "refund a"]

@@ -13,7 +13,7 @@ import pytest
 import planray
 from planray.contracts import decisions, events
 from planray.contracts.results import ENDED, Result
-from planray.contracts.values import pack, unpack
+from planray.contracts.values import Ref, pack, unpack
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
@@ -70,10 +70,19 @@ async def test_the_corpus_has_every_kind_of_event_and_decision(reports, journal)
     assert len(reports) >= 200 and 50 < sum(result.status in ENDED for result in reports.values()) < len(reports) - 50
 
 
+def loaded(value, journal):
+    """A report may hold a large value or a reference to it, which users never see."""
+    if type(value) is Ref:
+        return unpack(journal.blobs.read(value.digest))
+    if type(value) is dict:
+        return {key: loaded(member, journal) for key, member in value.items()}
+    return [loaded(member, journal) for member in value] if type(value) is list else value
+
+
 async def test_each_run_replays_to_the_report_that_its_release_gave(reports, journal):
     for run, expected in reports.items():
         replayed = report(replay(run, await journal.log.events(run), journal.blobs.read))
-        assert Result.model_validate(unpack(pack(replayed))) == expected
+        assert loaded(unpack(pack(replayed)), journal) == loaded(unpack(pack(expected)), journal)
 
 
 def make_tool(name, calls):

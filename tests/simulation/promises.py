@@ -240,7 +240,7 @@ class Promises:
         for name, step in result.steps.items():
             if step.status == "succeeded" and f"{name}[0]" in result.steps and not step.note:
                 items = [result.steps[f"{name}[{index}]"].output for index in range(len(step.output))]
-                require(step.output == list(map(story.value, items)), SAME_OUTPUT, run, f"{name} is out of order")
+                require(step.output == items, SAME_OUTPUT, run, f"{name} is out of order")
 
         own = [deed for deed in ledger.writes[run] if deed.landed and deed.run == run]
         shown = Counter(ev.step_name(name) for name, step in result.steps.items() if step.effect != "none")

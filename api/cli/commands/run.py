@@ -100,7 +100,7 @@ async def rollback(
     address: options.Address = None,
     as_json: options.Json = False,
 ) -> int:
-    """Undo the writes that came after a checkpoint, and pause the run there."""
+    """Undo the writes that came after a checkpoint, and pause the run there. A cancelled run stays cancelled."""
     setup = await Setup(tools, None, config, in_process, address).completed_from(run_id)
 
     async def undo() -> Result:
@@ -113,7 +113,7 @@ async def rollback(
         say(f"Interrupted. To finish: {command('resume', run_id, *setup.host_flags())}")
         return INTERRUPTED
     _report(result, setup, as_json)
-    if result.status != "paused":
+    if result.status not in ("paused", "cancelled"):
         return exit_code(result)
     return FAILED if result.not_undone else 0
 

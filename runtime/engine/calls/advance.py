@@ -34,6 +34,9 @@ def supervise(run: ActiveRun, node: Node) -> None:
         case _ if node.waits_for("outcome_unknown"):
             # A late result or `reconcile` has answered the question before the person did.
             run.close_wait(node)
+        case "answered" if node.wait and node.wait.error and node.wait.error == node.own_call.retry.error:
+            # The person is being asked whether to retry after a timeout, and the result has now arrived after all.
+            run.close_wait(node)
 
 
 def _is_needless(run: ActiveRun, sent: InFlightAttempt) -> bool:
@@ -43,7 +46,7 @@ def _is_needless(run: ActiveRun, sent: InFlightAttempt) -> bool:
     if sent.attempt.kind == "reconcile":
         return call.effect.status != "unknown"
     out_of_time = run.state.pause is not None and run.state.account.left().time == 0
-    return call.answered or run.stops(sent.node) or out_of_time
+    return call.answered or call.effect.status == "applied" or run.stops(sent.node) or out_of_time
 
 
 def is_blocked(run: ActiveRun, node: Node) -> bool:
@@ -73,7 +76,12 @@ def advance_call(run: ActiveRun, node: Node) -> None:
 def _send_attempt(run: ActiveRun, node: Node, call: CallState) -> None:
     if run.suspended or node in run.overdue or node in run.awaiting_budget:
         return
-    if call.kind == "turn":
+    if call.effect.status == "applied":
+        # A late result showed that the write was made, but that result could not be kept.
+        fail(
+            run, node, Failure(code="already_applied", message=f"{call.tool} has taken effect, so it is not sent again")
+        )
+    elif call.kind == "turn":
         dispatch_turn(run, node)
     elif call.kind == "plan":
         dispatch_planner(run, node)

@@ -41,7 +41,7 @@ def dispatch(
 ) -> None:
     """Queue the node's next attempt. No event records this: an attempt that is only queued has done nothing."""
     call, state = node.own_call, run.state
-    own, anyones = state.concurrency, run.context.settings.run_concurrency
+    run_limit, runtime_limit = state.concurrency, run.context.settings.run_concurrency
     attempt = Attempt(
         ticket=next(run.context.tickets),
         run=state.id,
@@ -59,7 +59,7 @@ def dispatch(
         queued=run.now,
         tenant=state.created.principal.tenant,
         priority=state.created.priority,
-        run_limit=min(own, anyones) if own and anyones else own or anyones,
+        run_limit=min(run_limit, runtime_limit) if run_limit and runtime_limit else run_limit or runtime_limit,
         rank=_rank(node),
         not_before=call.retry.not_before if not_before is None else not_before,
         alone=call.retry.losses >= SUSPECT_LOSSES and kind != "reconcile",

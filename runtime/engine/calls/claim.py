@@ -42,24 +42,35 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
     run, node, state = sent.run, sent.node, sent.run.state
     spec = run.context.catalog[call.tool]
     run.values.unsaved.update(claim.blobs)
-    identity = fingerprint([call.tool, claim.args])
+    call_fingerprint = fingerprint([call.tool, claim.args])
     repeat = node.step.repeat and node.role in (*PLANNED_ROLES, "fallback")
     ruling = _rule(run, node, spec, claim.args, repeat)
-    if identity in state.denials and call.approval.approved != identity and ruling.action != "deny":
-        ruling = Ruling("deny", "earlier denial", f"the same call was denied before ({state.denials[identity]})")
+    if call_fingerprint in state.denials and call.approval.approved != call_fingerprint and ruling.action != "deny":
+        ruling = Ruling(
+            "deny", "earlier denial", f"the same call was denied before ({state.denials[call_fingerprint]})"
+        )
 
-    may_match = spec.effect != "read" and call.effect.status == "none" and not repeat and node.role != "undo"
+    # Only a new version, a rollback or a fork can restate a write, so until there is one no match is looked for.
+    may_match = (
+        state.replacements
+        and spec.effect != "read"
+        and call.effect.status == "none"
+        and not repeat
+        and node.role != "undo"
+    )
     if ruling.action == "deny":
-        run.emit(CallDenied, step=node.key, tool=call.tool, call=identity, rule=ruling.rule, reason=ruling.reason)
-    elif may_match and state.replacements and (earlier := restated_write(state.writes.get(identity, ()), node)):
+        run.emit(
+            CallDenied, step=node.key, tool=call.tool, call=call_fingerprint, rule=ruling.rule, reason=ruling.reason
+        )
+    elif may_match and (earlier := restated_write(state.writes.get(call_fingerprint, ()), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
-    elif ruling.action == "approve" and call.approval.approved not in (identity, EDITED):
-        _ask_approval(run, node, spec, claim.args, ruling, identity)
+    elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, EDITED):
+        _ask_approval(run, node, spec, claim.args, ruling, call_fingerprint)
     elif node.role != "undo" and (meter := state.account.shortfall(ONE_TOOL_CALL)):
         pause_for_budget(run, meter)
     else:
         sent.rule = ruling.rule
-        fields: StartFields = {"claimed": True, "effect": spec.effect, "call": identity}
+        fields: StartFields = {"claimed": True, "effect": spec.effect, "call": call_fingerprint}
         if claim.args != call.args:
             fields["args"] = claim.args
         record_start(sent, executor, run.now, **fields)
@@ -81,8 +92,8 @@ def _rule(run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], repe
     # A step that a person wrote can get its arguments from a step that a planner rewrote. So once a planner has made
     # the current version, any step that untrusted content has reached counts as the model's.
     call, version = node.own_call, node.owner()[1].version
-    steered = bool(version and version.by_planner and node.input_taint)
-    by_model = node.role == "inner" or node.origin.by_planner or steered
+    influenced = bool(version and version.by_planner and node.input_taint)
+    by_model = node.role == "inner" or node.origin.by_planner or influenced
     gated = call.approval.required_by_plan
     circumstances = Circumstances(run.values.get_each(args), node.input_taint, by_model, gated, repeat)
     risk = planned_risk(run, node, call.tool)
@@ -90,7 +101,7 @@ def _rule(run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], repe
 
 
 def _ask_approval(
-    run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], ruling: Ruling, identity: str
+    run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], ruling: Ruling, call_fingerprint: str
 ) -> None:
     error = node.own_call.retry.error
     edit = f" (the last edit was refused: {error.message})" if error and error.code == "invalid_arguments" else ""
@@ -101,7 +112,7 @@ def _ask_approval(
         "untrusted": list(node.input_taint),
         "expires": None if ruling.expires is None else run.now + ruling.expires,
     }
-    run.open_wait(node, "approval", shown, call=identity, rule=ruling.rule, parameters=spec.parameters)
+    run.open_wait(node, "approval", shown, call=call_fingerprint, rule=ruling.rule, parameters=spec.parameters)
 
 
 def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:

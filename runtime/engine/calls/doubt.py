@@ -11,7 +11,7 @@ from planray.runtime.engine.calls.attempts import dispatch, operation_key, timeo
 from planray.runtime.state.call import EFFECT_MOVES, CallState, require_move
 from planray.runtime.state.node import Node
 
-TIME_TO_STOP = 30.0
+ASK_PERSON_AFTER = 30.0
 """Seconds to wait for a timed-out write to stop before a person is asked."""
 
 
@@ -27,8 +27,8 @@ def may_repeat(run: ActiveRun, node: Node) -> bool:
     """Whether the write is idempotent, both as it was granted and as its tool is now, and is still wanted."""
     call, spec = node.own_call, run.context.catalog.get(node.own_call.tool)
     idempotent = call.effect.declared == "idempotent" and spec is not None and spec.effect == "idempotent"
-    over = call.retry.exhausted or node.finished or run.stops(node)
-    return idempotent and not (over or call.unconfirmed_attempt or node.waits_for("outcome_unknown"))
+    no_more_attempts = call.retry.exhausted or node.finished or run.stops(node)
+    return idempotent and not (no_more_attempts or call.unconfirmed_attempt or node.waits_for("outcome_unknown"))
 
 
 def blocks_step(run: ActiveRun, node: Node) -> bool:
@@ -47,8 +47,8 @@ def investigate(run: ActiveRun, node: Node) -> None:
     if call.unconfirmed_attempt:
         # The function may still be running. If `reconcile` said "not applied" now, the write could land just after.
         repeatable = call.effect.declared == "idempotent" and not call.retry.exhausted
-        if (can_reconcile or repeatable) and node in run.overdue and run.now < call.ended_at + TIME_TO_STOP:
-            run.sleep(node, call.ended_at + TIME_TO_STOP)
+        if (can_reconcile or repeatable) and node in run.overdue and run.now < call.ended_at + ASK_PERSON_AFTER:
+            run.sleep(node, call.ended_at + ASK_PERSON_AFTER)
         else:
             _ask_a_person(run, node, call)
     elif not (spec and can_reconcile):

@@ -56,16 +56,16 @@ def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     _record(sent, executor, result)
     call = sent.node.own_call
     running = None if result.over else call.unconfirmed_attempt
-    overdue = running and running.ticket == result.ticket and call.effect.declared != "read"
+    overdue = running and running.ticket == result.ticket and call.effect.declared != "read" and sent.phase != "lost"
     leave_flight(sent, "overdue" if overdue else "ended")
 
 
 def on_lost(sent: InFlightAttempt, executor: str) -> None:
     """The attempt's executor died."""
     now, error = sent.run.now, Failure(code="executor_died", message="its executor died")
-    wrote = sent.node.own_call.writing or sent.phase == "overdue"
+    may_have_written = sent.node.own_call.writing or sent.phase == "overdue"
     _record(sent, executor, Finished(ticket=sent.attempt.ticket, outcome="lost", started=now, ended=now, error=error))
-    leave_flight(sent, "lost" if wrote else "ended")
+    leave_flight(sent, "lost" if may_have_written else "ended")
 
 
 def _record(sent: InFlightAttempt, executor: str, result: Finished) -> None:
@@ -78,7 +78,8 @@ def _record(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     elif result.outcome == "refused" and result.error and call.approval.unedited_args is not None:
         run.emit(EditRefused, step=node.key, error=result.error)
     elif result.outcome != "aborted":
-        # It was a read that needed no claim, or it ended before it could claim, as when its arguments do not convert.
+        # It was a read that needed no claim, or it ended before it could claim: its arguments did not convert, or its
+        # executor died. It is recorded as an attempt with no effect.
         record_start(sent, executor, result.started)
         _end(run, node, result, alone=sent.attempt.alone, never_called=sent.attempt.claim)
 
@@ -133,7 +134,7 @@ def _end_late(sent: InFlightAttempt, result: Finished) -> None:
     run, node, call = sent.run, sent.node, sent.node.own_call
     effect = EFFECTS[result.outcome]
     says_more = result.over and (call.unconfirmed_attempt or effect == "applied")
-    # If the call has its result by now, or a later attempt has begun, this one no longer speaks for it.
+    # If the call has its result by now, or a later attempt has begun, this result is ignored.
     superseded = call.answered or call.attempts != sent.attempt.number or call.effect.status == "compensated"
     if not says_more or superseded or call.writing:
         return

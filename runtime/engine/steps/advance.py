@@ -1,7 +1,7 @@
 """What any node does next: it passes the gates that every step has, does what its kind does, or winds down.
 
 `advance_step` may be called on any node at any time. It acts only on what the state shows, and does nothing if the node
-must wait. So recovery needs no code of its own for steps: it advances every unfinished node.
+must wait. So once `recovery.py` has dealt with the attempts, a restart only has to advance every unfinished node.
 """
 
 from planray.contracts.errors import PlanrayError
