@@ -195,6 +195,8 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
         if node.conversion != -1:
             written = self.meter.written(value)
             value = repr(value) if type(value) is str and node.conversion != ord("s") else written
+            if node.conversion == ord("a"):
+                value = value.encode("ascii", "backslashreplace").decode()
         return formatted(self.meter, value, self._eval(node.format_spec) if node.format_spec else "")
 
     def _spread(self, nodes: list[ast.expr]) -> list[Any]:

@@ -22,8 +22,17 @@ _WORDS |= {f"-{word}": -math.inf for word, value in _WORDS.items() if value == m
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,3999})|0x[0-9a-fA-F]{1,3000}|0o[0-7]{1,3000}")
 _FRACTION = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,9})?")
 _TAGS = {None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:map", "tag:yaml.org,2002:seq"}
-_ONLY_IN_1_1 = ("found unexpected ':'", "found invalid Unicode character escape code")
+_MISREAD_IN_C = re.compile(r"(?m)[\x85\u2028\u2029]|(?:^|[\[{,])[ \t]*+\?[^\s,\[\]{}]")
+_REFUSED_IN_C = (
+    "found unexpected ':'",
+    "found invalid Unicode character escape code",
+    "found a tab character where an indentation space is expected",
+)
 _NO_KEY: Any = object()
+
+
+class _Merge(str):
+    """A `<<` with no quotes and no tag. As a key, it merges mappings into its own."""
 
 
 @dataclass
@@ -72,21 +81,23 @@ def load(text: str) -> DocumentLayout:
 def _parse(text: str) -> DocumentLayout:
     from ruamel.yaml.error import MarkedYAMLError
 
-    # The C parser is some twenty times as fast, but it knows YAML 1.1, in which `{url: http://a}` is an error.
-    if not re.search("[\x85\u2028\u2029]", text):
+    # The C parser is some twenty times as fast, but it knows YAML 1.1, in which `{url: http://a}` is an error
+    # and `[?x]` holds a mapping.
+    if not _MISREAD_IN_C.search(text):
         try:
             return _Builder().build(_events(text, fast=True))
         except MarkedYAMLError as error:
-            if error.problem not in _ONLY_IN_1_1 and "?" not in _line_of(error, text)[1]:
+            if error.problem not in _REFUSED_IN_C and "?" not in _line_of(error, text)[1]:
                 raise
     return _Builder().build(_events(text, fast=False))
 
 
 def _events(text: str, *, fast: bool) -> Iterator[Any]:
-    from ruamel.yaml import YAML
     from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
 
-    return iter(CParser(text).get_event, None) if fast else YAML(typ="safe", pure=True).parse(text)
+    from planray.runtime.language.yaml_scanner import events
+
+    return iter(CParser(text).get_event, None) if fast else events(text)
 
 
 def _without_separating_tabs(text: str) -> str:
@@ -119,6 +130,8 @@ def _line_of(error: Exception, text: str) -> tuple[int, str]:
 def _explained(error: Exception, text: str) -> InvalidPlan:
     number, line = _line_of(error, text)
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
+    if "incompatible YAML" in problem:
+        return unreadable("this version of YAML is not read", number, "write %YAML 1.2, or remove the line")
     if re.match(r" *\t", line):
         return unreadable("a tab is used for indentation", number, "indent with spaces")
     if template := re.search(r"""(?<!["'])\$\{[^}]*\}?""", line):
@@ -192,6 +205,7 @@ class _Builder:
             self._check_tag(event)
         elif not event.style:
             value = _scalar(text)
+            text = _Merge(text) if text == "<<" else text
         size = 1 + len(text) // 32
         self._size += size
         if event.anchor:
@@ -237,9 +251,10 @@ class _Builder:
             return
         else:
             key, parent.key = parent.key, _NO_KEY
-            if key == "<<" and text is None:
+            if type(key) is _Merge and text is None:
                 self._merge(parent.container, value, line)
             else:
+                key = str(key) if type(key) is _Merge else key
                 parent.container[key] = value
         if text is not None and type(value) is not str:
             self._layout.written[id(parent.container), key] = text

@@ -51,6 +51,7 @@ def refusal(source, **names):
         ("max(['bb', 'a'], key=len)", "bb"),
         ("[max(d, key=d.get) for d in [{'a': 1, 'b': 2}]]", ["b"]),
         ("min([], default=0)", 0),
+        ("f'{订单!a} {item!a}'.isascii() and f'{\"ö\"!a}'", r"'\xf6'"),
         ("{r.name: r.n for r in rows if r.n > 2}", {"a": 5}),
         ("[[a, b] for a in range(2) for b in range(a + 1)]", [[0, 0], [1, 0], [1, 1]]),
         ("[[rows for rows in [1]], len(rows)]", [[1], 2]),

@@ -1,0 +1,41 @@
+"""ruamel.yaml's Python parser, corrected where it departs from YAML 1.2 or raises something other than a YAMLError."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scanner import Scanner, ScannerError
+
+
+def events(text: str) -> Iterator[Any]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Scanner = _Scanner
+    return iter(yaml.parse(text))
+
+
+class _Scanner(Scanner):
+    def fetch_more_tokens(self) -> Any:
+        try:
+            return super().fetch_more_tokens()
+        except (ValueError, OverflowError):
+            raise ScannerError(None, None, "an escape or a number is out of range", self.reader.get_mark()) from None
+
+    def scan_yaml_directive_value(self, start_mark: Any) -> Any:
+        version = super().scan_yaml_directive_value(start_mark)
+        if version not in ((1, 1), (1, 2)):
+            raise ScannerError(None, None, "found incompatible YAML document", start_mark)
+        return version
+
+    def check_key(self) -> Any:
+        # Inside brackets, the library takes every ? as the mark of a key. In `[?x=1]` it starts a text.
+        return super().check_key() and self.reader.peek(1) in "\0 \t\n\x85\u2028\u2029,[]{}"
+
+    def check_plain(self) -> Any:
+        # This is asked only once `check_key` has said no.
+        return self.reader.peek() == "?" or super().check_plain()
+
+    def scan_flow_scalar(self, style: Any) -> Any:
+        # As in JSON, "\ud83d\ude00" is one character. The library leaves two halves, which UTF-8 cannot hold.
+        token = super().scan_flow_scalar(style)
+        token.value = token.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+        return token
