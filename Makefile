@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate lint tree bench bench-crash
+.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate fuzz lint tree bench bench-crash
 
 install: .venv/installed
 
@@ -45,6 +45,10 @@ test-wheel: install
 
 simulate: install
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)
+
+fuzz: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python atheris==3.0.0
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 lint: install tree
 	$(BIN)/ruff check .

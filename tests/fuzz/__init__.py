@@ -1,0 +1,1 @@
+"""Fuzzing of the three parsers: plan files, expressions and templates. See "Fuzzing" in docs/contributing.md."""
