@@ -11,7 +11,8 @@ from planray.contracts.events import step_name
 from planray.contracts.planning import TurnReply, TurnRequest
 from planray.contracts.protocol import Attempt
 from planray.contracts.settings.core import Settings
-from planray.contracts.values import stow
+from planray.contracts.tools import Principal
+from planray.contracts.values import stow, unpack
 from planray.specialists.tools.registry import PoolTools
 from planray.specialists.tools.tool import Context
 
@@ -33,7 +34,7 @@ class Executor(AttemptWorker):
         if tool is None:
             raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")
         converted = tool.convert(args)
-        ctx = Context(attempt.key, attempt.run, step_name(attempt.step), attempt.number, [], self._runner.resources)
+        ctx = self._context(attempt)
         if attempt.kind == "reconcile":
             reconciler = tool.reconciler
             if reconciler is None:
@@ -55,6 +56,18 @@ class Executor(AttemptWorker):
             known = {getattr(value, "digest", None) for value in attempt.args.values()} if blobs else ()
             call.claim.blobs = {digest: data for digest, data in blobs.items() if digest not in known}
         return call
+
+    def _context(self, attempt: Attempt) -> Context:
+        principal, deps = unpack(attempt.caller) if attempt.caller else ({}, None)
+        return Context(
+            attempt.key,
+            attempt.run,
+            step_name(attempt.step),
+            attempt.number,
+            resources=self._runner.resources,
+            principal=Principal(**principal),
+            deps=deps,
+        )
 
     def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
         from planray.specialists.agents.turn import prepare_turn

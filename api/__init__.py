@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from planray.contracts.errors import ToolError as ToolError
     from planray.contracts.errors import TransientError as TransientError
     from planray.contracts.events import Event as Event
+    from planray.contracts.files import File as File
     from planray.contracts.plan import Patch as Patch
     from planray.contracts.plan import Plan as Plan
     from planray.contracts.plan import Step as Step
@@ -42,6 +43,7 @@ _EXPORTS = {
     "client": ["Client"],
     "contracts.errors": ["NOT_APPLIED", "InvalidPlan", "PlanrayError", "ToolError", "TransientError"],
     "contracts.events": ["Event"],
+    "contracts.files": ["File"],
     "contracts.plan": ["Patch", "Plan", "Step"],
     "contracts.planning": ["Goal", "Impossible", "PlanRequest", "Question"],
     "contracts.results": ["Result"],

@@ -29,6 +29,7 @@ def run(
     in_process: bool = False,
     review: bool = False,
     budget: BudgetLike | None = None,
+    deps: Any = None,
 ) -> Result:
     """Run a plan or a goal until it ends or can only wait. Calling again with the same `id` continues it.
 
@@ -38,7 +39,7 @@ def run(
 
     async def main() -> Result:
         async with Runtime(tools, home, model, planner, address, in_process, config) as runtime:
-            run = await runtime.submit(plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget)
+            run = await runtime.submit(plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget, deps=deps)
             started.append(run.id)
             return await run.result()
 

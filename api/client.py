@@ -55,6 +55,7 @@ class Client:
         review: bool = False,
         budget: BudgetLike | None = None,
         priority: int = 0,
+        deps: Any = None,
     ) -> Run:
         """The run is on the server's disk when this returns. With an `id`, it is safe to send again."""
         body = {
@@ -66,6 +67,8 @@ class Client:
             "budget": plain(budget, "budget"),
             "priority": priority,
         }
+        if deps is not None:
+            body["deps"] = plain(deps, "deps")
         return Run(self._backend, (await self._transport.send("POST", "runs", body))["run"])
 
     async def resume(self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False) -> Run:

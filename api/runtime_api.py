@@ -74,10 +74,12 @@ class Runtime(Home):
         budget: BudgetLike | None = None,
         priority: int = 0,
         principal: PrincipalLike | None = None,
+        deps: Any = None,
     ) -> Run:
         """Check a plan or a goal, store it as a run, and start it.
 
         With the `id` of a run that has the same plan or goal and the same inputs, this continues that run instead.
+        `deps` is data for the tools, as `ctx.deps`. It is stored with the run, and no model is shown it.
         """
         self._require_open()
         goal = one_of(plan, goal)
@@ -85,7 +87,8 @@ class Runtime(Home):
         values = self._control.admission.inputs(inputs)
         admitted = None if plan is None else self._control.admission.plan(plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
-        fresh = await self._control.submit(run, admitted, RunRequest(goal, values, principal, review, limits, priority))
+        request = RunRequest(goal, values, principal, review, limits, priority, deps)
+        fresh = await self._control.submit(run, admitted, request)
         if not fresh and (await self._control.runs.head(run)).owner != self._control.runs.owner:
             await self._control.runs.resume(run, os_user(), limits, accept_changes=False, unpause=True)
         return Run(self._backend, run)

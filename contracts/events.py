@@ -54,6 +54,8 @@ class RunCreated(Event):
     goal: Goal | None = None
     inputs: dict[str, Any] = Field(default_factory=dict)
     principal: Principal = Field(default_factory=Principal)
+    deps: Any = None
+    """What tools find in `ctx.deps`. No plan can read it, and no model is shown it."""
     priority: int = 0
     review: bool = False
     budget: Budget = Field(default_factory=Budget)

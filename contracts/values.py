@@ -20,6 +20,7 @@ import msgpack
 from pydantic import BaseModel
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.files import File, as_json
 from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_VALUE_BYTES, MAX_VALUE_DEPTH
 
 
@@ -54,6 +55,8 @@ def _plain(value: Any, depth: int) -> Any:
         return value
     if depth > MAX_VALUE_DEPTH:
         raise _Unstorable(f"is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself")
+    if type(value) is File:
+        return value
     if isinstance(value, Mapping):
         return {_key(key): _member(member, key, depth) for key, member in value.items()}
     if isinstance(value, list | tuple):
@@ -137,6 +140,7 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], bytes], Callable[[bytes], Any
         lambda data: int.from_bytes(data, signed=True),
     ),
     8: (Ref, lambda ref: pack([ref.digest, ref.size]), lambda data: Ref(*unpack(data))),
+    9: (File, lambda file: pack([file.data, file.media_type, file.name]), lambda data: File(*unpack(data))),
 }
 _CODES = {kind: code for code, (kind, _, _) in _EXTENSIONS.items()}
 
@@ -227,6 +231,8 @@ def jsonable(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, BaseModel):
         return jsonable(dict(value))
+    if isinstance(value, File):
+        return as_json(value)
     if isinstance(value, Ref):
         return {"$ref": value.digest, "bytes": value.size}
     return str(value)
@@ -262,6 +268,8 @@ def _head(value: Any, room: list[int]) -> Any:
         if isinstance(value, list):
             return [*kept.values(), f"… {more} more"] if more else list(kept.values())
         return {**kept, "…": f"{more} more"} if more else kept
+    if isinstance(value, File):
+        value = repr(value)
     if isinstance(value, bytes) and len(value) > room[0]:
         value = reprlib.repr(value[:64])
     if isinstance(value, str) and len(value) > max(room[0], 40):

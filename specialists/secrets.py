@@ -6,6 +6,7 @@ import re
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from planray.contracts.files import File
 from planray.contracts.settings.core import Settings
 
 
@@ -36,6 +37,8 @@ class Redactor:
             return self.text(value)
         if isinstance(value, bytes):
             return self._in_bytes.sub(lambda found: self._labels[os.fsdecode(found[0])].encode(), value)
+        if isinstance(value, File):
+            return File(self.value(value.data), value.media_type, self.value(value.name))
         if isinstance(value, dict):
             return {self.value(key): self.value(member) for key, member in value.items()}
         return [self.value(member) for member in value] if isinstance(value, list) else value

@@ -32,6 +32,10 @@ Inputs = Annotated[
     list[str] | None,
     Option("--input", metavar="NAME=VALUE", help="Text, or the type of the plan's default; NAME:=VALUE is JSON."),
 ]
+Deps = Annotated[
+    list[str] | None,
+    Option("--deps", metavar="NAME=VALUE", help="Data for the tools, as ctx.deps; NAME:=VALUE is JSON."),
+]
 Budgets = Annotated[
     list[str] | None,
     Option("--budget", metavar="NAME=VALUE", help="A limit on tool_calls, model_calls, tokens, cost or time."),

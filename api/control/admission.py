@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 from planray.arguments import PlanLike
 from planray.contracts.errors import PlanrayError
-from planray.contracts.limits import MAX_STEPS
+from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog, ToolSpec
@@ -108,6 +108,19 @@ class Admission:
         if not isinstance(data, dict) or not all(isinstance(name, str) for name in data):
             raise PlanrayError("invalid_argument", "inputs must be a mapping from names to values")
         self.no_secrets(data, "an input")
+        return data
+
+    def deps(self, deps: Any) -> Any:
+        """`deps` as plain data. It travels with every attempt, so it must be small."""
+        if deps is None:
+            return None
+        data = plain(deps, "deps")
+        if (size := len(pack(data))) > INLINE_VALUE_BYTES:
+            raise PlanrayError(
+                "value_too_large",
+                f"deps is {size:,} bytes and the limit is {INLINE_VALUE_BYTES:,}; give an id for the tools to look up",
+            )
+        self.no_secrets(data, "deps")
         return data
 
     def no_secrets(self, data: Any, what: str) -> None:

@@ -52,6 +52,7 @@ class RunRequest:
     review: bool
     budget: Budget | None = None
     priority: int = 0
+    deps: Any = None
 
 
 class ControlPlane:
@@ -108,7 +109,8 @@ class ControlPlane:
         goal, values = request.goal, request.inputs
         blobs: dict[str, bytes] = {}
         created = self._run_created(request, blobs)
-        created.submission = fingerprint([admitted.fingerprint if admitted else goal and goal.model_dump(), values])
+        asked = [admitted.fingerprint if admitted else goal and goal.model_dump(), values]
+        created.submission = fingerprint(asked if created.deps is None else [*asked, created.deps])
 
         # The id may be that of a run that has ended. Its result needs no actors and no model, so look before
         # starting the one or checking the other. Once the actors run, `create` below finds a taken id.
@@ -208,6 +210,8 @@ class ControlPlane:
             "tools": self.admission.signatures,
             "launch": self._options.launch,
         }
+        if request.deps is not None:
+            fields["deps"] = self.admission.deps(request.deps)
         return checked(RunCreated, fields, "submit")
 
     async def _recall(self, created: RunCreated, inputs: dict[str, Any]) -> Admitted | None:

@@ -44,6 +44,7 @@ class Submission(Amendment):
     review: StrictBool = False
     budget: Budget | None = None
     priority: StrictInt = 0
+    deps: Any = None
 
 
 class Approval(Model):

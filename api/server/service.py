@@ -71,7 +71,7 @@ class Service:
             inputs = self.control.admission.inputs(wanted.inputs)
             admitted = None if wanted.plan is None else await self._admit(caller, wanted.plan, inputs)
             run = known or await self.run_ids.new(caller.tenant, id)
-            request = RunRequest(goal, inputs, caller.principal, wanted.review, wanted.budget, priority)
+            request = RunRequest(goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps)
             fresh = await self.control.submit(run, admitted, request, served=True)
             self._quota.add(caller.tenant, run)
         if not fresh:

@@ -33,6 +33,8 @@ class Attempt(Message):
     observed: bool = False
     """Whether the Replanner wants to hear how it went."""
     queued: float = 0
+    caller: bytes = b""
+    """The run's principal and deps, packed, so that only the Executor reads them and each attempt gets a copy."""
 
     tenant: str = "default"
     priority: int = 0

@@ -14,7 +14,7 @@ from pydantic import PydanticUserError, ValidationError
 
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.planning import Note
-from planray.contracts.tools import ToolSpec
+from planray.contracts.tools import Principal, ToolSpec
 from planray.specialists.tools.resources import Resource, Resources, importable_name, resource
 from planray.specialists.tools.signatures import Converted, Signature
 
@@ -37,6 +37,10 @@ class Context:
     attempt: int = 1
     notes: list[Note] = field(default_factory=list, repr=False)
     resources: Resources | None = field(default=None, repr=False)
+    principal: Principal = field(default_factory=Principal)
+    """Who the run acts for. On a server, the token decides that."""
+    deps: Any = field(default=None, repr=False)
+    """The data that the run was submitted with as `deps`."""
 
     def observe(self, text: str, refutes: str | None = None) -> None:
         """Tell the Replanner something beside the result. `refutes` names an assumption that turned out false."""

@@ -73,10 +73,17 @@ def surface():
             yield " ".join([method.upper(), path, *query])
 
 
+def extends(new, old):
+    """Whether the signature `new` is `old` with more parameters at its end, all of them optional."""
+    added = new.removeprefix(old.removesuffix(")") + ", ").removesuffix(")").split(", ")
+    return new.startswith(old.removesuffix(")") + ", ") and all("=" in each or each == "*" for each in added)
+
+
 def test_the_public_names_flags_and_routes_are_those_that_were_promised():
     promised = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
     offered = set(surface())
-    assert sorted(promised - offered) == [], "programs may depend on these"
+    gone = [line for line in promised - offered if not any(extends(new, line) for new in offered)]
+    assert sorted(gone) == [], "programs may depend on these"
     assert sorted(offered - promised) == [], "add these to surface.txt, or make them private"
 
 

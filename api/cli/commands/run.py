@@ -35,6 +35,7 @@ async def run(
     constraints: options.Constraints = None,
     successes: options.Successes = None,
     priority: options.Priority = 0,
+    deps: options.Deps = None,
     config: options.Config = None,
     in_process: options.InProcess = False,
     address: options.Address = None,
@@ -47,6 +48,7 @@ async def run(
     """
     setup = Setup(tools, model, config, in_process, address, metrics_port)
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
+    given = assigned(deps, {}, "--deps") or None
     return await _start_and_follow(
         setup,
         lambda runtime: runtime.submit(
@@ -57,6 +59,7 @@ async def run(
             review=review,
             budget=limits,
             priority=priority,
+            deps=given,
         ),
         as_json,
     )

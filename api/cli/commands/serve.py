@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from planray.cli import options, remote
-from planray.cli.assignments import budget_from
+from planray.cli.assignments import assigned, budget_from
 from planray.cli.commands.run import run
 from planray.cli.context import Setup, open_runtime
 from planray.cli.exits import FAILED
@@ -70,6 +70,7 @@ async def submit(
     constraints: options.Constraints = None,
     successes: options.Successes = None,
     priority: options.Priority = 0,
+    deps: options.Deps = None,
     as_json: options.Json = False,
 ) -> int:
     """Hand a plan or a goal to a server, and print the run's id.
@@ -88,6 +89,7 @@ async def submit(
             constraints=constraints,
             successes=successes,
             priority=priority,
+            deps=deps,
             as_json=as_json,
         )
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
@@ -100,6 +102,7 @@ async def submit(
             review=review,
             budget=limits,
             priority=priority,
+            deps=assigned(deps, {}, "--deps") or None,
         )
     if as_json:
         out_json({"run": submitted.id})

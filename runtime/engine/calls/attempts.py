@@ -7,7 +7,7 @@ from planray.contracts.protocol import Attempt, Withdraw
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import EffectClass
 from planray.contracts.usage import Usage
-from planray.contracts.values import fingerprint
+from planray.contracts.values import fingerprint, pack
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
@@ -57,6 +57,7 @@ def dispatch(
         timeout=timeout,
         observed=observed,
         queued=run.now,
+        caller=pack([state.created.principal, state.created.deps]),
         tenant=state.created.principal.tenant,
         priority=state.created.priority,
         run_limit=min(run_limit, runtime_limit) if run_limit and runtime_limit else run_limit or runtime_limit,
