@@ -21,6 +21,8 @@ def names_a_module(source: object) -> bool:
 class ToolSpec(Model):
     name: str
     description: str = ""
+    instructions: str = ""
+    """What its server tells models of all its tools."""
     parameters: dict[str, Any] = Field(default_factory=lambda: {"type": "object"})
     returns: dict[str, Any] | None = None
     effect: EffectClass = "write"

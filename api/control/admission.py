@@ -16,6 +16,7 @@ from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain
 from planray.runtime import clock
 from planray.runtime.language.source import Source, read_file
+from planray.runtime.language.undeclared import undeclared_in_steps
 from planray.runtime.language.validator import validate
 from planray.runtime.state.run_state import RunState, all_steps
 from planray.specialists.secrets import Redactor
@@ -46,6 +47,7 @@ class Admitted:
     needs: Needs
     seconds: float
     """How long validating it took."""
+    warnings: tuple[str, ...] = ()
 
 
 GOAL = Needs(planner="A goal")
@@ -99,7 +101,8 @@ class Admission:
             if (meant := nearest(name, plan.inputs.keys() - set(inputs), 0.75)) and f"inputs.{name}" not in str(data):
                 raise PlanrayError("invalid_argument", f"the plan has no input {name} (did you mean {meant}?)")
         seconds = clock.monotonic() - began
-        return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan), seconds)
+        warnings = tuple(map(str, undeclared_in_steps(all_steps(plan.steps), tools)))
+        return Admitted(plan, fingerprint(plan.model_dump(exclude_defaults=True)), _needs(plan), seconds, warnings)
 
     def inputs(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         if inputs is None:

@@ -4,6 +4,7 @@ The public `Runtime` and the server's `Service` each hold one `ControlPlane`. Th
 arguments and rights. How a run is stored and started is written here, once.
 """
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ from planray.validation_errors import checked
 if TYPE_CHECKING:
     from planray.control.metrics import Metrics
     from planray.runtime.engine.preflight import Preflight
+
+log = logging.getLogger("planray")
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ class ControlPlane:
             return False
         if admitted:
             self.admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            for warning in admitted.warnings:
+                log.warning("%s", warning)
             author = created.principal.name if request.principal else os_user()
             events = begin(created, admitted.plan, author, validation=admitted.seconds)
         else:

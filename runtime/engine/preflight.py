@@ -14,6 +14,7 @@ from planray.contracts.units import EffectClass, Risk, higher
 from planray.contracts.usage import Budget, Usage
 from planray.runtime.engine.policy import Policy, matches, missing_permissions
 from planray.runtime.language.graph import Graph, build, in_order, steps_named
+from planray.runtime.language.undeclared import undeclared_in_steps
 
 Use = Literal["call", "fallback", "undo", "agent"]
 
@@ -49,6 +50,8 @@ class Preflight(Model):
     budget: Budget = Field(default_factory=Budget)
     over_budget: list[str] = Field(default_factory=list)
     """The meters whose estimate is past the budget."""
+    warnings: list[str] = Field(default_factory=list)
+    """What is probably a mistake, although the plan may run."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class _Survey:
 
     def _step(self, step: Step, place: _Place) -> None:
         self.report.steps += 1
+        self.report.warnings += map(str, undeclared_in_steps([step], self._catalog))
         if isinstance(step.for_each, str) or step.until is not None or step.kind in ("task", "goal"):
             self.report.open_ended.append(place.name)
         if step.kind == "goal":

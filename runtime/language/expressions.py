@@ -11,7 +11,7 @@ from simpleeval import SimpleEval
 
 from planray.runtime.language.functions import FUNCTIONS, method
 from planray.runtime.language.meter import CostMeter, ExpressionError, failed, kind_of
-from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, subscript
+from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, opened, subscript
 from planray.runtime.language.spelling import quoted
 from planray.runtime.language.syntax import ErrorOf, Expression, FreeName, parse
 
@@ -56,7 +56,7 @@ def value_of(expression: Expression, names: NameLookup, *, as_truth: bool = Fals
             return _run(body, names, as_truth)
         value = _named(names, body[0])
         for name in body[1:]:
-            value = field(value, name)
+            value = field(opened(CostMeter(), value) if type(value) is str else value, name)
         return value
     except ExpressionError as error:
         raise ExpressionError(error.code, f"in {quoted(expression.source)}: {error.fault}", error.cure) from None
@@ -108,7 +108,7 @@ class _Evaluator(SimpleEval):  # type: ignore[misc]
             ErrorOf: lambda node: self.outside.error(node.id),
             ast.Constant: lambda node: node.value,
             ast.Name: lambda node: self.bound[node.id],
-            ast.Attribute: lambda node: field(self._eval(node.value), node.attr),
+            ast.Attribute: lambda node: field(opened(self.meter, self._eval(node.value)), node.attr),
             ast.Subscript: lambda node: subscript(self.meter, self._eval(node.value), self._eval(node.slice)),
             ast.Call: self._call,
             ast.Lambda: self._lambda,

@@ -124,7 +124,9 @@ def _date(*parts: Any, **named: Any) -> date:
     return _datetime(*parts, **named).date()
 
 
-def _from_json(meter: CostMeter, text: str, /) -> Any:
+def _from_json(meter: CostMeter, text: Any, /) -> Any:
+    if type(text) in (dict, list):
+        return text  # A planner cannot always tell whether a tool returns JSON as text or as data.
     meter.spend(len(text) // 4)
     return json.loads(text)
 

@@ -2,6 +2,7 @@
 
 import ast
 import decimal
+import json
 import operator
 import re
 from collections.abc import Callable
@@ -30,6 +31,20 @@ _SCANNED_PER_UNIT = 16
 Binary = Callable[[Any, Any], Any]
 
 
+def opened(meter: CostMeter, value: Any) -> Any:
+    """The mapping or list that `value` holds if it is JSON text, as many MCP tools return. Otherwise `value` itself.
+
+    It is used only where text would be an error, so whatever works on the text still does.
+    """
+    if type(value) is not str or not re.match(r"\s*[{\[]", value):
+        return value
+    meter.spend(len(value) // 4)
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError):
+        return value
+
+
 def field(value: Any, name: str) -> Any:
     """`value.name`: a mapping's key or a part of a date, never a Python attribute."""
     if type(value) is dict:
@@ -39,6 +54,7 @@ def field(value: Any, name: str) -> Any:
     if type(value) in _FIELDS:
         raise failed(f"{kind_of(value)} has no .{name}", f"it has {listing(_FIELDS[type(value)])}")
     cures = {list: f"pick an item with [0], or write [x.{name} for x in ...]", type(None): "test for null first"}
+    cures[str] = "if it is part of a list in JSON, read the list with from_json() first"
     raise failed(f"cannot read .{name} of {kind_of(value)}", cures.get(type(value)))
 
 
@@ -51,6 +67,8 @@ def _entry(mapping: dict[Any, Any], key: Any) -> Any:
 
 
 def subscript(meter: CostMeter, value: Any, key: Any) -> Any:
+    if type(key) is str:
+        value = opened(meter, value)
     if type(value) is dict:
         return _entry(value, meter.key(key))
     if type(value) not in _SEQUENCES:

@@ -21,6 +21,7 @@ from planray.specialists.models.messages import (
     redacted,
 )
 from planray.specialists.models.model_name import ModelName
+from planray.specialists.planning.tool_summary import tool_instructions
 
 LONGEST_CONTEXT = 120_000
 """Characters of all the dependencies' outputs together."""
@@ -39,7 +40,9 @@ def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelC
     messages = [ChatMessage("user", _task(shown)), *history]
     if shown.turns_left <= 1 and shown.tools:
         messages.append(ChatMessage("user", _LAST_TURN))
-    system = "\n".join(filter(None, [_RULES, _PARALLEL if shown.tools else "", shown.instructions]))
+    system = "\n".join(
+        filter(None, [_RULES, _PARALLEL if shown.tools else "", tool_instructions(shown.tools), shown.instructions])
+    )
     functions = [
         FunctionDefinition(_function_name(tool.name), tool.description, tool.parameters) for tool in shown.tools
     ]

@@ -1,10 +1,8 @@
 """`http.*`: requests to allowed hosts only, redirects included. A write that may have been made stays in doubt."""
 
 import json
-import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
-from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -15,6 +13,7 @@ from typing_extensions import TypedDict
 from planray.contracts.errors import ToolError, TransientError
 from planray.contracts.settings.integrations import Http
 from planray.contracts.values import to_json
+from planray.specialists.http_status import status_error
 from planray.specialists.tools.tool import Context, Tool, resource, tool
 from planray.specialists.variables import expanded
 
@@ -28,10 +27,6 @@ class Reply(TypedDict):
     url: str
     location: str | None
     body: Any
-
-
-class ServerError(Exception):
-    """An answer that does not say whether the request was carried out."""
 
 
 @resource
@@ -146,17 +141,7 @@ def _check_status(response: httpx.Response, data: bytes, reading: bool) -> None:
     if status < 400:
         return
     message = f"{response.url.host} answered {status} {response.reason_phrase}: {data[:500].decode(errors='replace')}"
-    pause = _retry_after(response.headers.get("Retry-After", ""))
-    if status in (408, 425, 429) or (status >= 500 and reading) or (status == 503 and pause is not None):
-        raise TransientError(message, pause, code="http_error")
-    raise ServerError(message) if status >= 500 else ToolError(message, code="http_error")
-
-
-def _retry_after(header: str) -> float | None:
-    with suppress(ValueError):
-        seconds = int(header) if header.isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
-        return max(0, seconds)
-    return None
+    raise status_error(status, response.headers, message, reading=reading)
 
 
 def _decoded(response: httpx.Response, data: bytes | None) -> Any:

@@ -1,7 +1,9 @@
 """One connection to an MCP server, from its start to its end. Closing it ends the server's process."""
 
 import asyncio
+import json
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator
@@ -14,13 +16,22 @@ import mcp
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import METHOD_NOT_FOUND, CallToolResult
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, CallToolResult
 from mcp_types import Tool as Listing
+from mcp_types.methods import validate_server_result
+from pydantic import ValidationError
 
 from planray.contracts.errors import ToolError, TransientError
 from planray.contracts.limits import MAX_VALUE_BYTES
 from planray.contracts.settings.integrations import McpServer
+from planray.specialists.http_status import status_error
 from planray.specialists.variables import expanded
+
+KEY_FIELD = "planray/operation-key"
+_STARTING = ""
+"""Stands for the operation key in the requests that open the connection, which have none."""
+_OF_THE_RESULT = re.compile(r"output (schema|validation)|structured content", re.IGNORECASE)
+"""Some servers also say "invalid params" when the tool has run, and its result does not fit its schema."""
 
 
 class Disconnected(Exception):
@@ -33,7 +44,14 @@ class McpConnection:
     def __init__(self, name: str, server: McpServer) -> None:
         self.title = f"the MCP server {name}"
         self.listings: list[Listing] = []
+        self.left_out: dict[str, str] = {}
+        """The tools whose listings are not valid, each with the reason."""
+        self.instructions = ""
         self.ended = asyncio.Event()
+        self._listing_under: str | None = None
+        """While the tools are being listed, the protocol's version."""
+        self._responses: dict[str, httpx2.Response | None] = {_STARTING: None}
+        """By operation key, the latest HTTP response to each call under way. The SDK does not pass on its status."""
         self._server = server
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (closed by `_hold`)
         self._last_stderr = ""
@@ -47,12 +65,13 @@ class McpConnection:
             raise client
         return client
 
-    async def call(self, tool: str, args: dict[str, Any], key: str) -> CallToolResult:
+    async def call(self, tool: str, args: dict[str, Any], key: str, reading: bool) -> CallToolResult:
         """Raises `ToolError` or `TransientError` only if the server cannot have acted."""
         client = await self.ready()
         if self.ended.is_set():
             raise self._unavailable("has stopped")
-        meta: Any = {"planray/operation-key": key}
+        meta: Any = {KEY_FIELD: key}
+        self._responses[key] = None
         try:
             return await client.call_tool(tool, args, meta=meta)
         except SessionNotFoundError:
@@ -66,7 +85,13 @@ class McpConnection:
         except MCPError as error:
             if error.code == METHOD_NOT_FOUND:
                 raise ToolError(f"{self.title} no longer has {tool}", code="tool_unavailable") from None
+            if error.code == INVALID_PARAMS and not _OF_THE_RESULT.search(error.message):
+                raise ToolError(f"{self.title} refused the arguments: {error}", code="invalid_arguments") from None
+            if refusal := self._status_error(key, reading, error):
+                raise refusal from None
             return CallToolResult.model_validate({"content": [{"type": "text", "text": str(error)}], "isError": True})
+        finally:
+            self._responses.pop(key, None)
 
     async def close(self) -> None:
         self.ended.set()
@@ -79,6 +104,7 @@ class McpConnection:
         try:
             with self._scope:
                 async with mcp.Client(self._streams(), validate_tool_results=False, cache=None) as client:
+                    self.instructions = client.instructions or ""
                     await self._list(client)
                     self._scope.deadline = float("inf")
                     self._client.set_result(client)
@@ -87,7 +113,8 @@ class McpConnection:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             reason = error.__cause__ or error
-            declared = isinstance(error, ToolError)
+            error = self._status_error(_STARTING, True, error) or error
+            declared = isinstance(error, ToolError | TransientError)
             failure = error if declared else self._unavailable(f"did not start: {reason or type(reason).__name__}")
         finally:
             self.ended.set()
@@ -97,12 +124,50 @@ class McpConnection:
                 self._client.set_result(failure)
 
     async def _list(self, client: mcp.Client) -> None:
-        cursor = None
-        while True:
-            page = await client.list_tools(cursor=cursor)
-            self.listings += page.tools
-            if not (cursor := page.next_cursor):
-                return
+        cursor, self._listing_under = None, client.protocol_version
+        try:
+            while True:
+                page = await client.list_tools(cursor=cursor)
+                self.listings += page.tools
+                if not (cursor := page.next_cursor):
+                    return
+        except MCPError as error:
+            # This is how a server answers that has only prompts or resources.
+            if error.code != METHOD_NOT_FOUND:
+                raise
+        finally:
+            self._listing_under = None
+
+    def _drop_invalid_listings(self, message: Any, version: str) -> None:
+        """The SDK refuses a whole page of tools for one that is not valid, so take those out before it sees them."""
+        page = getattr(getattr(message, "message", None), "result", {})
+        if not isinstance(page.get("tools"), list):
+            return
+        listed, page["tools"] = page["tools"], []
+        for tool in listed:
+            try:
+                validate_server_result("tools/list", version, page | {"tools": [tool]})
+            except ValidationError as error:
+                if faults := [fault for fault in error.errors() if "tools" in fault["loc"]]:
+                    name = tool.get("name") if isinstance(tool, dict) else None
+                    self.left_out[str(name)] = f"{'.'.join(map(str, faults[0]['loc'][2:]))}: {faults[0]['msg']}"
+                    continue
+            page["tools"].append(tool)
+
+    async def _note_response(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            params = json.loads(await response.request.aread()).get("params") or {}
+            key = params.get("_meta", {}).get(KEY_FIELD, _STARTING)
+            if key in self._responses:
+                self._responses[key] = response
+
+    def _status_error(self, key: str, reading: bool, error: Exception) -> Exception | None:
+        """The error for the HTTP status with which the call was answered, if that was a failure."""
+        response = self._responses.get(key)
+        if response is None or not response.is_error:
+            return None
+        message = f"{self.title} answered {response.status_code} {response.reason_phrase}: {error}"
+        return status_error(response.status_code, response.headers, message, reading=reading)
 
     @asynccontextmanager
     async def _streams(self) -> AsyncIterator[Any]:
@@ -117,6 +182,8 @@ class McpConnection:
             async def relay() -> None:
                 with sink, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                     async for message in incoming:
+                        if self._listing_under:
+                            self._drop_invalid_listings(message, self._listing_under)
                         await sink.send(message)
                 self.ended.set()
 
@@ -132,7 +199,11 @@ class McpConnection:
 
         if server.url:
             headers = {name: filled(value).strip() for name, value in server.headers.items()}
-            http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=10))
+            http = httpx2.AsyncClient(
+                headers=headers,
+                timeout=httpx2.Timeout(None, connect=10),
+                event_hooks={"response": [self._note_response]},
+            )
             return streamable_http_client(
                 filled(server.url),
                 http_client=await exits.enter_async_context(http),

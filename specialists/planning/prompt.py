@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from planray.contracts.planning import Observation, PlanRequest, StepSummary
 from planray.contracts.tools import ToolSpec
 from planray.specialists.models.messages import ChatMessage, compact
-from planray.specialists.planning.tool_summary import signature
+from planray.specialists.planning.tool_summary import signature, tool_instructions
 
 _LANGUAGE = """\
 Write a plan that reaches the goal. A runtime runs it without you, each step as soon as those it names are done.
@@ -34,7 +34,7 @@ Conditions are Python expressions. Elsewhere write ${{expression}}: alone in a s
 text it is inserted. A step's id is its result; `a.b` reads key b; `inputs.NAME` is an input. You have operators, \
 slices, comprehensions, `x if c else y`, str and dict methods, len sum min max sorted(key=lambda) any all next \
 round abs int float str list dict set range zip enumerate, and now (the real clock), date(text), datetime(text), \
-timedelta(days=). Quote with '.
+timedelta(days=), from_json(text) for a result that is JSON as text. Quote with '.
 
 Use the fewest steps: one call is one step. Filter, count and compute with expressions. Never guess a value that a \
 tool can look up, and allow for empty results. Where later steps assume something of a result (how many, that \
@@ -99,6 +99,7 @@ def system_text(request: PlanRequest, tools: list[ToolSpec], *, flat: bool) -> s
     return _joined(
         _LANGUAGE.format(kinds=kinds) + "\n" + (_FLAT if flat else _PLAIN),
         _section("Tools", [*map(signature, tools)] or ["(none)"]),
+        tool_instructions(tools),
         f"{left_out} less relevant tools are not shown." if left_out else "",
         _section("Specialists (a task or goal may name one in `specialist`)", specialists),
         request.instructions,

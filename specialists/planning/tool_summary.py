@@ -1,5 +1,6 @@
 """Tools as one-line signatures, which cost a fraction of their JSON Schemas."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from planray.contracts.tools import ToolSpec
@@ -22,6 +23,11 @@ def signature(tool: ToolSpec) -> str:
     ]
     head = f"{tool.name}({_fields(root, root, 0)}) -> {returns} [{', '.join(marks)}]"
     return " ".join(filter(None, [head, _line(tool.description), *notes]))
+
+
+def tool_instructions(tools: Iterable[ToolSpec]) -> str:
+    """What the tools' servers say of how to use them, each text once."""
+    return "\n".join(dict.fromkeys(tool.instructions for tool in tools if tool.instructions))
 
 
 def shape(schema: Any, root: dict[str, Any], depth: int = 0) -> str:

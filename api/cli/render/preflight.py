@@ -18,6 +18,7 @@ def preflight_lines(preflight: "Preflight") -> list[str]:
     limits = preflight.budget.limits()
     return [
         f"The plan is valid: {counted(preflight.steps, 'step')}.",
+        *(one_line(f"Warning: {warning}") for warning in preflight.warnings),
         *_names("Missing permissions", preflight.missing_permissions),
         *section("Calls that will be denied", _reasons(preflight.denials)),
         *(section("Writes that it may make", writes) or ["It names no write."]),

@@ -12,6 +12,7 @@ from planray.runtime.engine.planning.request import may_nest, specialists
 from planray.runtime.engine.steps.agent import tools_for
 from planray.runtime.language.diff import diff, patched
 from planray.runtime.language.graph import steps_named
+from planray.runtime.language.undeclared import undeclared_in_steps
 from planray.runtime.language.validator import validate
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import PlanScope
@@ -42,7 +43,8 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
         specialists=specialists(run).keys(),
         max_steps=run.context.settings.planning.max_steps + (0 if scope.goal else len(before)),
     )
-    problems = []
+    written = {step.id: step for step in before}
+    problems = list(undeclared_in_steps((s for s in all_steps(plan.steps) if s != written.get(s.id)), catalog))
     if not may_nest(run, owner):
         nested = [step for step in all_steps(plan.steps) if step.goal and step not in before]
         problems += [Problem("too_deep", f"{step.id} is a goal step; plan its work here instead") for step in nested]

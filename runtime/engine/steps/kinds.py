@@ -15,7 +15,10 @@ from planray.runtime.engine.planning.rounds import advance_planning, check_succe
 from planray.runtime.engine.steps.agent import advance_task, tools_for
 from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
 from planray.runtime.language.expressions import holds
+from planray.runtime.language.meter import CostMeter
+from planray.runtime.language.operators import opened
 from planray.runtime.language.templates import render
+from planray.runtime.language.undeclared import undeclared_in_call
 from planray.runtime.state.node import Kind, Node
 
 
@@ -62,6 +65,8 @@ def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str,
     if asked := node.agent_call:
         if asked.tool not in tools_for(run, parent):
             raise PlanrayError("unknown_tool", f"{asked.tool} is not one of this task's tools")
+        if strays := list(undeclared_in_call(run.context.catalog[asked.tool], asked.args)):
+            raise PlanrayError("invalid_arguments", "; ".join(map(str, strays[:5])))
         return asked.tool, asked.args
     if node.role == "undo":
         if step.undo and parent.role not in ("fallback", "inner"):
@@ -107,7 +112,7 @@ def _advance_ask(run: ActiveRun, node: Node) -> None:
 
 
 def _resolve_each(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
-    items = render(node.step.for_each, bindings)
+    items = opened(CostMeter(), render(node.step.for_each, bindings))
     if items is None:
         items = []
     if not isinstance(items, list):

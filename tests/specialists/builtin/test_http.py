@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from planray.contracts.errors import ToolError, TransientError
 from planray.contracts.settings.integrations import Http
-from planray.specialists.builtin.http import ServerError
+from planray.specialists.http_status import ServerError
 from support.workbench import Workbench, refused
 
 
