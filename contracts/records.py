@@ -1,7 +1,7 @@
 """The base of Planray's own models, and how a list of them reaches the journal or a client."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -46,6 +46,11 @@ def restore(type: str, fields: dict[str, Any]) -> Any:
 
 def decode(data: bytes) -> list[Any]:
     return [_RECORDS[name].__pydantic_validator__.validate_python(fields) for name, fields in unpack(data)]
+
+
+def decode_only(data: bytes, types: Container[str]) -> list[Any]:
+    """The records that are stored under one of these names."""
+    return [restore(name, fields) for name, fields in unpack(data) if name in types]
 
 
 @contextmanager

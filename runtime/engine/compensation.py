@@ -3,6 +3,7 @@
 from typing import Any
 
 from planray.contracts.events import ChildAdded, UndoSkipped
+from planray.contracts.tools import Catalog
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.language.syntax import Expression
@@ -25,7 +26,8 @@ def advance_compensation(run: ActiveRun) -> bool:
     """Take compensation one step on. True when nothing is left to undo."""
     state = run.state
     if run.undoing is None:
-        run.undoing = _to_undo(state)
+        assert state.halt
+        run.undoing = writes_to_undo(state, state.halt.to)
     while run.undoing:
         write = run.undoing[-1]
         if write in state.applied and write not in state.not_undone and not _undo(run, write):
@@ -35,10 +37,9 @@ def advance_compensation(run: ActiveRun) -> bool:
     return True
 
 
-def _to_undo(state: RunState) -> list[Node]:
+def writes_to_undo(state: RunState, checkpoint: str | None) -> list[Node]:
     """All applied writes, except those of the checkpoint's steps and those that these steps are matched to."""
-    assert state.halt
-    kept = [node for id in kept_at(state, state.halt.to) for node in (state.root.steps or {})[id].subtree()]
+    kept = [node for id in kept_at(state, checkpoint) for node in (state.root.steps or {})[id].subtree()]
     staying = {*kept, *(node.call.matched for node in kept if node.call)}
     return [write for write in state.applied if write not in staying]
 
@@ -49,7 +50,7 @@ def _undo(run: ActiveRun, write: Node) -> bool:
     if undo is None:
         if run.hold:
             return False
-        if (obstacle := _obstacle(run, write)) is None:
+        if (obstacle := obstacle_to_undo(run.context.catalog, write)) is None:
             run.emit(ChildAdded, step=write.key, role="undo")
             return False
         run.emit(UndoSkipped, step=write.key, reason=obstacle)
@@ -66,9 +67,9 @@ def _undo(run: ActiveRun, write: Node) -> bool:
     return True
 
 
-def _obstacle(run: ActiveRun, write: Node) -> str | None:
+def obstacle_to_undo(catalog: Catalog, write: Node) -> str | None:
     """Why the write cannot be undone, if it cannot."""
-    spec = run.context.catalog.get(write.own_call.tool)
+    spec = catalog.get(write.own_call.tool)
     own = write.step.undo if write.role not in ("fallback", "inner") else None
     if not own and not (spec and spec.compensator):
         return "it has no undo, and its tool has no compensation"

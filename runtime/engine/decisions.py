@@ -1,6 +1,7 @@
 """Applies people's decisions. Each is checked whole before its first event, so a refused one changes nothing."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 from planray.contracts import decisions as dec
@@ -53,7 +54,7 @@ def _waiting(run: ActiveRun, name: str, *kinds: WaitKind) -> Node:
     """The node with the open wait that `name` means, by its id or its step. Raises if it is not one of `kinds`."""
     state = run.state
     ids = [name] if name in state.waited else [id for id, step in state.waited.items() if step == name]
-    open_ids = ", ".join(list(state.waits)[:10]) or "none"
+    open_ids = ", ".join(islice(state.waits, 10)) or "none"
     if not ids:
         raise PlanrayError("unknown_wait", f"run {state.id} has no wait called {name}; open waits: {open_ids}")
     if len(ids) > 1:

@@ -85,6 +85,19 @@ class Head:
     """Absent unless it is alive."""
 
 
+class Mark(NamedTuple):
+    """Enough of a run's row to tell whether what was read of the run is still current."""
+
+    run: str
+    created: float
+    """With `run` it names one run for good, though a pruned run's id can be used again."""
+    events: int
+    status: RunStatus
+    """As stored, so never `interrupted`."""
+    attended: bool
+    """Whether a live process owns the run, or a server answers for it."""
+
+
 @dataclass(slots=True)
 class Adopted:
     """A run as its new owner finds it."""

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection
 
 from planray.contracts.results import ACTIVE, ENDED, RunStatus, RunSummary
-from planray.runtime.journal.interface import Head
+from planray.runtime.journal.interface import Head, Mark
 from planray.runtime.journal.sqlite import locks
+from planray.runtime.journal.sqlite.connection import storable
 from planray.runtime.journal.sqlite.tables import EACH, Tables
 
 
@@ -41,8 +42,9 @@ class Index(Tables):
         tenant: str | None = None,
         limit: int | None = None,
         after: str | None = None,
+        text: str = "",
     ) -> list[RunSummary]:
-        """Newest first. `after` is the last run of the page before."""
+        """Newest first. `after` is the last run of the page before. `text` is in the id, objective or principal."""
         rows = await self._database.rows(
             """
             SELECT id, CASE WHEN status IN (SELECT value FROM json_each(:active))
@@ -52,6 +54,8 @@ class Index(Tables):
             FROM runs
             WHERE number < :before AND (:tenant IS NULL OR tenant = :tenant)
               AND (:status = '[]' OR shown IN (SELECT value FROM json_each(:status)))
+              AND (:text = '' OR instr(lower(substr(id, instr(id, '/') + 1) || char(10) || principal || char(10)
+                                             || coalesce(objective, '')), lower(:text)))
             ORDER BY number DESC LIMIT :limit
             """,
             {
@@ -60,10 +64,25 @@ class Index(Tables):
                 "before": 2**63 - 1 if after is None else (await self._row("number", after))[0],
                 "tenant": tenant,
                 "status": json.dumps(list(status)),
+                "text": storable(text),
                 "limit": -1 if limit is None else limit,
             },
         )
         return [RunSummary(**dict(zip(RunSummary.model_fields, row, strict=True))) for row in rows]
+
+    async def marks(self, runs: Collection[str], tenant: str | None = None) -> list[Mark]:
+        """Of those of `runs` that exist and, if one is named, are the tenant's."""
+        return await self._marks(f"id IN {EACH} AND tenant = coalesce(?, tenant)", json.dumps(list(runs)), tenant)
+
+    async def unsettled(self, tenant: str) -> list[Mark]:
+        """The tenant's runs that can have an open wait: those that have not ended, and those in doubt."""
+        return await self._marks(f"tenant = ? AND (in_doubt OR status NOT IN {EACH})", tenant, json.dumps(list(ENDED)))
+
+    async def _marks(self, where: str, *parameters: str | None) -> list[Mark]:
+        alive = locks.all_alive(self.home)
+        read = f"SELECT id, created, events, status, served, owner FROM runs WHERE {where}"
+        rows = await self._database.rows(read, parameters)
+        return [Mark(*row[:4], attended=bool(row[4]) or row[5] in alive) for row in rows]
 
     async def census(self) -> tuple[dict[str, int], dict[str, int]]:
         """How many runs have each status, and how many events each run has that is unfinished or in doubt."""

@@ -11,7 +11,7 @@ import pytest
 
 from planray.contracts.decisions import Cancel, Pause
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import RunCreated, StepFinished
+from planray.contracts.events import RunCreated, RunPaused, StepFinished
 from planray.contracts.records import encode
 from planray.contracts.results import Failure
 from planray.contracts.tools import Principal
@@ -294,3 +294,35 @@ async def test_a_full_disk_stores_nothing_and_the_commit_can_be_made_later(journ
     await journal._database.rows("PRAGMA max_page_count = 100000")
     await journal.commit(Commit([large]))
     assert await steps(journal, "a") == ["x"]
+
+
+async def test_events_of_one_kind_are_selected_from_spans_of_many_runs(journal, owner):
+    await journal.create([new("a", owner), new('b"', owner), new("c", owner)])
+    for run in ("a", 'b"'):
+        await journal.commit(Commit([append(run, 0, 1, [*finished("run_paused"), RunPaused(by="first")], "running")]))
+        await journal.commit(Commit([append(run, 0, 3, finished("run_paused"), "running")]))
+        await journal.commit(Commit([append(run, 0, 4, [RunPaused(by="second")], "running")]))
+
+    found = await journal.log.select({"a": (0, 4), 'b"': (3, 5), "c": (0, 1)}, [RunPaused])
+
+    assert found == {"a": [RunPaused(by="first")], 'b"': [RunPaused(by="second")], "c": []}
+
+
+async def test_runs_that_can_have_a_wait_are_marked_for_their_tenant_alone(journal, owner):
+    ended = [new("done", status="failed"), new("doubt", status="failed", in_doubt=True)]
+    await journal.create([*ended, new("owned", owner), new("served", served=True), new("other", tenant="rival")])
+
+    unsettled = {mark.run: mark.attended for mark in await journal.index.unsettled("default")}
+
+    assert unsettled == {"doubt": False, "owned": True, "served": True}
+    assert [mark.run for mark in await journal.index.marks(["done", "other", "none"], "default")] == ["done"]
+
+
+async def test_runs_are_found_by_text_but_not_by_their_tenants_prefix(journal):
+    await journal.create([new("acme/Nightly"), new("acme/x", objective="Pay 100% by night"), new("acme/y")])
+
+    async def found(text):
+        return [summary.run for summary in await journal.index.runs(text=text)]
+
+    assert await found("NIGHT") == ["acme/x", "acme/Nightly"]
+    assert (await found("%"), await found("acme")) == (["acme/x"], [])
