@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
 from planray.actors.execution.worker import AttemptWorker
+from planray.actors.hosting.lease import Lease
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import ToolError
 from planray.contracts.events import step_name
@@ -23,9 +24,12 @@ if TYPE_CHECKING:
 class Executor(AttemptWorker):
     """Runs the attempts of one pool: tool calls, reconciliations and agents' turns."""
 
-    def __init__(self, mailbox: Mailbox, settings: Settings, pool_tools: PoolTools, own_process: bool) -> None:
+    def __init__(
+        self, mailbox: Mailbox, settings: Settings, pool_tools: PoolTools, own_process: bool, lease: Lease | None = None
+    ) -> None:
         super().__init__(mailbox, settings, own_process)
         self._tools = pool_tools.tools
+        self._lease = lease
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         if attempt.kind == "turn":
@@ -45,9 +49,13 @@ class Executor(AttemptWorker):
                 # tool's result, the write would be reported as applied.
                 call.if_none = ToolError("the reconciler returned None, neither a result nor NOT_APPLIED")
             return call
-        call = PreparedCall(
-            lambda _: tool.invoke(converted.kwargs, ctx), tool.function.is_async, tool.writes, notes=ctx.notes
-        )
+
+        def invoke(_: object) -> Any:
+            if self._lease and tool.writes:
+                self._lease.require()
+            return tool.invoke(converted.kwargs, ctx)
+
+        call = PreparedCall(invoke, tool.function.is_async, tool.writes, notes=ctx.notes)
         if attempt.claim:
             blobs: dict[str, bytes] = {}
             redacted = self._redactor.value(converted.plain())

@@ -35,6 +35,8 @@ Outcome = Literal[
     "aborted",  # A read that was cancelled, or a call that never began.
     "not_applied",  # The answer of `reconcile`.
 ]
+Ground = Literal["proof", "fence", "time_bound"]
+"""Why a write that `reconcile` did not find cannot land later. See `runtime/engine/calls/doubt.py`."""
 Verdict = Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
 
 
@@ -219,6 +221,8 @@ class AttemptStarted(StepEvent):
     """A fingerprint of the tool and the converted arguments."""
     reserved: Usage | None = None
     untrusted: bool = False
+    fences: bool = False
+    """Whether the tool's `reconcile` voids the operation key."""
 
 
 class AttemptEnded(StepEvent):
@@ -246,6 +250,8 @@ class AttemptEnded(StepEvent):
 class EffectChanged(StepEvent):
     type = "effect_changed"
     effect: Effect
+    ground: Ground | None = None
+    """If `reconcile` said that the write was not applied: why it was believed."""
 
 
 class CallDenied(StepEvent):

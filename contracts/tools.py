@@ -37,6 +37,8 @@ class ToolSpec(Model):
     settle: Duration = 0
     """How long after an attempt is over its write may still land."""
     reconciles: bool = False
+    fences: bool = False
+    """Whether its `reconcile` voids the operation key as it looks, so that the write cannot land afterwards."""
     compensator: str | None = None
     """The hidden tool, `NAME/undo`, that takes this one's result as its argument `result`."""
     hidden: bool = False

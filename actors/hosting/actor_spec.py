@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from planray.actors.hosting.lease import Lease
 from planray.actors.mailbox import Mailbox
 from planray.contracts.protocol import Member
 from planray.contracts.settings.core import Settings
@@ -34,7 +35,8 @@ class ActorSpec:
     start_error: str | None = None
     """Why the pool's executors cannot start. If set, a `FailedPool` is built in place of an Executor."""
 
-    def build(self, mailbox: Mailbox, own_process: bool) -> Actor:
+    def build(self, mailbox: Mailbox, own_process: bool, lease: Lease | None = None) -> Actor:
+        """`lease` is for an executor whose death its host may be unable to prove."""
         if self.start_error is not None:
             from planray.actors.execution.failed_pool import FailedPool
 
@@ -42,7 +44,7 @@ class ActorSpec:
         if self.pool_tools is not None:
             from planray.actors.executor import Executor
 
-            return Executor(mailbox, self.settings, self.pool_tools, own_process)
+            return Executor(mailbox, self.settings, self.pool_tools, own_process, lease)
         if self.member.role == "orchestrator":
             from planray.actors.orchestrator import Orchestrator
 

@@ -1,16 +1,30 @@
 """Files in the home that tell whether an executor may still be alive, whichever runtime started it.
 
-An executor on the home's node holds an OS lock for as long as it lives. For one on another node, a file names its
-cluster. Either exists before the executor can be given work, so an executor that has neither is dead.
+An executor on the home's node holds an OS lock for as long as it lives. For one on another node, its host holds the
+lock for as long as it renews the executor's lease, and a file says where the executor is. They exist before it can be
+given work, and the file is removed only on proof of its death. So an executor that has neither is dead.
 """
 
+import json
+import os
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 
+class RemoteExecutor(NamedTuple):
+    """An executor on another node. The first release recorded only its cluster."""
+
+    cluster: str
+    lease: float = 0
+    """The length of its lease, in seconds."""
+    process: tuple[str, int, float] | None = None
+    """Its node, its process id and when that process began."""
+
+
 class ExecutorLock:
-    """The lock file and the cluster file of the executor at one address."""
+    """The lock file and the `RemoteExecutor` file of the executor at one address."""
 
     def __init__(self, home: Path, address: str) -> None:
         self._lock = home / "executors" / f"{address}.lock"
@@ -32,16 +46,24 @@ class ExecutorLock:
         except Timeout:
             return True
 
-    def note_cluster(self, cluster: str) -> None:
+    def note_remote(self, remote: RemoteExecutor) -> None:
+        """The file is synced with its folder, because the executor outlives a power cut on this node."""
         self._remote_file.parent.mkdir(parents=True, exist_ok=True)
-        self._remote_file.write_text(cluster)
+        self._remote_file.write_text(json.dumps(remote))
+        for path in (self._remote_file, self._remote_file.parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
-    def cluster(self) -> str | None:
-        """The cluster that it was started in, if that was on another node."""
+    def remote(self) -> RemoteExecutor | None:
+        """None unless it was started on another node."""
         try:
-            return self._remote_file.read_text()
+            text = self._remote_file.read_text()
         except FileNotFoundError:
             return None
+        return RemoteExecutor(*json.loads(text)) if text.startswith("[") else RemoteExecutor(text)
 
     def erase(self) -> None:
         self._lock.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ A subclass provides only the process that an actor runs in, and the transport fo
 
 import asyncio
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.hosting.actor_spec import ActorSpec
-from planray.actors.hosting.executor_locks import ExecutorLock
+from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor
+from planray.actors.hosting.lease import lease_length
 from planray.actors.hosting.supervisor import ActorProcess, Supervisor
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import PlanrayError
@@ -193,25 +195,41 @@ class Host(ABC):
             del self._requests[request.id]
 
     async def confirm_dead(self, executors: set[str]) -> set[str]:
-        """Wait a bounded time for earlier owners' executors to be dead. Return those that may not be."""
-        unconfirmed = set(executors)
+        """Wait a bounded time for proof that earlier owners' executors are dead. Return those that may not be."""
+        bounds = dict.fromkeys(executors, math.inf)
 
         async def confirm(address: str) -> None:
             executor_lock = ExecutorLock(self.deployment.home, address)
-            if await self._wait_until_dead(address, executor_lock):
-                executor_lock.erase()
-                unconfirmed.remove(address)
+            if executor_lock.is_held():
+                await self._kill_foreign(address)
+            while executor_lock.is_held():
+                await asyncio.sleep(0.05)
+            if remote := executor_lock.remote():
+                # Nobody renews its lease any more. In a cluster that is not ours, only the operator may rely on that.
+                settings, reachable = self.deployment.settings, await self._is_in_cluster(remote)
+                if reachable or settings.server.assume_stopped_after is not None:
+                    bounds[address] = max(remote.lease, lease_length(settings))
+                if not (reachable and await self._prove_dead(remote)):
+                    return
+            executor_lock.erase()
+            del bounds[address]
 
+        others = executors - self._supervisor.actors.keys()
         with contextlib.suppress(TimeoutError):
-            others = executors - self._supervisor.actors.keys()
-            await asyncio.wait_for(asyncio.gather(*map(confirm, others)), CONFIRM_TIME)
-        return unconfirmed
+            await asyncio.wait_for(asyncio.gather(*map(confirm, sorted(others))), CONFIRM_TIME)
+        for address in sorted(others & bounds.keys()):
+            self._supervisor.note_unproven(address, bounds[address])
+        return set(bounds)
 
-    async def _wait_until_dead(self, address: str, executor_lock: ExecutorLock) -> bool:
-        """Wait until the executor is dead. False if this host cannot tell."""
-        while executor_lock.is_held():
-            await asyncio.sleep(0.05)
-        return executor_lock.cluster() is None
+    async def _kill_foreign(self, address: str) -> None:  # noqa: B027
+        """Kill another runtime's executor, if this host can reach it."""
+
+    async def _is_in_cluster(self, remote: RemoteExecutor) -> bool:
+        return False
+
+    async def _prove_dead(self, remote: RemoteExecutor) -> bool:
+        """End an executor on another node of this host's cluster. True if its process was seen to be gone."""
+        return False
 
     async def scale(self, pool: str, executors: int) -> None:
         """Set a pool's size. Those that must go finish their attempts first."""

@@ -11,7 +11,7 @@ from planray.actors.execution.worker import AttemptWorker
 from planray.actors.hosting.actor_spec import Actor, ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock
 from planray.actors.hosting.host import Deployment, Host
-from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocation, ActorProcess, describe
+from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocation, ActorProcess, Death, describe
 from planray.actors.mailbox import Mailbox
 from planray.contracts.protocol import HOST, Member
 from planray.runtime.messaging.links import Envelope
@@ -93,9 +93,10 @@ class _TaskProcess:
             self._task.cancel()
         self._killed = True
 
-    async def ensure_dead(self) -> None:
+    async def ensure_dead(self) -> Death:
         self.kill()
         await self._dead.wait()
+        return Death(proven=True)
 
     def _mark_dead_after_writes(self, actor: Actor, lock: BaseFileLock | None) -> None:
         """Cancelling a task stops no thread, so an executor is dead only when the last of its writes has returned."""

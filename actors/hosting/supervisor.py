@@ -1,17 +1,19 @@
 """Keeps a runtime's actors alive and its pools at their size, and writes the roster.
 
-Every actor is created here. An address is used once, and leaves the roster only when its actor is known to be dead.
+Every actor is created here. An address is used once, and leaves the roster only when its actor is dead. If that
+is a report and not proof, as when Ray loses a node, the roster goes on naming the executor as `unproven`.
 """
 
 import asyncio
 import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.protocol import PLANNER_POOL, Load, Loads, Member, Role, Roster
+from planray.contracts.protocol import PLANNER_POOL, Load, Loads, Member, Role, Roster, Unproven
 from planray.contracts.settings.core import Settings
 from planray.runtime import clock
 from planray.runtime.scheduling.autoscale import PoolSize
@@ -46,6 +48,16 @@ class ActorLocation:
     node: str
 
 
+@dataclass(frozen=True)
+class Death:
+    """What is known of an actor's end."""
+
+    proven: bool
+    """Whether its process was seen to be gone. If not, it may still be running."""
+    bound: float = math.inf
+    """Without proof: in how many seconds from now its lease will have run out."""
+
+
 class ActorProcess(Protocol):
     """What an actor runs in: a process or a task."""
 
@@ -60,8 +72,8 @@ class ActorProcess(Protocol):
 
     def kill(self) -> None: ...
 
-    async def ensure_dead(self) -> None:
-        """Kill it if need be, and return only when it is known to be dead."""
+    async def ensure_dead(self) -> Death:
+        """Kill it if need be, and return when it is proven dead or when no proof can be had."""
 
 
 @dataclass(eq=False)
@@ -109,6 +121,8 @@ class Supervisor:
         self.ready = asyncio.Event()
         """Set when the Orchestrator, the Scheduler and the Replanner have all started, or cannot."""
         self._roster = Roster(version=0, generation=0, members=[])
+        self._unproven: dict[str, Unproven] = {}
+        """For the roster. An entry is never removed, because a run that is loaded later may name that executor."""
         self._failures: Counter[str] = Counter()
         """Failed starts in a row, by pool or, for an actor that has none, by role."""
         self._failed_pools: dict[str, tuple[str, float]] = {}
@@ -164,6 +178,19 @@ class Supervisor:
             actor.retired = True
             self._track(asyncio.create_task(actor.process.stop()))
 
+    def note_unproven(self, address: str, bound: float) -> None:
+        """Tell the actors that an executor may still be writing, and again when `bound` seconds have passed."""
+        if self._unproven.get(address, "unbounded") != "unbounded":
+            return
+        self._unproven[address] = "unbounded" if bound == math.inf else "within_bound"
+        if bound != math.inf:
+            asyncio.get_running_loop().call_later(bound, self._assume_stopped, address)
+        self._adjust()
+
+    def _assume_stopped(self, address: str) -> None:
+        self._unproven[address] = "assumed_stopped"
+        self._adjust()
+
     def _adjust(self) -> None:
         """Start and drain actors until they match what is wanted, and publish the roster if it has changed."""
         if not self._open or self.failure:
@@ -207,9 +234,9 @@ class Supervisor:
         # The Orchestrator, Scheduler and Replanner are listed while they start, since messages to them can wait. An
         # executor is listed only once it has started, so that no attempt is placed on one that may never start.
         members = [actor.member for actor in self.actors.values() if actor.location or actor.member.role != "executor"]
-        if members == self._roster.members:
+        if (members, self._unproven) == (self._roster.members, self._roster.unproven):
             return
-        roster = Roster(version=self._roster.version + 1, generation=self._roster.generation, members=members)
+        roster = Roster(self._roster.version + 1, self._roster.generation, members, dict(self._unproven))
         if any(roster.address(role) != self._roster.address(role) for role in ("orchestrator", "scheduler")):
             roster.generation += 1
         self._roster = roster
@@ -227,7 +254,7 @@ class Supervisor:
         task.add_done_callback(self._tasks.discard)
 
     async def _supervise(self, actor: ActorRecord) -> None:
-        """Follow one actor from its start to its confirmed death. Only then does it leave the roster."""
+        """Follow one actor from its start to its death. Only then does it leave the roster."""
         error = None
         try:
             location = await actor.process.start()
@@ -239,7 +266,10 @@ class Supervisor:
             await actor.process.watch()
         except ActorFailed as failure:
             error = str(failure)
-        await actor.process.ensure_dead()
+        death = await actor.process.ensure_dead()
+        if not death.proven:
+            log.warning("%s is taken for dead without proof, so its writes may still land", actor.member.address)
+            self.note_unproven(actor.member.address, death.bound)
         del self.actors[actor.member.address]
         if self._open and not actor.retired:
             self._on_death(actor, error)

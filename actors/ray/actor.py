@@ -11,6 +11,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import traceback
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,7 @@ import ray
 
 from planray.actors.hosting.actor_spec import ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock
+from planray.actors.hosting.lease import Lease, lease_length
 from planray.actors.hosting.supervisor import describe
 from planray.actors.mailbox import Mailbox
 from planray.actors.ray.transport import RayTransport, SocketListener
@@ -102,6 +104,7 @@ class RayActor:
         self._has_reply = asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
         self._error: str | None = None
+        self._lease: Lease | None = None
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._run, name="planray", daemon=True).start()
 
@@ -123,6 +126,9 @@ class RayActor:
             spec: ActorSpec = pickle.loads(pickled_spec)
             if inherited and spec.member.role == "executor":
                 self._lock = ExecutorLock(spec.home, spec.member.address).hold()
+            if not inherited:
+                self._lease = Lease(lease_length(spec.settings))
+                threading.Thread(target=_exit_after, args=(self._lease,), name="planray-lease", daemon=True).start()
             asyncio.run_coroutine_threadsafe(self._start(spec), self._loop).result()
             # Messages are many, small and free of cycles. At its usual pace the collector takes a fifth of the time.
             gc.freeze()
@@ -135,6 +141,10 @@ class RayActor:
     def poll(self, acknowledged: int, timeout: float) -> bytes | str | None:
         """The next envelope for the host, or the error that ended the actor, or None as a sign of life."""
         return asyncio.run_coroutine_threadsafe(self._poll(acknowledged, timeout), self._loop).result()
+
+    @ray.method(concurrency_group="control")
+    def renew(self, since: float | None) -> float:
+        return self._lease.renew(since) if self._lease else time.monotonic()
 
     @ray.method(concurrency_group="control")
     def stop(self) -> None:
@@ -150,7 +160,7 @@ class RayActor:
 
     async def _start(self, spec: ActorSpec) -> None:
         await self._listener.open(self._mailbox, ray.get_runtime_context().get_temp_dir())
-        self._serving = asyncio.create_task(spec.build(self._mailbox, own_process=True).serve())
+        self._serving = asyncio.create_task(spec.build(self._mailbox, own_process=True, lease=self._lease).serve())
         self._serving.add_done_callback(self._ended)
 
     def _ended(self, serving: asyncio.Task[None]) -> None:
@@ -189,6 +199,13 @@ class RayActor:
             self._peers = {peer: handle for peer, handle in self._peers.items() if peer in alive}
             self._peers[address] = find(address)
         return self._peers[address]
+
+
+def _exit_after(lease: Lease) -> None:
+    """End this process, with the writes that it has begun, when its lease runs out."""
+    while (left := lease.left) > 0:
+        time.sleep(min(left, 1))
+    os._exit(1)
 
 
 _OPTIONS: dict[str, Any] = {"concurrency_groups": {"host": 1, "control": 1}, "enable_task_events": False}

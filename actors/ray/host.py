@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 from planray.actors.hosting.actor_spec import ActorSpec
-from planray.actors.hosting.executor_locks import ExecutorLock
+from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor
 from planray.actors.hosting.host import Deployment, Host
 from planray.actors.hosting.supervisor import ActorProcess
 from planray.actors.ray.connection import ClusterConnection
@@ -53,11 +53,20 @@ class RayHost(Host):
         actor = self._supervisor.actors.get(address)
         return actor and cast("RayProcess", actor.process).handle
 
-    async def _wait_until_dead(self, address: str, executor_lock: ExecutorLock) -> bool:
-        if not executor_lock.is_held() and executor_lock.cluster() is None:
-            return True
+    async def _kill_foreign(self, address: str) -> None:
         await asyncio.to_thread(self._connection.open)
-        from planray.actors.ray.process import cluster_name, kill_by_address
+        from planray.actors.ray.process import kill_by_address
 
         await kill_by_address(address)
-        return executor_lock.cluster() == cluster_name() or await super()._wait_until_dead(address, executor_lock)
+
+    async def _is_in_cluster(self, remote: RemoteExecutor) -> bool:
+        await asyncio.to_thread(self._connection.open)
+        from planray.actors.ray.process import cluster_name
+
+        return remote.cluster == cluster_name()
+
+    async def _prove_dead(self, remote: RemoteExecutor) -> bool:
+        from planray.actors.ray.actor import ProcessIdentity
+        from planray.actors.ray.process import end_remotely
+
+        return remote.process is not None and await end_remotely(ProcessIdentity(*remote.process))

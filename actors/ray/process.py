@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import math
+import threading
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import Any, cast
 
 import ray
@@ -11,8 +14,9 @@ from ray.exceptions import ActorUnavailableError, RayError, TaskUnschedulableErr
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from planray.actors.hosting.actor_spec import ActorSpec
-from planray.actors.hosting.executor_locks import ExecutorLock
-from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocation, describe
+from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor
+from planray.actors.hosting.lease import RENEWALS, lease_length
+from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocation, Death, describe
 from planray.actors.mailbox import Mailbox
 from planray.actors.ray import code_shipping
 from planray.actors.ray.actor import NAMESPACE, InheritedEnvironment, ProcessIdentity, RemoteActor, find
@@ -40,6 +44,36 @@ def cluster_name() -> str:
     return str(ray.get_runtime_context().get_session_name())
 
 
+class _LeaseRenewer:
+    """Renews an executor's lease, and holds its lock, until `stop`.
+
+    It has a thread of its own, because the event loop is the user's and may stand still for longer than a lease.
+    """
+
+    def __init__(self, handle: Any, length: float, executor_lock: ExecutorLock) -> None:
+        self._held = executor_lock.hold()
+        self._stopped = threading.Event()
+        self._calling = threading.Lock()
+        """Held during a call to Ray, so that none is made after `stop`, when Ray may have been shut down."""
+        if length != math.inf:
+            threading.Thread(target=self._renew, args=(handle, length), name="planray-lease", daemon=True).start()
+
+    def stop(self) -> None:
+        with self._calling:
+            self._stopped.set()
+        self._held.release()
+
+    def _renew(self, handle: Any, length: float) -> None:
+        since = None
+        while not self._stopped.wait(length / RENEWALS):
+            with self._calling:
+                if self._stopped.is_set():
+                    return
+                answer = handle.renew.remote(since).future()
+            with contextlib.suppress(RayError, TimeoutError):
+                since = answer.result(length)
+
+
 class RayProcess:
     """An `ActorProcess` that is a Ray actor."""
 
@@ -58,7 +92,7 @@ class RayProcess:
         self._executor_lock = executor_lock
         self._home_node = ray.get_runtime_context().get_node_id()
         self._process: ProcessIdentity | None = None
-        self._exited = False
+        self._renewer: _LeaseRenewer | None = None
         self._killed = asyncio.Event()
         self.handle: Any = None
 
@@ -74,7 +108,9 @@ class RayProcess:
             self._process = process = await self._call(self.handle.locate.remote())
             at_home = process.node == self._home_node
             if not at_home:
-                self._executor_lock.note_cluster(cluster_name())
+                length = lease_length(self._settings)
+                self._executor_lock.note_remote(RemoteExecutor(cluster_name(), length, astuple(process)))
+                self._renewer = _LeaseRenewer(self.handle, length, self._executor_lock)
             error = await self._call(
                 self.handle.start.remote(pickled, InheritedEnvironment.here() if at_home else None)
             )
@@ -99,7 +135,6 @@ class RayProcess:
                 log.warning("%s has not answered for %g seconds, and is being replaced", address, silence_limit)
                 return
             except (RayError, _Killed):
-                self._exited = not self._killed.is_set()
                 return
             if isinstance(reply, str):
                 raise ActorFailed(reply)
@@ -132,17 +167,20 @@ class RayProcess:
             self.kill()
 
     def kill(self) -> None:
+        if self._renewer:
+            self._renewer.stop()
         if self.handle and not self._killed.is_set():
             ray.kill(self.handle)
         self._killed.set()
 
-    async def ensure_dead(self) -> None:
+    async def ensure_dead(self) -> Death:
         self.kill()
         if self._process and self._process.node == self._home_node:
             await asyncio.to_thread(self._process.end, EXIT_TIME)
-        elif self._process and not self._exited:
-            await _end_remotely(self._process)
+        elif self._process and not await end_remotely(self._process):
+            return Death(proven=False, bound=lease_length(self._settings))
         self._executor_lock.erase()
+        return Death(proven=True)
 
     async def _call(self, reference: Any) -> Any:
         result = _future(reference)
@@ -186,22 +224,25 @@ async def kill_by_address(address: str) -> None:
         with contextlib.suppress(RayError, TimeoutError):
             process = await asyncio.wait_for(_future(handle.locate.remote()), STOP_TIME)
             ray.kill(handle)
-            await _end_remotely(process)
+            await end_remotely(process)
         while find(address):
             ray.kill(handle)
             await asyncio.sleep(RETRY_DELAY)
 
 
-async def _end_remotely(process: ProcessIdentity) -> None:
-    """`ray.kill` does not wait. Run a task on the node that ends the process, unless Ray declares the node dead."""
+async def end_remotely(process: ProcessIdentity) -> bool:
+    """`ray.kill` does not wait, so run a task on the node that ends the process, and return True when it has.
+
+    False if Ray declares the node dead. That means only that the node stopped answering, and proves nothing.
+    """
     there = NodeAffinitySchedulingStrategy(process.node, soft=False)
     end = ray.remote(lambda: process.end(EXIT_TIME)).options(num_cpus=0, scheduling_strategy=there)
     while True:
         try:
             await end.remote()
-            return
+            return True
         except TaskUnschedulableError:
-            return
+            return False
         except RayError as error:
             log.warning("cannot yet confirm the end of process %d on node %s: %s", process.pid, process.node, error)
             await asyncio.sleep(STOP_TIME)

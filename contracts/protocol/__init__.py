@@ -39,6 +39,7 @@ from planray.contracts.protocol.control import (
     Request,
     Role,
     Roster,
+    Unproven,
     Watch,
 )
 from planray.contracts.protocol.scheduling import (
@@ -96,6 +97,7 @@ __all__ = [
     "Running",
     "Stuck",
     "Throttle",
+    "Unproven",
     "Watch",
     "Withdraw",
     "Withdrawn",

@@ -12,6 +12,8 @@ PLANNER_POOL = "(planner)"
 """The pool whose one member is the Replanner."""
 
 Role = Literal["orchestrator", "scheduler", "executor", "replanner"]
+Unproven = Literal["unbounded", "within_bound", "assumed_stopped"]
+"""For an executor that is taken for dead without proof: no time bound applies, it has yet to pass, or it has passed."""
 
 
 class Member(Model):
@@ -25,11 +27,13 @@ class Member(Model):
 
 @message
 class Roster(Message):
-    """Host to all: who is alive. An actor leaves the roster only when it is known to be dead."""
+    """Host to all: who is alive. An actor leaves the roster when it is known to be dead, or is in `unproven`."""
 
     version: int
     generation: int
     members: list[Member]
+    unproven: dict[str, Unproven] = field(default_factory=dict)
+    """By address, the executors of this runtime and of its runs' earlier owners that are gone but may be writing."""
 
     def address(self, role: Role) -> str | None:
         return next((member.address for member in self.members if member.role == role), None)

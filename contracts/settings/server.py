@@ -46,3 +46,5 @@ class ServerSettings(Model):
     """Bytes."""
     drain: Duration = 60
     """How long a server that is told to stop waits for the writes under way."""
+    assume_stopped_after: Annotated[Duration, Field(ge=1)] | Literal["never"] | None = None
+    """How long after an executor on another node was lost, with no proof of its death, it is taken to have stopped."""

@@ -11,9 +11,9 @@ from itertools import count
 from random import Random
 from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
-from planray.contracts.events import Event, Verdict, WaitClosed, WaitOpened
+from planray.contracts.events import Event, Ground, Verdict, WaitClosed, WaitOpened
 from planray.contracts.plan import Change, Plan
-from planray.contracts.protocol import Attempt, Message
+from planray.contracts.protocol import Attempt, Message, Unproven
 from planray.contracts.records import encode
 from planray.contracts.results import Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings
@@ -48,6 +48,8 @@ class InFlightAttempt:
     rule: str | None = None
     """The policy rule that lets it through."""
     phase: AttemptPhase = "queued"
+    ground: Ground | None = None
+    """For `reconcile`: the ground that there was, before it looked, for believing `NOT_APPLIED`."""
 
     @property
     def started(self) -> bool:
@@ -73,6 +75,8 @@ class EngineContext:
     tickets: Iterator[int] = field(default_factory=count)
     attempts: dict[int, InFlightAttempt] = field(default_factory=dict)
     """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
+    unproven: dict[str, Unproven] = field(default_factory=dict)
+    """The roster's `unproven`."""
     validate: bool = False
     """Whether to check `invariants.py` as runs go. It is slow, and the simulator turns it on."""
 

@@ -100,6 +100,7 @@ class OrchestratorCore:
 
     def _on_roster(self, roster: msg.Roster) -> None:
         earlier, self._roster = self._roster, roster
+        self.context.unproven = roster.unproven
         if roster.generation != earlier.generation:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)

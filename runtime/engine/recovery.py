@@ -45,7 +45,8 @@ def interrupt_the_rest(run: ActiveRun, may_be_alive: Callable[[str], bool]) -> N
         if (call := node.call) and node not in run.in_flight and node not in run.overdue:
             unconfirmed = call.unconfirmed_attempt if call.effect.status == "unknown" else None
             if started := call.current_attempt or unconfirmed:
-                interrupt(run, node, started, over=not may_be_alive(started.executor))
+                over = not (may_be_alive(started.executor) or started.executor in run.context.unproven)
+                interrupt(run, node, started, over=over)
     run.revisit_all()
 
 

@@ -151,6 +151,13 @@ class EffectState:
     """Attempts at `reconcile` that failed to say, since the write was last sent or the run last changed owner."""
     reconcile_at: float | None = 0
     """When `reconcile` may next be asked. None once it has shown that it cannot tell."""
+    not_found: bool = False
+    """Whether `reconcile` has said `NOT_APPLIED` since the write was last sent, believed or not."""
+    overtaken: tuple[str, ...] = ()
+    """The executors of earlier attempts at an `idempotent` write that was repeated while they might be running."""
+    fences: bool = False
+    """Whether the tool's `reconcile` voided operation keys when the latest attempt was granted."""
+    voided_keys: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -171,7 +178,7 @@ class CallState:
     unconfirmed_attempt: AttemptStarted | None = None
     """The latest attempt, if it has ended and nothing proves that its function has stopped."""
     ended_at: float = 0
-    """When the latest attempt ended."""
+    """When the Orchestrator heard that the latest attempt had ended. An executor's clock may be another machine's."""
     answered: bool = False
     """Whether the node's output is this call's result."""
 

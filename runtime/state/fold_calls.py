@@ -33,10 +33,12 @@ def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
     if event.kind == "reconcile":
         effect.reconcile_attempts = event.attempt
         return
+    if call.unconfirmed_attempt and effect.status == "unknown":
+        effect.overtaken += (call.unconfirmed_attempt.executor,)
     call.attempts, call.unconfirmed_attempt = event.attempt, None
     effect.before_attempt = effect.status
     if event.claimed:
-        effect.declared = event.effect
+        effect.declared, effect.fences = event.effect, event.fences
     approval.unedited_args = None
     if approval.approved == EDITED:
         approval.approved = event.call
@@ -48,7 +50,7 @@ def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
         if effect.fingerprint != event.call:
             effect.fingerprint = event.call
             state.writes.setdefault(event.call, []).append(node)
-        effect.inconclusive, effect.reconcile_at = 0, 0
+        effect.inconclusive, effect.reconcile_at, effect.not_found = 0, 0, False
         state.unresolved[node] = None
         state.reusable_reads.clear()
 
@@ -60,7 +62,7 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     if not event.late:
         _first_end(state, call, event)
     else:
-        call.ended_at = event.ended
+        call.ended_at = event.at
         if event.over:
             call.unconfirmed_attempt = None
     if event.outcome == "unstorable":
@@ -85,11 +87,12 @@ def _first_end(state: RunState, call: CallState, event: ev.AttemptEnded) -> None
         state.account.charge(_reserved(started), -1)
         state.account.charge(event.usage)
     if started.kind == "reconcile":
+        call.effect.not_found |= event.outcome == "not_applied"
         if event.counted:
             call.effect.inconclusive += 1
             call.effect.reconcile_at = event.retry_at
         return
-    call.unconfirmed_attempt, call.ended_at = None if event.over else started, event.ended
+    call.unconfirmed_attempt, call.ended_at = None if event.over else started, event.at
     retry = call.retry
     retry.losses += event.outcome == "lost"
     retry.failures += event.counted
@@ -102,6 +105,10 @@ def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
     # `EFFECT_MOVES` is checked where this event is made, not here: whatever a release has stored must replay.
     node, call = _call(state, event)
     call.effect.status = event.effect
+    if event.effect == "none":
+        call.effect.overtaken = ()
+        # Even if it was a person or a late result that ended the doubt, `reconcile` may have been asked meanwhile.
+        call.effect.voided_keys += call.effect.fences or event.ground == "fence"
     if event.effect != "applied":
         state.applied.pop(node, None)
     elif node.role != "undo" and node.origin.uid == state.uid:

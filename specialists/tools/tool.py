@@ -84,6 +84,8 @@ class Function:
 
     def __init__(self, code: Callable[..., Any]) -> None:
         self.code = code
+        self.fences = False
+        """For a reconciler: whether it voids the operation key."""
         source = getattr(inspect.unwrap(code), "__code__", None)
         self.place = f"{source.co_filename}:{source.co_firstlineno}" if source else repr(code)
         self.is_async = inspect.iscoroutinefunction(code)
@@ -179,21 +181,41 @@ class Tool(Generic[P, R]):
 
     @property
     def spec(self) -> ToolSpec:
-        links = {"reconciles": self.reconciler is not None, "compensator": self.undo.name if self.undo else None}
+        links = {
+            "reconciles": self.reconciler is not None,
+            "fences": self.reconciler is not None and self.reconciler.fences,
+            "compensator": self.undo.name if self.undo else None,
+        }
         return self._declared.model_copy(update=self._schemas() | links)
 
-    def reconcile(self, code: F) -> F:
+    @overload
+    def reconcile(self, code: F) -> F: ...
+    @overload
+    def reconcile(self, *, fences: bool = False) -> Callable[[F], F]: ...
+    def reconcile(self, code: Any = None, *, fences: bool = False) -> Any:
         """Name the function that finds out whether a write in doubt happened.
 
         It takes the tool's parameters, or some of them. It returns the write's result or `NOT_APPLIED`, and raises if
-        it cannot tell.
+        it cannot tell. `fences=True` declares that it also makes the service refuse `ctx.key` from then on.
         """
+        if not isinstance(fences, bool) or not (code is None or callable(code)):
+            raise self.function.invalid(f"write @{self.name}.reconcile or @{self.name}.reconcile(fences=True)")
+
+        def attach(code: F) -> F:
+            reconciler = self._as_reconciler(code)
+            if fences and not (reconciler.context and self.function.context):
+                raise reconciler.invalid("to fence by `ctx.key`, the tool and its reconciler must both take `ctx`")
+            reconciler.fences, self.reconciler = fences, reconciler
+            return code
+
+        return attach if code is None else attach(code)
+
+    def _as_reconciler(self, code: Callable[..., Any]) -> Function:
         reconciler = Function(code)
         unknown = [name for name in reconciler.required if name not in self._argument_names()]
         if unknown and not self.function.takes_any:
             raise reconciler.invalid(f"`{unknown[0]}` is not a parameter of {self.name}")
-        self.reconciler = reconciler
-        return code
+        return reconciler
 
     @overload
     def compensate(self, code: Callable[..., T], /) -> "Tool[..., T]": ...
@@ -253,9 +275,8 @@ class _Undo(Tool[..., T]):
         super().__init__(code, declared, scope)
         self.function = _OfResult(code)
 
-    def reconcile(self, code: F) -> F:
-        self.reconciler = _OfResult(code)
-        return code
+    def _as_reconciler(self, code: Callable[..., Any]) -> Function:
+        return _OfResult(code)
 
     def _arguments(self, parameters: dict[str, inspect.Parameter]) -> dict[str, inspect.Parameter]:
         unused = inspect.Parameter("result", inspect.Parameter.KEYWORD_ONLY)

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from pathlib import Path
+from typing import get_overloads
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -46,7 +47,10 @@ def members(cls):
     for name in sorted(names - BETWEEN_PACKAGES.get(cls.__name__, set())):
         if not name.startswith("_"):
             member, full = getattr(cls, name, None), f"{cls.__name__}.{name}"
-            yield called(full, member) if inspect.isfunction(member) else full
+            if inspect.isfunction(member):
+                yield from (called(full, form) for form in (member, *get_overloads(member)))
+            else:
+                yield full
 
 
 def commands(words, command):

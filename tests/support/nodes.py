@@ -43,6 +43,10 @@ class Nodes:
     def kill(self, node):
         _kill_tree(psutil.Process(self._raylets[node]))
 
+    def silence(self, node):
+        """Pause the node's raylet alone. Ray declares the node dead, while its actors go on."""
+        psutil.Process(self._raylets[node]).suspend()
+
     def close(self):
         self._keeper.communicate()
         self._folder.cleanup()

@@ -17,8 +17,12 @@ SUSPECT_LOSSES = 2
 
 
 def operation_key(node: Node) -> str:
-    """`ctx.key`: the same in every attempt at this call, and different for every other call."""
-    return fingerprint([node.origin.uid, node.key])
+    """`ctx.key`: the same in every attempt at this call, and different for every other call.
+
+    The exception is a key that a fencing `reconcile` may have voided. The service would refuse it, so it is replaced.
+    """
+    voided = node.own_call.effect.voided_keys
+    return fingerprint([node.origin.uid, node.key, voided] if voided else [node.origin.uid, node.key])
 
 
 def timeout_of(node: Node, spec: ToolSpec) -> float | None:
@@ -89,6 +93,7 @@ class StartFields(TypedDict, total=False):
     call: str
     reserved: Usage
     untrusted: bool
+    fences: bool
 
 
 def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpack[StartFields]) -> None:
@@ -97,6 +102,8 @@ def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpa
     spec = run.context.catalog.get(attempt.tool) if attempt.kind == "call" else None
     if spec and spec.untrusted:
         fields["untrusted"] = True
+    if spec and spec.fences:
+        fields["fences"] = True
     if attempt.kind != "call":
         fields["kind"] = attempt.kind
     run.emit(

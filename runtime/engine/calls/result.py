@@ -2,7 +2,7 @@
 
 from typing import Any, Required, TypedDict
 
-from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, Outcome
+from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, Ground, Outcome
 from planray.contracts.plan import Retry
 from planray.contracts.planning import Note
 from planray.contracts.protocol import Finished, Throttle
@@ -53,6 +53,8 @@ class _EndFields(TypedDict, total=False):
 
 def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     """An executor says how the attempt ended. If the function has not stopped, it will say so again when it has."""
+    if sent.phase == "lost" and not result.over:
+        return  # The executor was wrongly taken for dead, and says only that the write is still running.
     _record(sent, executor, result)
     call = sent.node.own_call
     running = None if result.over else call.unconfirmed_attempt
@@ -61,10 +63,14 @@ def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
 
 
 def on_lost(sent: InFlightAttempt, executor: str) -> None:
-    """The attempt's executor died."""
+    """The attempt's executor died, or is taken for dead. Without proof of that, its write is not over."""
     now, error = sent.run.now, Failure(code="executor_died", message="its executor died")
     may_have_written = sent.node.own_call.writing or sent.phase == "overdue"
-    _record(sent, executor, Finished(ticket=sent.attempt.ticket, outcome="lost", started=now, ended=now, error=error))
+    over = not (may_have_written and executor in sent.run.context.unproven)
+    if not over:
+        error = Failure(code="executor_died", message="contact with its executor was lost")
+    lost = Finished(ticket=sent.attempt.ticket, outcome="lost", started=now, ended=now, over=over, error=error)
+    _record(sent, executor, lost)
     leave_flight(sent, "lost" if may_have_written else "ended")
 
 
@@ -74,14 +80,14 @@ def _record(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     if sent.phase in ("overdue", "lost"):
         _end_late(sent, result)
     elif sent.started:
-        _end(run, node, result, alone=sent.attempt.alone)
+        _end(run, node, result, alone=sent.attempt.alone, ground=sent.ground)
     elif result.outcome == "refused" and result.error and call.approval.unedited_args is not None:
         run.emit(EditRefused, step=node.key, error=result.error)
     elif result.outcome != "aborted":
         # It was a read that needed no claim, or it ended before it could claim: its arguments did not convert, or its
         # executor died. It is recorded as an attempt with no effect.
         record_start(sent, executor, result.started)
-        _end(run, node, result, alone=sent.attempt.alone, never_called=sent.attempt.claim)
+        _end(run, node, result, alone=sent.attempt.alone, never_called=sent.attempt.claim, ground=sent.ground)
 
 
 def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool) -> None:
@@ -94,7 +100,15 @@ def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool
         run.emit(AttemptEnded, step=node.key, attempt=started.attempt, outcome="interrupted", ended=run.now, late=True)
 
 
-def _end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, never_called: bool = False) -> None:
+def _end(
+    run: ActiveRun,
+    node: Node,
+    result: Finished,
+    *,
+    alone: bool = False,
+    never_called: bool = False,
+    ground: Ground | None = None,
+) -> None:
     call, outcome = node.own_call, result.outcome
     started = call.current_attempt
     assert started
@@ -121,8 +135,10 @@ def _end(run: ActiveRun, node: Node, result: Finished, *, alone: bool = False, n
 
     effect = EFFECTS[outcome]
     if started.kind == "reconcile":
-        if effect and call.effect.status == "unknown":
+        if effect == "applied" and call.effect.status == "unknown":
             set_effect(run, node, effect)
+        elif effect == "none" and call.effect.status == "unknown" and ground:
+            set_effect(run, node, effect, ground)
     elif effect and started.effect != "read":
         set_effect(run, node, effect)
     if run.awaiting_budget:

@@ -12,7 +12,7 @@ import pytest
 import planray
 from planray import NOT_APPLIED, tool
 from planray.actors.hosting import host as host_module
-from planray.actors.hosting.executor_locks import ExecutorLock
+from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor
 from planray.actors.ray.host import RayHost
 from planray.actors.scheduler import Scheduler
 from planray.contracts.errors import PlanrayError
@@ -99,7 +99,7 @@ async def test_an_earlier_owners_executor_that_is_still_in_the_cluster_is_killed
         await (await earlier.submit([echoing("a", 1)])).result()
         [survivor] = [member for member in earlier._host.members() if member.role == "executor"]
         process = psutil.Process(survivor.pid)
-        ExecutorLock(home, "elsewhere").note_cluster("another")
+        ExecutorLock(home, "elsewhere").note_remote(RemoteExecutor("another"))
         later = RayHost(earlier._host.deployment, ray_address)
         unconfirmed = await later.confirm_dead({survivor.address, "elsewhere"})
         await later.close()
@@ -141,7 +141,7 @@ async def test_an_earlier_owners_executor_is_dead_only_when_its_lock_is_free(hom
     )
     async with planray.Runtime(TOOLS, in_process=True) as runtime:
         await runtime.scale("default", 1)
-        ExecutorLock(home, "far").note_cluster("another")
+        ExecutorLock(home, "far").note_remote(RemoteExecutor("another"))
         with subprocess.Popen(
             [sys.executable, "-c", holder, home], stdin=subprocess.PIPE, stdout=subprocess.PIPE
         ) as near:

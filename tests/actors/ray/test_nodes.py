@@ -5,6 +5,7 @@ import json
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 import planray
@@ -95,3 +96,67 @@ async def test_two_jobs_spread_over_nodes_survive_the_loss_of_one_and_leave_thei
         for name, desk in desks.items():
             assert sorted(int(line.split()[0]) for line in desk.lines()) == list(range(8))
             assert (await (await journal.get(name)).status()).output == {"all": [f"from {name}"] * 8}
+
+
+SLOW_WRITE = """
+import os
+import time
+from pathlib import Path
+
+import ray
+from planray import NOT_APPLIED, tool
+
+
+def note(desk, line):
+    with open(Path(desk, "log"), "a") as log:
+        print(line, file=log)
+
+
+@tool
+def pay(desk: str) -> None:
+    note(desk, f"began {ray.get_runtime_context().get_node_id()} {os.getpid()}")
+    while not Path(desk, "go.gate").exists():
+        time.sleep(0.05)
+    note(desk, "paid")
+
+
+@pay.reconcile
+def find(desk: str):
+    note(desk, "asked")
+    return None if "paid" in Path(desk, "log").read_text() else NOT_APPLIED
+"""
+
+
+async def test_a_write_on_a_node_that_only_fell_silent_is_not_repeated_until_its_lease_has_ended_it(
+    nodes, home, tmp_path
+):
+    desk = Desk(tmp_path)
+    (tmp_path / "tools.py").write_text(SLOW_WRITE)
+    (tmp_path / "plan.json").write_text(json.dumps([{"id": "pay", "tool": "pay", "args": desk.inputs}]))
+    (tmp_path / "planray.toml").write_text(
+        "server = {assume_stopped_after = 15}\nspecialists.default = {resources = {worker = 1}}\n"
+    )
+    command = ["planray", "run", "plan.json", "--tools", "tools.py", "--id", "r", "--address", nodes.address]
+    job = subprocess.Popen(command, cwd=tmp_path, env=nodes.environment | {"PLANRAY_HOME": str(home)})
+
+    def began():
+        return [line.split()[1:] for line in desk.lines() if line.startswith("began")]
+
+    try:
+        await eventually(began, seconds=240)
+        [(node, pid)] = began()
+        first = psutil.Process(int(pid))
+        await asyncio.sleep(16)
+        assert first.status() != "zombie", "the lease was not renewed"
+        nodes.silence(node)
+        await eventually(lambda: len(began()) == 2, seconds=120)
+        assert not first.is_running() or first.status() == "zombie"
+        desk.open("go")
+        assert await asyncio.to_thread(job.wait) == 0
+    finally:
+        job.kill()
+
+    assert desk.lines().count("paid") == 1
+    async with planray.Home(home) as journal:
+        events = [event async for event in (await journal.get("r")).events()]
+    assert [event.ground for event in events if event.type == "effect_changed"] == [None, "time_bound", None]

@@ -224,3 +224,17 @@ async def test_a_resource_that_fails_to_open_is_tried_again():
         await ctx.use(client)
     assert await ctx.use(client) == "client"
     await ctx.resources.close()
+
+
+def test_a_reconciler_fences_only_if_it_says_so_and_can_see_the_key():
+    @tool
+    def pay(ctx: Context) -> None: ...
+
+    pay.reconcile()(lambda ctx: None)
+    assert (pay.spec.reconciles, pay.spec.fences) == (True, False)
+    pay.reconcile(fences=True)(lambda ctx: None)
+    assert pay.spec.fences
+    with pytest.raises(PlanrayError, match="must both take `ctx`"):
+        pay.reconcile(fences=True)(lambda: None)
+    with pytest.raises(PlanrayError, match=r"write @pay\.reconcile or"):
+        pay.reconcile(True)
