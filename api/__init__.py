@@ -8,6 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from planray import steps as steps
+    from planray.authoring.built import BuiltPlan as BuiltPlan
+    from planray.authoring.plan_function import plan as plan
     from planray.blocking import run as run
     from planray.client import Client as Client
     from planray.contracts.errors import NOT_APPLIED as NOT_APPLIED
@@ -39,6 +42,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _EXPORTS = {
+    "authoring.built": ["BuiltPlan"],
+    "authoring.plan_function": ["plan"],
     "blocking": ["run"],
     "client": ["Client"],
     "contracts.errors": ["NOT_APPLIED", "InvalidPlan", "PlanrayError", "ToolError", "TransientError"],
@@ -56,13 +61,16 @@ _EXPORTS = {
     "specialists.tools.resources": ["resource"],
     "specialists.tools.tool": ["Context", "Tool", "tool"],
 }
+_PUBLIC_MODULES = ["steps"]
 
 # Type checkers must not see these: they would take a misspelt name for an export.
 if not TYPE_CHECKING:
     _MODULES = {name: module for module, names in _EXPORTS.items() for name in names}
-    __all__ = sorted(_MODULES)
+    __all__ = sorted([*_MODULES, *_PUBLIC_MODULES])
 
     def __getattr__(name: str) -> object:
+        if name in _PUBLIC_MODULES:
+            return import_module(f"planray.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'planray' has no attribute {name!r}")
         value = globals()[name] = getattr(import_module(f"planray.{_MODULES[name]}"), name)

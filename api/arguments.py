@@ -14,10 +14,11 @@ from planray.contracts.usage import Budget
 from planray.validation_errors import checked
 
 if TYPE_CHECKING:
+    from planray.authoring.built import PythonPlan
     from planray.runtime.language.source import Source
 
-PlanLike: TypeAlias = "Plan | Mapping[str, Any] | list[Any] | str | Path | Source"
-"""A plan, its data, or the path of its file."""
+PlanLike: TypeAlias = "Plan | PythonPlan | Mapping[str, Any] | list[Any] | str | Path | Source"
+"""A plan, one written in Python, a plan's data, or the path of its file."""
 GoalLike: TypeAlias = Goal | Mapping[str, Any] | str
 BudgetLike: TypeAlias = Budget | Mapping[str, Any]
 PrincipalLike: TypeAlias = Principal | Mapping[str, Any]

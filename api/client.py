@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
 
 from planray.arguments import BudgetLike, GoalLike, PlanLike, one_of
+from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
@@ -58,10 +59,11 @@ class Client:
         deps: Any = None,
     ) -> Run:
         """The run is on the server's disk when this returns. With an `id`, it is safe to send again."""
+        python = built(plan)
         body = {
             "goal": one_of(plan, goal),
-            "plan": _sendable(plan),
-            "inputs": plain(inputs or {}, "inputs"),
+            "plan": _sendable(python or plan),
+            "inputs": _inputs_for(python, inputs),
             "id": id,
             "review": review,
             "budget": plain(budget, "budget"),
@@ -69,7 +71,8 @@ class Client:
         }
         if deps is not None:
             body["deps"] = plain(deps, "deps")
-        return Run(self._backend, (await self._transport.send("POST", "runs", body))["run"])
+        with python_lines(python):
+            return Run(self._backend, (await self._transport.send("POST", "runs", body))["run"], python)
 
     async def resume(self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False) -> Run:
         """Have the server carry on with a run. `budget` replaces the limits it names, within the server's own."""
@@ -101,8 +104,10 @@ class Client:
         """Validate a plan against the server's tools. Raises `InvalidPlan` with every problem at once."""
         from planray.runtime.engine.preflight import Preflight
 
-        body = {"plan": _sendable(plan), "inputs": plain(inputs or {}, "inputs")}
-        return Preflight.model_validate(await self._transport.send("POST", "check", body))
+        python = built(plan)
+        body = {"plan": _sendable(python or plan), "inputs": _inputs_for(python, inputs)}
+        with python_lines(python):
+            return Preflight.model_validate(await self._transport.send("POST", "check", body))
 
     async def plan(self, goal: GoalLike, inputs: Mapping[str, Any] | None = None) -> Plan:
         """The plan that the server's planner proposes for a goal. No step runs."""
@@ -185,11 +190,15 @@ def _segment(name: str, kind: str) -> str:
     return quote(name, safe="")
 
 
+def _inputs_for(python: BuiltPlan | None, inputs: Mapping[str, Any] | None) -> Any:
+    return python._converted_inputs(inputs or {}) if python else plain(inputs or {}, "inputs")
+
+
 def _sendable(plan: "PlanLike | None") -> Any:
     """A plan's data or, for a file, which is read here, its text, so that problems come back with their lines."""
     if plan is None:
         return None
-    if isinstance(plan, Plan | Step):
+    if isinstance(plan, Plan | Step | BuiltPlan):
         return plan.data()
     if isinstance(plan, list | tuple):
         return plain([step.data() if isinstance(step, Step) else step for step in plan], "plan")

@@ -1,9 +1,10 @@
-"""A handle on one run. It keeps no state, so it reads the same over a home, a runtime or a server."""
+"""A handle on one run. It keeps nothing of the run's state, so it reads the same over a home, a runtime or a server."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from planray.arguments import GoalLike, PlanLike, one_of, os_user
+from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
@@ -36,8 +37,9 @@ class Run:
     `by` is who decides, for the audit trail: the user of the operating system unless given.
     """
 
-    def __init__(self, backend: Backend, id: str) -> None:
+    def __init__(self, backend: Backend, id: str, python: BuiltPlan | None = None) -> None:
         self._backend = backend
+        self._python = python
         self.id = id
 
     def __repr__(self) -> str:
@@ -45,11 +47,11 @@ class Run:
 
     async def status(self) -> Result:
         """Where the run stands now."""
-        return await self._backend.status(self.id)
+        return self._typed(await self._backend.status(self.id))
 
     async def result(self) -> Result:
         """Where it stands once it has ended, or can only wait."""
-        return await self._backend.result(self.id)
+        return self._typed(await self._backend.result(self.id))
 
     async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
         """Its events, less the first `after`. With `follow`, new ones too, until it ends or can only wait."""
@@ -124,7 +126,10 @@ class Run:
         self, plan: "PlanLike | None" = None, *, goal: GoalLike | None = None, by: str | None = None
     ) -> None:
         """Give the run a new plan, or a new goal to plan for. Finished work is kept."""
-        await self._backend.amend(self.id, plan, one_of(plan, goal), by or os_user())
+        python = built(plan)
+        with python_lines(python):
+            await self._backend.amend(self.id, python.data() if python else plan, one_of(plan, goal), by or os_user())
+        self._python = python
 
     async def rollback(self, to: str | None = None, *, by: str | None = None) -> Result:
         """Undo the writes that came after the checkpoint `to`, and leave the run paused there."""
@@ -136,6 +141,12 @@ class Run:
 
     async def _decide(self, kind: type[Decision], by: str | None, **fields: Any) -> None:
         await self._backend.decide(self.id, checked(kind, {"by": by or os_user(), **fields}, kind.type))
+
+    def _typed(self, result: Result) -> Result:
+        """The handle that submitted a plan in Python gives its output as the type that the function returns."""
+        if self._python is None or result.output is None:
+            return result
+        return result.model_copy(update={"output": self._python._typed(result.output)})
 
     def _pick(self, versions: list[PlanVersion], number: int | None) -> PlanVersion:
         own = {version.version: version for version in versions if not version.scope}

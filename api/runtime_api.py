@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from planray.actors.hosting.host import Host
 from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, one_of, os_user
+from planray.authoring.built import BuiltPlan, built
 from planray.contracts.plan import Plan
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
@@ -84,14 +85,15 @@ class Runtime(Home):
         self._require_open()
         goal = one_of(plan, goal)
         run = run_id(id)
-        values = self._control.admission.inputs(inputs)
-        admitted = None if plan is None else self._control.admission.plan(plan, values)
+        python = built(plan)
+        values = self._inputs_for(python, inputs)
+        admitted = None if plan is None else self._control.admission.plan(python or plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
         request = RunRequest(goal, values, principal, review, limits, priority, deps)
         fresh = await self._control.submit(run, admitted, request)
         if not fresh and (await self._control.runs.head(run)).owner != self._control.runs.owner:
             await self._control.runs.resume(run, os_user(), limits, accept_changes=False, unpause=True)
-        return Run(self._backend, run)
+        return Run(self._backend, run, python)
 
     async def resume(
         self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False, by: str | None = None
@@ -111,7 +113,8 @@ class Runtime(Home):
     ) -> "Preflight":
         """Validate a plan, and say what it would need and cost. Raises `InvalidPlan` with every problem at once."""
         self._require_open()
-        admitted = self._control.admission.plan(plan, self._control.admission.inputs(inputs))
+        python = built(plan)
+        admitted = self._control.admission.plan(python or plan, self._inputs_for(python, inputs))
         return self._control.preflight(admitted.plan, principal)
 
     async def plan(
@@ -129,3 +132,11 @@ class Runtime(Home):
         """Give a specialist's pool `n` executors."""
         self._require_open()
         await self._control.scale(specialist, n)
+
+    def _inputs_for(self, python: BuiltPlan | None, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The inputs, checked. A plan in Python converts them to its parameters' types, and brings its tools."""
+        values = self._control.admission.inputs(inputs)
+        if python is None:
+            return values
+        self._control.take_tools(python.tools)
+        return python._converted_inputs(values)

@@ -9,9 +9,11 @@ from typer import Argument, Option
 Command = Callable[..., Coroutine[Any, Any, int | None]]
 """A command returns its exit code, or nothing for 0."""
 
+PLAN_HELP = "A YAML or JSON file, - for standard input, or FILE.py:NAME for a plan in Python."
+
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's id, as `planray runs` lists it.")]
 WaitId = Annotated[str, Argument(metavar="WAIT", help="A wait's id, or the name of a step that has had only one.")]
-PlanFile = Annotated[str | None, Argument(metavar="PLAN", help="A YAML or JSON file, or - for standard input.")]
+PlanFile = Annotated[str | None, Argument(metavar="PLAN", help=PLAN_HELP)]
 
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Tools = Annotated[

@@ -7,6 +7,7 @@ from typing import Any
 from unicodedata import normalize
 
 from planray.arguments import PlanLike
+from planray.authoring.built import built, python_lines
 from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
@@ -63,11 +64,18 @@ class Admission:
         self._redactor = Redactor(settings)
         self._admitted: dict[tuple[bytes, frozenset[str]], Admitted] = {}
         self._usable_models: set[tuple[str, bool]] = set()
-        self.signatures = {name: spec.signature() for name, spec in catalog.items()}
+        self.read_catalog()
+
+    def read_catalog(self) -> None:
+        """Call this again when the catalog has gained tools."""
+        self.signatures = {name: spec.signature() for name, spec in self._catalog.items()}
         self._check_policy()
 
     def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:
         """Read and validate a plan. A program tends to submit one plan many times, so the result is cached."""
+        if python := built(plan):
+            with python_lines(python):
+                return self.plan(python.data(), inputs)
         if isinstance(plan, str) and "\n" in plan:
             raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
         if isinstance(plan, str | Path):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from planray.authoring.built import PythonPlan
+from planray.authoring.loading import load_plan, split_name
 from planray.config import config_file, default_address, default_model, load_settings
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
@@ -13,14 +15,15 @@ from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.tool import Tool
 
 ConfigLike = str | Path | Mapping[str, Any] | Settings
-ToolSource = Tool[..., Any] | str | Path
+ToolSource = Tool[..., Any] | PythonPlan | str | Path
+"""A tool, a file or module of tools, or a plan in Python, itself or as `flows.py:refunds`, for the tools it names."""
 
 
 @dataclass(frozen=True)
 class RuntimeOptions:
     """The arguments of a `Runtime`, checked, with defaults taken from the environment and the configuration file."""
 
-    tools: list[ToolSource]
+    tools: list[Tool[..., Any] | str | Path]
     settings: Settings
     planner: Planner | None
     address: str | None
@@ -28,6 +31,8 @@ class RuntimeOptions:
     metrics_port: int | None
     launch: dict[str, Any]
     """The tools, model and configuration file by name. Each run stores them, so `planray resume` needs no flags."""
+    tools_of_plans: Sequence[Tool[..., Any]] = ()
+    """They give way to any other tool of the same name."""
 
     @classmethod
     def from_arguments(
@@ -47,7 +52,7 @@ class RuntimeOptions:
             raise PlanrayError("invalid_argument", "a planner needs `async plan(request)` and `async replan(request)`")
         if metrics_port is not None and not (isinstance(metrics_port, int) and 0 <= metrics_port <= 65535):
             raise PlanrayError("invalid_argument", f"metrics_port is a number from 0 to 65535, not {metrics_port!r}")
-        sources = [tools] if isinstance(tools, str | Path) or callable(tools) else list(tools)
+        sources = [tools] if isinstance(tools, str | Path | PythonPlan) or callable(tools) else list(tools)
         settings = load_settings(config, model=model)
         file = None if isinstance(config, Mapping | Settings) else config_file(config)
         launch = {
@@ -55,9 +60,14 @@ class RuntimeOptions:
             "model": model or default_model(),
             "config": file and str(file),
         }
-        return cls(sources, settings, planner, address or default_address(), in_process, metrics_port, launch)
+        sources = [load_plan(*named, settings) if (named := split_name(source)) else source for source in sources]
+        others = [source for source in sources if not isinstance(source, PythonPlan)]
+        of_plans = [tool for source in sources if isinstance(source, PythonPlan) for tool in source._built().tools]
+        return cls(others, settings, planner, address or default_address(), in_process, metrics_port, launch, of_plans)
 
 
 def _named(source: str | Path) -> str:
     """A tools file by a path that works from any folder; a module by its name."""
+    if named := split_name(source):
+        return f"{_named(named[0])}:{named[1]}"
     return str(source if names_a_module(source) else Path(source).expanduser().absolute())

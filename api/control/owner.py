@@ -63,6 +63,11 @@ class LiveRuns(StoredRuns):
     def owner(self) -> str:
         return self._owner.name
 
+    @property
+    def started(self) -> bool:
+        """Whether the actors have started, or are starting."""
+        return self.host is not None or self._starting.locked()
+
     async def close(self) -> None:
         """Let writes under way finish, and stop. What is unfinished can be resumed."""
         async with self._exits:

@@ -35,6 +35,7 @@ from planray.runtime.journal.interface import NewRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.specialists.presets import completed
 from planray.specialists.tools.registry import Toolbox
+from planray.specialists.tools.tool import Tool
 from planray.validation_errors import checked
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ class ControlPlane:
         # Tools and policy are checked first, so that a mistake in them leaves no new home behind.
         self.settings = completed(options.settings)
         self._toolbox = await Toolbox.load(options.tools, self.settings)
+        self._toolbox.supplement(options.tools_of_plans)
         self.catalog = self._toolbox.catalog
         self.admission = Admission(self.settings, self.catalog, options.planner is not None)
         async with AsyncExitStack() as exits:
@@ -103,6 +105,18 @@ class ControlPlane:
 
     async def __aexit__(self, *_: object) -> None:
         await self._exits.aclose()
+
+    def take_tools(self, tools: Sequence[Tool[..., Any]]) -> None:
+        """Add the tools that come with a plan in Python. Actors get their tools as they start, so it must be before."""
+        if missing := [tool for tool in tools if tool.name not in self.catalog]:
+            if self.runs.started:
+                raise PlanrayError(
+                    "invalid_tools",
+                    f"this runtime's executors have started without {', '.join(tool.name for tool in missing)}; "
+                    "name each of its plans when you make it, as in Runtime(tools=[first_plan, second_plan])",
+                )
+            self._toolbox.supplement(missing)
+            self.admission.read_catalog()
 
     async def submit(self, run: str, admitted: Admitted | None, request: RunRequest, *, served: bool = False) -> bool:
         """Store a run of the plan `admitted`, or of the request's goal, and start it. A server resumes `served` runs.

@@ -31,8 +31,9 @@ class Toolbox:
         self._tools: dict[str, AnyTool] = {}
         for tool in tools:
             self._add(tool)
-        redactor = Redactor(settings)
-        self.catalog: Catalog = {name: _redacted(tool.spec, redactor) for name, tool in self._tools.items()}
+        self._redactor = Redactor(settings)
+        self._specs = {name: _redacted(tool.spec, self._redactor) for name, tool in self._tools.items()}
+        self.catalog: Catalog = self._specs
 
     @classmethod
     async def load(cls, tools: Sequence[AnyTool | ModuleType | str | Path], settings: Settings) -> "Toolbox":
@@ -53,6 +54,13 @@ class Toolbox:
 
             found += await discover(settings)
         return cls(found, settings)
+
+    def supplement(self, tools: Iterable[AnyTool]) -> None:
+        """Add those of `tools` whose names are free. `catalog` changes in place."""
+        for tool in tools:
+            if tool.name not in self._tools:
+                self._specs |= {each.name: _redacted(each.spec, self._redactor) for each in (tool, tool.undo) if each}
+                self._add(tool)
 
     def pool_tools(self, pool: str) -> PoolTools:
         return PoolTools({name: tool for name, tool in self._tools.items() if self.catalog[name].specialist == pool})
@@ -91,21 +99,29 @@ def _tools_of(given: object, settings: Settings) -> list[AnyTool]:
     if not isinstance(given, ModuleType | str | Path):
         cure = "decorate it with @planray.tool" if callable(given) else "give a tool, a Python file or a module"
         raise PlanrayError("invalid_tools", f"{getattr(given, '__name__', type(given).__name__)} is not a tool; {cure}")
-    try:
-        if isinstance(given, Path):
-            module = loading.import_file(given)
-        else:
-            module = loading.import_named(given) if isinstance(given, str) else given
-    except PlanrayError as error:
-        if error.code == "invalid_tool":
-            raise
-        raise _import_failure(given, error, settings) from error
-    except (Exception, SystemExit) as error:
-        raise _import_failure(given, error, settings) from error
+    module = given if isinstance(given, ModuleType) else _imported(given, settings)
     tools = [each for each in vars(module).values() if isinstance(each, Tool) and not each.hidden]
     if not tools:
         raise PlanrayError("invalid_tools", f"{given} has no tools; decorate its functions with @planray.tool")
     return tools
+
+
+def import_source(source: str, settings: Settings) -> ModuleType:
+    """A file or a module, imported as if it had been named as a source of tools."""
+    if file := _as_file(source):
+        loading.forget_stale([file])
+    return _imported(file or source, settings)
+
+
+def _imported(given: Path | str, settings: Settings) -> ModuleType:
+    try:
+        return loading.import_file(given) if isinstance(given, Path) else loading.import_named(given)
+    except PlanrayError as error:
+        if error.code in ("invalid_tool", "invalid_plan"):
+            raise
+        raise _import_failure(given, error, settings) from error
+    except (Exception, SystemExit) as error:
+        raise _import_failure(given, error, settings) from error
 
 
 def _import_failure(given: object, error: BaseException, settings: Settings) -> PlanrayError:

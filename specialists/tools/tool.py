@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
 
 from pydantic import PydanticUserError, ValidationError
 
@@ -17,6 +17,7 @@ from planray.contracts.planning import Note
 from planray.contracts.tools import Principal, ToolSpec
 from planray.specialists.tools.resources import Resource, Resources, importable_name, resource
 from planray.specialists.tools.signatures import Converted, Signature
+from planray.specialists.tools.step_maker import StepMaker, building
 
 __all__ = ["Context", "Function", "Tool", "resource", "tool"]
 
@@ -123,7 +124,7 @@ def _is_context(parameter: inspect.Parameter) -> bool:
     return kind is Context or Context in get_args(kind) or (parameter.name == "ctx" and kind is parameter.empty)
 
 
-class Tool(Generic[P, R]):
+class Tool(StepMaker[P, R]):
     """A function that plans can call. Calling it yourself calls the function, with none of the runtime's guarantees."""
 
     def __init__(self, code: Callable[P, R], declared: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
@@ -147,6 +148,8 @@ class Tool(Generic[P, R]):
         return _Described(call, dict(spec), {})
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if plan := building.get():
+            plan.refuse_call(self.name)
         result: R = self.function.code(*args, **kwargs)
         return result
 

@@ -67,6 +67,9 @@ def surface():
         value = getattr(planray, name)
         yield called(name, value) if inspect.isfunction(value) else name
         yield from members(value) if inspect.isclass(value) else ()
+        for member in getattr(value, "__all__", ()):
+            inner = getattr(value, member)
+            yield called(f"{name}.{member}", inner) if inspect.isfunction(inner) else f"{name}.{member}"
     for cls in REACHABLE:
         yield from members(cls)
     yield from (f"@tool {option}" for option in Options.__annotations__)

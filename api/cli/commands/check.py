@@ -22,7 +22,7 @@ Tenant = Annotated[
 
 
 async def check(
-    plan: Annotated[str, Argument(metavar="PLAN", help="A YAML or JSON file, or - for standard input.")],
+    plan: Annotated[str, Argument(metavar="PLAN", help=options.PLAN_HELP)],
     tools: options.Tools = None,
     inputs: options.Inputs = None,
     model: options.ModelName = None,
@@ -31,7 +31,7 @@ async def check(
 ) -> int:
     """Report every problem in a plan, by line, and what running it would write, need and cost."""
     try:
-        wanted = submission(plan, inputs=inputs)
+        wanted = submission(plan, inputs=inputs, config=config)
         assert wanted.plan
         async with open_runtime(Setup(tools, model, config)) as runtime:
             preflight = await runtime.check(wanted.plan, wanted.inputs)
@@ -58,7 +58,7 @@ async def plan(
     as_json: options.Json = False,
 ) -> int:
     """Have a model plan a goal, and print the plan as a file that `run` accepts. Nothing runs."""
-    from planray.cli.render.plan_yaml import plan_text
+    from planray.runtime.language.yaml_writer import plan_text
 
     wanted = submission(None, goal, inputs, constraints, successes)
     assert wanted.goal

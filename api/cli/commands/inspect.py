@@ -88,7 +88,7 @@ async def show(
     mermaid: Annotated[bool, Option("--mermaid", help="Print its steps as a Mermaid flowchart.")] = False,
 ) -> None:
     """Print a version of a run's plan as YAML, with the history that led to it in comments."""
-    from planray.cli.render.plan_yaml import plan_text
+    from planray.runtime.language.yaml_writer import plan_text
 
     if html or mermaid:
         if html + mermaid + as_json + (version is not None) > 1:

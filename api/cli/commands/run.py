@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from planray.cli import options
+from planray.cli import options, remote
 from planray.cli.assignments import assigned, budget_from
 from planray.cli.context import Setup, open_run, open_runtime
 from planray.cli.exits import FAILED, INTERRUPTED, exit_code
@@ -46,8 +46,10 @@ async def run(
 
     With an --id that exists, go on with that run or print its result.
     """
+    wanted, limits = submission(plan, goal, inputs, constraints, successes, priority, config), budget_from(budget)
+    if wanted.name and not remote.server.get():
+        tools = [*(tools or ()), wanted.name]  # The run stores its sources of tools, for `planray resume`.
     setup = Setup(tools, model, config, in_process, address, metrics_port)
-    wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
     given = assigned(deps, {}, "--deps") or None
     return await _start_and_follow(
         setup,
@@ -144,7 +146,8 @@ async def _start_and_follow(
             run = await start(runtime)
             started.append(run.id)
             say(f"Run {run.id}")
-            return await follow_run(run, since)
+            # A new handle gives plain data, whatever type a plan in Python says that it returns.
+            return await follow_run(await runtime.get(run.id), since)
 
     try:
         result = await interruptible(work())

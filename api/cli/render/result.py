@@ -67,7 +67,7 @@ def wait_lines(wait: Wait) -> list[str]:
     if wait.diff:
         lines += change_lines(wait.diff)
     elif wait.plan:
-        from planray.cli.render.plan_yaml import plan_text
+        from planray.runtime.language.yaml_writer import plan_text
 
         lines += indented(plan_text(wait.plan), 4)
     return lines

@@ -34,7 +34,7 @@ def changes_in_brief(changes: Sequence[Change]) -> str:
 
 
 def change_lines(changes: Sequence[Change]) -> list[str]:
-    from planray.cli.render.plan_yaml import as_yaml
+    from planray.runtime.language.yaml_writer import as_yaml
 
     lines = []
     for change in changes:

@@ -7,7 +7,6 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import SafeRepresenter
 
-from planray.cli.terminal import inert
 from planray.contracts.plan import Plan
 from planray.contracts.values import jsonable
 
@@ -17,8 +16,9 @@ class _Representer(SafeRepresenter):
         return True
 
     def text(self, text: str) -> Any:
-        # Only inside double quotes does an escape stand for the character that it replaced.
-        style = '"' if inert(text) != text else "|" if "\n" in text else None
+        # Only inside double quotes can a character that a terminal would obey be written as an escape.
+        printable = text.replace("\n", "").replace("\t", "").isprintable()
+        style = '"' if not printable else "|" if "\n" in text else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=style)
 
     def number(self, number: Decimal) -> Any:
