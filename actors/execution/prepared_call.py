@@ -27,7 +27,7 @@ class ClaimDetails:
 
 
 class ModelSpend(NamedTuple):
-    """What a model call really cost."""
+    """What a model call really cost or, if the provider did not say, the most that it can have cost."""
 
     usage: Usage | None
     input_tokens: int
@@ -47,7 +47,21 @@ class PreparedCall:
     if_none: Exception | None = None
     """The error to report if the function returns None."""
     spent: ModelSpend | None = None
-    """Set by a model call when the model has answered."""
+    """Set by a model call when the model has answered, or has failed after it may have done the work."""
+    model_call: "ModelCall[Any] | None" = None
+
+    def announce(self, begun: Callable[[], None]) -> None:
+        """Have `begun` called as the call begins: when a tool is entered, or when a model's request leaves."""
+        if self.model_call:
+            self.model_call.delivery.on_send = begun
+            return
+        function = self.function
+
+        def announced(allowance: Usage | None) -> Any:
+            begun()
+            return function(allowance)
+
+        self.function = announced
 
 
 async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedCall:
@@ -55,9 +69,14 @@ async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedC
     call = await in_thread(build)
 
     async def send(allowance: Usage | None) -> Any:
-        completion = await call.send(allowance)
+        try:
+            completion = await call.send(allowance)
+        except Exception:
+            if call.delivery.billable:
+                prepared.spent = ModelSpend(allowance or call.most, 0)
+            raise
         prepared.spent = ModelSpend(completion.usage, completion.input_tokens)
         return completion.value
 
-    prepared = PreparedCall(send, is_async=True, claim=ClaimDetails(most=call.most, least=call.least))
+    prepared = PreparedCall(send, is_async=True, claim=ClaimDetails(most=call.most, least=call.least), model_call=call)
     return prepared

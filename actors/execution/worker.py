@@ -35,6 +35,7 @@ from planray.contracts.planning import Note, Observation
 from planray.contracts.protocol import (
     Abort,
     Attempt,
+    Begun,
     Blob,
     Fetch,
     Finished,
@@ -230,6 +231,8 @@ class AttemptWorker(ABC):
             self._start(job, call, None)
 
     def _start(self, job: _Job, call: PreparedCall, allowance: Usage | None) -> None:
+        if job.attempt.paced:
+            call.announce(partial(self._call_on_worker_loop, self._on_begun, job))
         function = partial(call.function, allowance)
         if self._tool_spans:
             function = partial(self._tool_spans.within, job.attempt, function)
@@ -246,6 +249,11 @@ class AttemptWorker(ABC):
             self._report_running_later(job, invocation)
         if self._own_process and not self._stuck_timer:
             self._stuck_timer = self._loop.call_later(STUCK_CHECK_INTERVAL, self._check_stuck)
+
+    def _on_begun(self, job: _Job) -> None:
+        # `Holding` lists this attempt, and must not make a new Scheduler wait for a `Begun` that was already sent.
+        job.attempt = replace(job.attempt, paced=False)
+        self._send("scheduler", Begun(ticket=job.attempt.ticket))
 
     def _on_returned(self, job: _Job, value: Any, error: BaseException | None) -> None:
         """Build the result on the function's own thread, so that packing a large one does not block the worker's loop,

@@ -45,6 +45,7 @@ from planray.contracts.protocol.control import (
 from planray.contracts.protocol.scheduling import (
     Abort,
     Barrier,
+    Begun,
     Emptied,
     Forget,
     Jammed,
@@ -67,6 +68,7 @@ __all__ = [
     "Adopt",
     "Attempt",
     "Barrier",
+    "Begun",
     "Blob",
     "Claim",
     "Dismissed",

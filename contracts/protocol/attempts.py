@@ -44,6 +44,8 @@ class Attempt(Message):
     not_before: float = 0
     alone: bool = False
     """Suspected of killing executors, so it must have one to itself."""
+    paced: bool = False
+    """Set by the Scheduler if the call has a rate, and so it waits to be told `Begun`."""
 
 
 @message

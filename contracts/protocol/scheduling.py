@@ -79,6 +79,13 @@ class Forget(Message):
 
 
 @message
+class Begun(Message):
+    """Executor to Scheduler: the call of this `paced` attempt has begun."""
+
+    ticket: int
+
+
+@message
 class Stuck(Message):
     """Executor to Scheduler: these attempts will not stop. It lists them all each time, and asks to be replaced."""
 

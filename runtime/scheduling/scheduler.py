@@ -6,13 +6,14 @@ An attempt holds a place in every limit from its dispatch until its `Release`, o
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from planray.contracts.protocol import (
     HOST,
     Abort,
     Attempt,
     Barrier,
+    Begun,
     Emptied,
     Forget,
     Jammed,
@@ -66,7 +67,7 @@ class SchedulerCore:
     def __init__(self, settings: Settings, catalog: Catalog) -> None:
         self._settings = settings
         self._limiters = defaultdict(ToolLimiter, tool_limiters(settings, catalog))
-        """By tool or model. Their pauses last across generations; their counts of running calls do not."""
+        """By tool or model. Their pauses and rates last across generations; their counts of running calls do not."""
         self._pool_limits = {name: pool.limit for name, pool in settings.specialists.items() if pool.limit}
         """The most attempts at once, for each pool that sets a limit."""
         self._generation: int | None = None
@@ -79,6 +80,8 @@ class SchedulerCore:
         self.wake_at: float | None = None
         self._has_reset = False
         """Whether this generation's `Reset` has said what is already running. Nothing is dispatched before that."""
+        self._begun_before_reset: set[int] = set()
+        """The tickets of each `Begun` that overtook the `Reset` which lists its attempt."""
         self._queue = FairQueue(shared_limit=self._settings.concurrency is not None)
         """The attempts received and not yet placed or withdrawn. None of them is in `_placed`."""
         self._executors: dict[str, _ExecutorState] = {}
@@ -104,13 +107,18 @@ class SchedulerCore:
                 self._queue.add(message, now)
             case Release(ticket=ticket):
                 if executor := self._placed.get(ticket):
-                    self._release(executor, ticket)
+                    self._release(executor, ticket, now)
                     self._outbox.append((executor.member.address, Forget(ticket=ticket)))
             case Withdraw(ticket=ticket):
                 if self._queue.remove(ticket):
                     self._outbox.append((sender, Withdrawn(ticket=ticket)))
                 elif message.abort and (executor := self._placed.get(ticket)):
                     self._outbox.append((executor.member.address, Abort(ticket=ticket)))
+            case Begun(ticket=ticket):
+                if not self._has_reset:
+                    self._begun_before_reset.add(ticket)
+                elif executor := self._placed.get(ticket):
+                    self._note_begun(executor.attempts[ticket], now)
             case Throttle():
                 self._limiters[message.tool].pause_until(message.until)
             case Barrier():
@@ -121,7 +129,7 @@ class SchedulerCore:
                         self._outbox.append((HOST, Jammed(executor=sender)))
                     executor.jammed, executor.stuck = True, set(message.tickets)
             case Reset():
-                self._apply_reset(message)
+                self._apply_reset(message, now)
             case Roster():
                 self._apply_roster(message, now)
 
@@ -133,21 +141,19 @@ class SchedulerCore:
         while startable := self._startable(now):
             attempt = self._queue.take(list(startable))
             executor = startable[Lane(attempt.pool, attempt.tool, attempt.alone)]
+            if pace := self._limiters[attempt.tool].pace:
+                pace.dispatched(attempt.ticket, now)
+                attempt = replace(attempt, paced=True)
             self._place(executor, attempt)
-            self._limiters[attempt.tool].note_start(now)
             self._outbox.append((executor.member.address, attempt))
         self._report(now)
-        moments = [self._limiters[lane.tool].paused_until for lane in self._queue.lanes()]
+        moments = [self._limiters[lane.tool].ready_at for lane in self._queue.lanes()]
         moments += [self._queue.next_due or now, self._next_report if self._changed else now]
-        self.wake_at = min((moment for moment in moments if moment > now), default=None)
+        self.wake_at = min((moment for moment in moments if now < moment < math.inf), default=None)
         out, self._outbox = self._outbox, []
         return out
 
     def _apply_roster(self, roster: Roster, now: float) -> None:
-        if self._generation is None and roster.generation > FIRST_GENERATION:
-            # The Scheduler before this one may have started a call just before it died.
-            for limiter in self._limiters.values():
-                limiter.note_start(now)
         if roster.generation != self._generation:
             self._generation = roster.generation
             self._clear()
@@ -156,7 +162,7 @@ class SchedulerCore:
         for address in [address for address in self._executors if address not in members]:
             executor = self._executors.pop(address)
             for ticket in list(executor.attempts):
-                self._release(executor, ticket)
+                self._release(executor, ticket, now)
                 self._outbox.append((self._orchestrator, Lost(ticket=ticket, executor=address)))
         self._pools = {}
         for address, member in members.items():
@@ -164,13 +170,20 @@ class SchedulerCore:
             executor.member = member
             self._pools.setdefault(member.pool, []).append(executor)
 
-    def _apply_reset(self, reset: Reset) -> None:
+    def _apply_reset(self, reset: Reset, now: float) -> None:
         self._has_reset = True
+        if self._generation != FIRST_GENERATION:
+            for limiter in self._limiters.values():
+                if limiter.pace:
+                    limiter.pace.restart(now)
         for placement in reset.running:
             attempt = placement.attempt
             if executor := self._executors.get(placement.executor):
                 self._queue.started(attempt)
                 self._place(executor, attempt)
+                pace = self._limiters[attempt.tool].pace
+                if pace and attempt.paced and attempt.ticket not in self._begun_before_reset:
+                    pace.dispatched(attempt.ticket, now)
             else:
                 self._outbox.append((self._orchestrator, Lost(ticket=attempt.ticket, executor=placement.executor)))
 
@@ -200,7 +213,7 @@ class SchedulerCore:
         return sorted(free, key=lambda executor: len(executor.attempts))
 
     def _is_limited(self, tool: str) -> bool:
-        return bool(self._limiters[tool].interval) or self._limiters[tool].concurrency < math.inf
+        return bool(self._limiters[tool].pace) or self._limiters[tool].concurrency < math.inf
 
     def _room(self, pool: str) -> float:
         """How many more attempts the pool's limit and the runtime's limit allow."""
@@ -215,8 +228,14 @@ class SchedulerCore:
         self._limiters[attempt.tool].running += 1
         self._changed = True
 
-    def _release(self, executor: _ExecutorState, ticket: int) -> None:
+    def _note_begun(self, attempt: Attempt, now: float) -> None:
+        if pace := self._limiters[attempt.tool].pace:
+            pace.begun(attempt.ticket, now)
+
+    def _release(self, executor: _ExecutorState, ticket: int, now: float) -> None:
         attempt = executor.attempts.pop(ticket)
+        if attempt.paced:
+            self._note_begun(attempt, now)
         executor.exclusive &= not attempt.alone
         del self._placed[ticket]
         self._running[attempt.pool] -= 1

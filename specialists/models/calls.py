@@ -11,7 +11,7 @@ from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.specialists.models.local.serve import check_local
-from planray.specialists.models.messages import ModelReply, Prompt
+from planray.specialists.models.messages import Delivery, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import highest_price, price
 from planray.specialists.models.recordings import Recording
@@ -52,6 +52,7 @@ class ModelCall(Generic[T]):
         self._read, self._on_text = read, on_text
         self._recording = Recording(model.recordings, str(model), prompt) if model.recordings else None
         self._sent = max(prompt.most_tokens(), structured.most_tokens() if structured else 0)
+        self.delivery = Delivery()
         self.most = self._bound(model.options.max_tokens)
         self.least = self._bound(min(SHORTEST_REPLY, model.options.max_tokens))
 
@@ -96,15 +97,15 @@ class ModelCall(Generic[T]):
 
         server = (str(self._model), self._model.options.base_url)
         if self._structured is None or server in _refused_a_schema:
-            return await ask(self._model, self._prompt, max_tokens, self._on_text)
+            return await ask(self._model, self._prompt, max_tokens, self._on_text, self.delivery)
         try:
-            return await ask(self._model, self._structured, max_tokens, self._on_text)
+            return await ask(self._model, self._structured, max_tokens, self._on_text, self.delivery)
         except ToolError as error:
-            if error.code != "model_refused":
+            if error.code != "model_refused" or self.delivery.billable:
                 raise
         # The provider refused the request, which costs nothing. Try without the schema, and stop sending schemas to
         # this server only if that works, since the refusal may have had another cause.
-        reply = await ask(self._model, self._prompt, max_tokens, self._on_text)
+        reply = await ask(self._model, self._prompt, max_tokens, self._on_text, self.delivery)
         _refused_a_schema.add(server)
         return reply
 

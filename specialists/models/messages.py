@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -107,3 +108,13 @@ def json_in(text: str) -> Any:
             return decoder.raw_decode(text, start.start())[0]
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+@dataclass
+class Delivery:
+    """How far a request has got. A rate and a budget need to know that even if there is no reply."""
+
+    on_send: Callable[[], None] | None = None
+    """Called when the libraries are loaded, the client is built and the request is about to leave."""
+    billable: bool = False
+    """Whether the provider may have done the work, and so may charge for it."""

@@ -17,7 +17,7 @@ from pydantic_ai.tools import ToolDefinition
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.usage import Usage
-from planray.specialists.models.messages import FunctionCall, ModelReply, Prompt
+from planray.specialists.models.messages import Delivery, FunctionCall, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
 
@@ -70,7 +70,9 @@ def _local(model: ModelName) -> Model:
     )
 
 
-async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None) -> ModelReply:
+async def ask(
+    model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None, delivery: Delivery
+) -> ModelReply:
     """The model's reply. With `on_text` it is streamed, and each new piece of its text is passed on."""
     client = await _client(model)
     conversation = _conversation(prompt)
@@ -79,6 +81,9 @@ async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callab
         "model_request_parameters": _parameters(prompt),
         "instrument": False,
     }
+    if delivery.on_send:
+        delivery.on_send()
+    delivery.billable = True
     try:
         if on_text is None:
             response = await direct.model_request(client, conversation, **options)
@@ -92,6 +97,7 @@ async def ask(model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callab
                             on_text(text)
                 response = stream.get()
     except (exceptions.AgentRunError, exceptions.UserError) as error:
+        delivery.billable = not _cost_nothing(error)
         raise _explained(model, client, error) from None
     return _reply(model, response, prompt.most_tokens(), max_tokens)
 
@@ -164,6 +170,15 @@ def _reply(model: ModelName, response: messages.ModelResponse, most_sent: int, m
 
 def _arguments(call: messages.ToolCallPart) -> str:
     return call.args if isinstance(call.args, str) and call.args else call.args_as_json_str()
+
+
+def _cost_nothing(error: Exception) -> bool:
+    """Whether the request never left, or was answered with an error status. After a reply has begun, neither holds."""
+    if isinstance(error, exceptions.ModelAPIError) and error.in_stream:
+        return False
+    if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
+        return True
+    return isinstance(error, exceptions.ModelHTTPError | exceptions.UserError)
 
 
 def _explained(model: ModelName, client: Model, error: Exception) -> Exception:

@@ -1,11 +1,15 @@
 """Budgets and rates hold, however parallel the plan and whatever it says about them."""
 
+import asyncio
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
 
-from planray import Patch, PlanrayError
-from support.model_server import ModelServer, calls
+from planray import Patch, PlanrayError, tool
+from support.model_server import Dropped, Error, ModelServer, calls
+from support.probes import eventually, most_within
 from support.treasury import Recital, Treasury, call
 
 TWO_EXECUTORS = {"specialists": {"default": {"executors": 2}}}
@@ -117,23 +121,59 @@ async def test_a_time_budget_pauses_a_run_that_would_go_on_for_ever(local_runtim
     assert (result.status, result.error.code) == ("paused", "budget_exhausted")
 
 
-async def test_a_rate_holds_across_executors_and_runs(runtime, treasury):
+def quotes(count):
+    return [call("q", "quote", {"number": "${item}"}, for_each=f"${{range({count})}}")]
+
+
+async def test_a_rate_holds_across_executors_and_runs_from_a_cold_start(runtime, treasury):
     live = await runtime(treasury.tools, config=TWO_EXECUTORS)
-    await (await live.submit([call("warm", "look")])).result()
-    began = time.time()
-    runs = [await live.submit([call("q", "quote", {"number": "${item}"}, for_each=[1, 2, 3, 4])]) for _ in range(2)]
+    runs = [await live.submit(quotes(8)) for _ in range(2)]
 
     assert [(await run.result()).status for run in runs] == ["succeeded"] * 2
-    # A slow machine can only make a call later, so each is held to the earliest moment that the rate allows.
-    assert [at >= began + position / 10 - 0.01 for position, at in enumerate(treasury.times("quote"))] == [True] * 8
+    assert len(treasury.times("quote")) == 16
+    assert most_within(0.45, treasury.times("quote")) <= 5
 
 
-async def test_a_models_rate_holds(local_runtime):
+async def test_a_rate_holds_after_the_journal_has_stalled(local_runtime, home):
+    times = []
+
+    @tool(rate="10/s")
+    async def pay(number: int) -> None:
+        times.append(time.monotonic())
+
+    live = await local_runtime([pay])
+    run = await live.submit([call("p", "pay", {"number": "${item}"}, for_each="${range(14)}")])
+    await eventually(lambda: times)
+    with closing(sqlite3.connect(home / "journal.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await asyncio.sleep(1)
+
+    assert ((await run.result()).status, len(times)) == ("succeeded", 14)
+    assert most_within(0.095, times) == 1
+
+
+async def test_a_models_rate_holds_from_a_cold_start(runtime):
     with ModelServer(lambda _: "done") as model:
-        live = await local_runtime(config=model.config({"rate": "10/s"}))
-        await (await live.submit(tasks(1))).result()
-        began = time.monotonic()
-        await (await live.submit(tasks(5))).result()
+        live = await runtime(config=model.config({"rate": "5/s"}, **TWO_EXECUTORS))
+        assert (await (await live.submit(tasks(12))).result()).status == "succeeded"
 
-    times = sorted(request.at for request in model.requests[1:])
-    assert [at >= began + position / 10 - 0.01 for position, at in enumerate(times)] == [True] * 5
+    # These are times of arrival, and a request that is slow on its way arrives close to the next. So allow one more.
+    assert most_within(0.9, [request.at for request in model.requests]) <= 5 + 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "charged"), [(Dropped(), True), (Error(500), False), (Error(429), False), (Error(401), False)]
+)
+async def test_a_failed_model_call_is_charged_unless_the_provider_refused_it(local_runtime, reply, charged):
+    with ModelServer(lambda _: reply) as model:
+        options = {"input_price": 1, "output_price": 1, "max_tokens": 300}
+        live = await local_runtime(config=model.config(options, retry={"backoff": 0.01}))
+        result = await (await live.submit(tasks(1))).result()
+
+    assert result.status == "failed"
+    assert result.usage.model_calls == len(model.requests) > 0
+    if charged:
+        assert result.usage.tokens > 300 * len(model.requests)
+        assert result.usage.cost == pytest.approx(result.usage.tokens / 1e6)
+    else:
+        assert result.usage.tokens == result.usage.cost == 0

@@ -13,7 +13,6 @@ class Slots:
         self._settings = settings
         self._last_dispatch = last_dispatch
         """By tool. It outlives a Scheduler, as a rate limit must."""
-        self._born = None
         self._paused = {}
         self._generation = None
         self._executors = {}
@@ -23,7 +22,6 @@ class Slots:
     def heard(self, sender, message, now):
         match message:
             case msg.Roster():
-                self._born = self._born or now
                 if message.generation != self._generation:
                     self._generation, self.queued, self.placed = message.generation, {}, {}
                 self._executors = message.executors()
@@ -49,10 +47,10 @@ class Slots:
             self._last_dispatch[message.tool] = now
 
     def check_none_is_idle(self, now):
-        # An attempt that must be alone has room cleared for it, and a new Scheduler first waits out each rate.
+        # An attempt that must be alone has room cleared for it, and a rate also waits for calls to begin.
         clearing = {attempt.pool for attempt in self.queued.values() if attempt.alone}
         for attempt in self.queued.values():
-            if attempt.pool in clearing or now <= self._born + self._interval(attempt.tool):
+            if attempt.pool in clearing or self._interval(attempt.tool):
                 continue
             pool = [at for at, member in self._executors.items() if member.pool == attempt.pool and not member.draining]
             free = any(at not in self._stuck and self._has_room(at) for at in pool)

@@ -36,6 +36,10 @@ class Cut:
     text: str
 
 
+class Dropped(ConnectionError):
+    """The connection is closed: as a reply, after the request has been read; raised by an iterator, in mid-stream."""
+
+
 @dataclass
 class Calls:
     calls: list
@@ -146,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(json.loads(raw), {name.lower(): value for name, value in self.headers.items()})
         self.sent, self.received = len(raw.decode()) // 4, 0
         reply = self.server.model.reply_to(request)
+        if isinstance(reply, Dropped):
+            return
         try:
             if isinstance(reply, Error):
                 error = {"message": reply.message, "code": reply.code, "type": reply.code or "invalid_request_error"}
@@ -194,10 +200,15 @@ class _Handler(BaseHTTPRequestHandler):
             return self._json(head | {"object": "chat.completion", "choices": [choice]} | self._usage())
         head["object"] = "chat.completion.chunk"
         self._start(200, "text/event-stream")
-        for piece in self._pieces(reply):
-            self._event(head | {"choices": [{"index": 0, "delta": {"content": piece}}]})
+        try:
+            for piece in self._pieces(reply):
+                self._event(head | {"choices": [{"index": 0, "delta": {"content": piece}}]})
+        except ConnectionError as error:
+            # Any other such error ends the body in good order, as a proxy does when it loses the provider.
+            return None if isinstance(error, Dropped) else self._chunk(b"")
         self._event(head | {"choices": [{"index": 0, "delta": message, "finish_reason": finish}]} | self._usage())
-        return self.wfile.write(b"data: [DONE]\n\n")
+        self._chunk(b"data: [DONE]\n\n")
+        return self._chunk(b"")
 
     def _anthropic(self, request, reply):
         content = [{"type": "text", "text": "".join(self._pieces(reply))}]
@@ -220,6 +231,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _start(self, status, content_type, retry_after=None):
         self.send_response(status)
         self.send_header("Content-Type", content_type)
+        if content_type == "text/event-stream":
+            self.send_header("Transfer-Encoding", "chunked")
         if retry_after is not None:
             self.send_header("Retry-After", f"{retry_after:g}")
         self.end_headers()
@@ -229,4 +242,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(body).encode())
 
     def _event(self, chunk):
-        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+        self._chunk(f"data: {json.dumps(chunk)}\n\n".encode())
+
+    def _chunk(self, data):
+        self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))

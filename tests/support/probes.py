@@ -157,3 +157,8 @@ class Scripted:
         return self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
 
     replan = plan
+
+
+def most_within(seconds, times):
+    """The most of `times` that any window of this length holds."""
+    return max(sum(start <= at < start + seconds for at in times) for start in times)

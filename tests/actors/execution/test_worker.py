@@ -15,7 +15,19 @@ from planray.actors.execution import blob_fetcher, worker
 from planray.actors.executor import Executor
 from planray.contracts import values
 from planray.contracts.planning import Note
-from planray.contracts.protocol import Abort, Blob, Claim, Fetch, Finished, Forget, Grant, Observed, Running, Stuck
+from planray.contracts.protocol import (
+    Abort,
+    Begun,
+    Blob,
+    Claim,
+    Fetch,
+    Finished,
+    Forget,
+    Grant,
+    Observed,
+    Running,
+    Stuck,
+)
 from planray.contracts.settings.core import Settings
 from planray.specialists.tools.registry import Toolbox
 from planray.specialists.tools.tool import resource
@@ -440,3 +452,20 @@ async def test_a_calls_arguments_are_freed_when_it_ends_without_waiting_for_the_
         await eventually(lambda: seen[0]() is None)
     finally:
         gc.enable()
+
+
+@both
+async def test_a_paced_call_says_once_that_it_has_begun_and_not_before_its_grant(start, unblock):
+    @tool
+    def pay() -> None:
+        unblock.wait()
+
+    harness = await start(pay)
+    ticket = harness.attempt("pay", claim=True, paced=True)
+    await harness.next(Claim)
+    await harness.wait_until_handled()
+    assert not any(isinstance(message, Begun) for _, message in harness.received)
+    harness.send(Grant(ticket=ticket))
+    await harness.next(Begun)
+    assert ("scheduler", Begun(ticket=ticket)) in harness.received
+    assert not any(attempt.paced for attempt in await harness.new_generation())

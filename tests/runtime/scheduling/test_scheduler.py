@@ -10,6 +10,7 @@ from planray.contracts.protocol import (
     Abort,
     Attempt,
     Barrier,
+    Begun,
     Emptied,
     Forget,
     Jammed,
@@ -29,6 +30,7 @@ from planray.contracts.protocol import (
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.runtime.scheduling.scheduler import SchedulerCore
+from support.probes import most_within
 
 
 def executor(address, slots=1, pool="default", draining=False):
@@ -171,9 +173,66 @@ def test_a_rate_spaces_calls_evenly_and_saves_nothing_up():
     harness.add(4)
     moments = []
     while len(moments) < 4:
-        moments += [harness.now for _ in harness.start()]
+        for attempt in harness.start():
+            moments.append(harness.now)
+            harness.tell(Begun(ticket=attempt.ticket), "e")
+        assert harness.start() == []
         harness.now = harness.core.wake_at
     assert [later - earlier for earlier, later in pairwise(moments)] == [0.25] * 3
+
+
+def beginnings(rate, calls, delay):
+    """When each call begins, if one dispatched at `now` does so `delay(now)` later."""
+    harness = SchedulerHarness(
+        executor("a", slots=999), executor("b", slots=999), tools=[ToolSpec(name="t", rate=rate)]
+    )
+    harness.add(calls)
+    coming, began = [], []
+    while len(began) < calls:
+        coming = sorted(coming + [(harness.now + delay(harness.now), attempt.ticket) for attempt in harness.start()])
+        harness.now = min(moment for moment in (harness.core.wake_at, coming and coming[0][0]) if moment)
+        while coming and coming[0][0] <= harness.now:
+            harness.tell(Begun(ticket=coming.pop(0)[1]), "a")
+            began.append(harness.now)
+    return began
+
+
+@pytest.mark.parametrize("per_second", [1, 5, 19, 25, 97, 200])
+def test_no_second_holds_more_beginnings_than_the_rate_however_calls_are_delayed(per_second):
+    chance = random.Random(per_second)
+
+    def delay(now):
+        until_stall_ends = 1003.5 - now if now > 1001 else 0
+        return max(until_stall_ends, chance.choice([0, 0, 0, 0.002, 0.002, 0.09]))
+
+    began = beginnings(f"{per_second}/s", 5 * per_second, delay)
+    assert most_within(1 - 1e-6, began) <= per_second
+    assert most_within(0.05, began) <= max(1, per_second // 10)
+
+
+@pytest.mark.parametrize("per_second", [5, 20, 200])
+def test_a_rate_is_nearly_reached_although_each_call_takes_a_while_to_begin(per_second):
+    began = beginnings(f"{per_second}/s", 4 * per_second, lambda _: 0.005)
+    assert began[-1] - began[0] < 4 * 1.06
+
+
+@pytest.mark.parametrize("said", ["before the reset", "after the reset"])
+def test_a_call_that_has_not_begun_keeps_its_permit_in_a_new_generation(said):
+    harness = SchedulerHarness(executor("e", slots=9), tools=[ToolSpec(name="t", rate="1/s")])
+    harness.add()
+    (held,) = harness.start()
+    harness.set_roster(executor("e", slots=9), generation=2)
+    if said == "before the reset":
+        harness.tell(Begun(ticket=held.ticket), "e")
+    harness.tell(Reset(running=[Placement(attempt=held, executor="e")]))
+    harness.add()
+    if said == "after the reset":
+        harness.now += 60
+        assert harness.start() == []
+        harness.tell(Begun(ticket=held.ticket), "e")
+    assert harness.start() == []
+    harness.now += 1
+    assert len(harness.start()) == 1
 
 
 def test_a_new_scheduler_waits_one_interval_since_it_cannot_know_of_the_last_call():

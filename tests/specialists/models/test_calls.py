@@ -11,7 +11,7 @@ from planray.contracts.usage import Budget, Usage
 from planray.specialists.models.calls import check_model
 from planray.specialists.planning.model_planner import prepare_plan
 from support.model_requests import PLAN, plan_request, planner_call
-from support.model_server import MODEL, Error, ModelServer
+from support.model_server import MODEL, Dropped, Error, ModelServer
 
 PRICES = {"input_price": 2, "output_price": 10}
 
@@ -158,3 +158,23 @@ def test_importing_the_planner_loads_no_providers_library():
         "print(*{'pydantic_ai', 'genai_prices', 'xllamacpp', 'jsonschema'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+async def test_a_request_whose_connection_was_refused_costs_nothing():
+    with ModelServer() as server:
+        call = planner_call(server)
+    with pytest.raises(TransientError, match="no connection"):
+        await call.send(None)
+    assert not call.delivery.billable
+
+
+async def test_a_reply_that_breaks_off_in_mid_stream_may_be_charged_for():
+    def broken():
+        yield '{"steps": ['
+        raise Dropped
+
+    with ModelServer(lambda _: broken()) as server:
+        call = prepare_plan(MODEL, plan_request(), Settings(**server.config()), lambda step: None)
+        with pytest.raises(TransientError):
+            await call.send(None)
+    assert call.delivery.billable
