@@ -13,7 +13,7 @@ from planray.contracts.planning import TurnReply, TurnRequest
 from planray.contracts.protocol import Attempt
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Principal
-from planray.contracts.values import stow, unpack
+from planray.contracts.values import filled, stow, unpack
 from planray.specialists.tools.registry import PoolTools
 from planray.specialists.tools.tool import Context
 
@@ -33,7 +33,7 @@ class Executor(AttemptWorker):
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         if attempt.kind == "turn":
-            return prepare_model_call(lambda: self._turn(attempt.tool, args["request"]))
+            return prepare_model_call(lambda: self._turn(attempt.tool, filled(args["request"], args)))
         tool = self._tools.get(attempt.tool)
         if tool is None:
             raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")

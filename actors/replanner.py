@@ -12,6 +12,7 @@ from planray.contracts.errors import ToolError
 from planray.contracts.planning import Observation, PlanRequest, Proposal
 from planray.contracts.protocol import Attempt, Drafted
 from planray.contracts.settings.core import Settings
+from planray.contracts.values import filled
 from planray.specialists.planning.interface import Planner, as_proposal
 from planray.specialists.planning.observations import ObservationBuffer
 from planray.specialists.threads import in_thread
@@ -32,7 +33,7 @@ class Replanner(AttemptWorker):
         self._observations.add(observation)
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
-        request = PlanRequest.model_validate(args["request"])
+        request = PlanRequest.model_validate(filled(args["request"], args))
         if attempt.tool:
             request = self._with_observations(attempt, request)
             return prepare_model_call(partial(self._model_call, attempt, request, args.get("stream")))

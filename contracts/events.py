@@ -21,6 +21,7 @@ from planray.contracts.settings.core import Replan
 from planray.contracts.tools import Principal
 from planray.contracts.units import EffectClass
 from planray.contracts.usage import Budget, Usage
+from planray.contracts.values import Ref
 
 AttemptKind = Literal["call", "reconcile", "turn", "plan"]
 Outcome = Literal[
@@ -63,8 +64,8 @@ class RunCreated(Event):
     budget: Budget = Field(default_factory=Budget)
     replan: Replan = Field(default_factory=Replan)
     advice: Advice | None = None
-    tools: dict[str, dict[str, str]] = Field(default_factory=dict)
-    """The signature of each tool that the run may call."""
+    tools: dict[str, dict[str, str]] | Ref = Field(default_factory=dict)
+    """The signature of each tool that the run may call. All but a short list is stored once, for all runs."""
     submission: str = ""
     """A fingerprint of the plan or goal and the inputs, to tell a repeated submission from a clash of ids."""
     launch: dict[str, Any] = Field(default_factory=dict)

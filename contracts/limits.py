@@ -19,5 +19,8 @@ MAX_EXPRESSION_WORK = 2_000_000
 INLINE_VALUE_BYTES = 32 * 2**10
 """A larger value is stored once, and travels by reference."""
 
+INLINE_REPEATED_BYTES = 2 * 2**10
+"""The same, for a value that every run or every turn needs again, such as the tools' signatures or an old message."""
+
 MAX_EXECUTORS = 1000
 """Executors that one command may ask for in one pool."""

@@ -26,7 +26,10 @@ from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_VALUE_BYTES, MAX_VA
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Ref:
-    """Stands for a large value: a whole result, a whole argument or a whole list of items, never a part of one."""
+    """Stands for a large value: a whole result, a whole argument or a whole list of items, never a part of one.
+
+    Only a request to a model has references inside it.
+    """
 
     digest: str
     size: int
@@ -175,12 +178,12 @@ def unpacker() -> Any:
     return msgpack.Unpacker(ext_hook=_restore, strict_map_key=False, unicode_errors="surrogatepass", max_buffer_size=0)
 
 
-def stow(value: Any, blobs: dict[str, bytes], path: str = "value") -> Any:
+def stow(value: Any, blobs: dict[str, bytes], path: str = "value", inline: int = INLINE_VALUE_BYTES) -> Any:
     """A small value as it is. A large one goes into `blobs`, and its reference comes back."""
     if value is None or type(value) in (bool, float):
         return value
     data = pack(value)
-    if len(data) <= INLINE_VALUE_BYTES:
+    if len(data) <= inline:
         return value
     if len(data) > MAX_VALUE_BYTES:
         raise PlanrayError(
@@ -191,6 +194,23 @@ def stow(value: Any, blobs: dict[str, bytes], path: str = "value") -> Any:
     ref = Ref(hashlib.sha256(data).hexdigest(), len(data))
     blobs[ref.digest] = data
     return ref
+
+
+def refs_in(value: Any) -> dict[str, Ref]:
+    """The references at any depth of `value`, by digest."""
+    if type(value) is Ref:
+        return {value.digest: value}
+    members = value.values() if type(value) is dict else value if type(value) is list else ()
+    return {digest: ref for member in members for digest, ref in refs_in(member).items()}
+
+
+def filled(value: Any, loaded: Mapping[str, Any]) -> Any:
+    """`value` with each reference in it replaced by what `loaded` has under its digest."""
+    if type(value) is Ref:
+        return loaded[value.digest]
+    if type(value) is dict:
+        return {key: filled(member, loaded) for key, member in value.items()}
+    return [filled(member, loaded) for member in value] if type(value) is list else value
 
 
 def fingerprint(value: Any) -> str:

@@ -9,12 +9,12 @@ from unicodedata import normalize
 from planray.arguments import PlanLike
 from planray.authoring.built import built, python_lines
 from planray.contracts.errors import PlanrayError
-from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_STEPS
+from planray.contracts.limits import INLINE_REPEATED_BYTES, INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog, ToolSpec
 from planray.contracts.usage import Budget
-from planray.contracts.values import fingerprint, pack, plain
+from planray.contracts.values import fingerprint, pack, plain, stow
 from planray.runtime import clock
 from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.undeclared import undeclared_in_steps
@@ -69,6 +69,9 @@ class Admission:
     def read_catalog(self) -> None:
         """Call this again when the catalog has gained tools."""
         self.signatures = {name: spec.signature() for name, spec in self._catalog.items()}
+        self.blobs: dict[str, bytes] = {}
+        self.stored_signatures = stow(self.signatures, self.blobs, "the tools", INLINE_REPEATED_BYTES)
+        """`signatures` as a run's first event has them. If that is a reference, its value is in `blobs`."""
         self._check_policy()
 
     def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:

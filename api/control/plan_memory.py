@@ -8,7 +8,7 @@ prompt injection into later runs.
 import asyncio
 import builtins
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
@@ -60,7 +60,7 @@ class Memory:
         """Note a new run of a goal, so that `learn` reads it once it has ended."""
         await (await self._store()).expect(run, untrusted_tools)
 
-    async def recall(self, created: RunCreated) -> tuple[Plan | None, Advice]:
+    async def recall(self, created: RunCreated, signatures: Mapping[str, Any]) -> tuple[Plan | None, Advice]:
         """The plan to reuse for a new run, if there is one, and the advice for its planner."""
         assert created.goal
         await self.learn()
@@ -73,7 +73,7 @@ class Memory:
             lessons=[memory.text for memory in await store.similar(tenant, "lesson", goal, LESSONS) if memory.text],
             preferences=preferences,
         )
-        return await store.plan(tenant, _keys(created, preferences)), advice
+        return await store.plan(tenant, _keys(created, signatures, preferences)), advice
 
     async def learn(self) -> None:
         """Take in the runs of goals that have ended since the last time."""
@@ -93,11 +93,11 @@ class Memory:
             return self._memories
 
 
-def _keys(created: RunCreated, preferences: Sequence[str]) -> tuple[str, str]:
+def _keys(created: RunCreated, signatures: Mapping[str, Any], preferences: Sequence[str]) -> tuple[str, str]:
     """A goal's two keys: one for a plan that works with any input values, and one for these values only."""
     assert created.goal
     goal = created.goal
-    situation = [goal.objective.split(), goal.constraints, goal.success, created.tools, [*preferences]]
+    situation = [goal.objective.split(), goal.constraints, goal.success, signatures, [*preferences]]
     return fingerprint([situation, sorted(created.inputs)]), fingerprint([situation, created.inputs])
 
 
@@ -107,7 +107,8 @@ def _notes(state: RunState, events: Sequence[Event], untrusted_tools: Collection
         return
     goal = created.goal.objective
     about: dict[str, Any] = {"tenant": created.principal.tenant, "goal": goal, "run": state.id}
-    general, exact = _keys(created, created.advice.preferences if created.advice else [])
+    signatures = state.blobs.get(created.tools)
+    general, exact = _keys(created, signatures, created.advice.preferences if created.advice else [])
     versions = [event.version for event in events if isinstance(event, PlanCommitted)]
     own = [version for version in versions if not version.scope]
     trusted = not any(version.untrusted for version in versions)

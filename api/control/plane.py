@@ -212,8 +212,9 @@ class ControlPlane:
         return self.settings.principal if principal is None else checked(Principal, principal, "principal")
 
     def _run_created(self, request: RunRequest, blobs: dict[str, bytes]) -> RunCreated:
-        """A new run's first event. Inputs that are too large for an event are put into `blobs`."""
+        """A new run's first event. What is too large for an event is put into `blobs`."""
         goal, budget = request.goal, request.budget
+        blobs.update(self.admission.blobs)
         if goal:
             self.admission.no_secrets(goal.model_dump(), "the goal")
         fields = {
@@ -226,7 +227,7 @@ class ControlPlane:
             "review": request.review,
             "budget": self.settings.budget.tightened(budget) if budget else self.settings.budget,
             "replan": self.settings.replan,
-            "tools": self.admission.signatures,
+            "tools": self.admission.stored_signatures,
             "launch": self._options.launch,
         }
         if request.deps is not None:
@@ -237,7 +238,7 @@ class ControlPlane:
         """Put what memory knows into `created`, and return the remembered plan if there is one and it is valid."""
         if not self.settings.planning.memory:
             return None
-        remembered, created.advice = await self.memory.recall(created)
+        remembered, created.advice = await self.memory.recall(created, self.admission.signatures)
         if remembered is None:
             return None
         usable = self.usable_tools(created.principal)

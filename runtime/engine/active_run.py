@@ -21,7 +21,9 @@ from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.units import Risk
 from planray.runtime.engine.agenda import Agenda
 from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
+from planray.runtime.engine.calls.write_index import WriteIndex
 from planray.runtime.engine.policy import Policy, Ruling
+from planray.runtime.engine.undo_queue import UndoQueue
 from planray.runtime.engine.values import RunValues
 from planray.runtime.journal.interface import Append
 from planray.runtime.state.call import ATTEMPT_MOVES, AttemptPhase, CallPhase, call_phase, require_move
@@ -156,8 +158,10 @@ class ActiveRun:
         """The end of any attempt: model calls that can be afforded only if another gives back part of its reserve."""
 
         # Caches.
-        self.undoing: list[Node] | None = None
-        """While compensating: the writes that have yet to be undone or skipped, oldest first."""
+        self.undoing: UndoQueue | None = None
+        """While compensating: the writes that have yet to be undone or skipped."""
+        self.write_indexes: dict[tuple[str, int], WriteIndex] = {}
+        """For write matching, by fingerprint and by the `created_in` of the calls that look for a match."""
         self.rulings: dict[tuple[str, Risk | None], Ruling | None] = {}
         """What policy says of every call to a tool at a risk, or None if that depends on the arguments."""
         self.seen_phases: dict[Node, CallPhase] = {}

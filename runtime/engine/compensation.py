@@ -6,6 +6,7 @@ from planray.contracts.events import ChildAdded, UndoSkipped
 from planray.contracts.tools import Catalog
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.doubt import set_effect
+from planray.runtime.engine.undo_queue import UndoQueue
 from planray.runtime.language.syntax import Expression
 from planray.runtime.language.templates import pieces, templated
 from planray.runtime.state.lookup import lineage
@@ -27,12 +28,13 @@ def advance_compensation(run: ActiveRun) -> bool:
     state = run.state
     if run.undoing is None:
         assert state.halt
-        run.undoing = writes_to_undo(state, state.halt.to)
-    while run.undoing:
-        write = run.undoing[-1]
+        run.undoing = UndoQueue(writes_to_undo(state, state.halt.to))
+    writes = run.undoing.writes
+    while writes:
+        write = writes[-1]
         if write in state.applied and write not in state.not_undone and not _undo(run, write):
             return False
-        run.undoing.pop()
+        writes.pop()
     run.undoing = None
     return True
 
@@ -60,9 +62,9 @@ def _undo(run: ActiveRun, write: Node) -> bool:
         set_effect(run, write, "compensated")
     else:
         run.emit(UndoSkipped, step=write.key, reason=f"its undo failed: {undo.error and undo.error.message}")
-        needed = lineage(write)
-        for earlier in run.undoing or ():
-            if earlier not in run.state.not_undone and not needed.isdisjoint(earlier.ancestry()):
+        assert run.undoing
+        for earlier in run.undoing.needed_by(write):
+            if earlier not in run.state.not_undone:
                 run.emit(UndoSkipped, step=earlier.key, reason=f"{write.name} depends on it, and was not undone")
     return True
 

@@ -1,9 +1,11 @@
 """The values of an active run: reading its steps' outputs, and setting large new ones aside for the next commit."""
 
+from collections.abc import Callable, Hashable
 from typing import Any
 
+from planray.contracts.limits import INLINE_REPEATED_BYTES
 from planray.contracts.plan import PlanVersion
-from planray.contracts.values import stow
+from planray.contracts.values import Ref, stow
 from planray.runtime.state.lookup import dependencies, nearest
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
@@ -21,6 +23,7 @@ class RunValues:
         """The output of each `for_each` that has been read. Each item of a later step may read it again."""
         self._inputs: dict[Node, tuple[PlanVersion | None, dict[str, Any]]] = {}
         """The inputs of each plan, with the version that they were worked out for."""
+        self._repeated: dict[Hashable, Any] = {}
 
     def stow(self, value: Any, path: str) -> Any:
         """A small value as it is, or a reference to a large one. Raises PlanrayError, naming `path`, if too large."""
@@ -31,6 +34,15 @@ class RunValues:
         if stowed is not value:
             self._state.blobs.remember(stowed, value)
         return stowed
+
+    def stow_once(self, key: Hashable, make: Callable[[], Any], path: str) -> Any:
+        """As `stow`, for what many requests to a model repeat. `make` is called only the first time for each key."""
+        if key not in self._repeated:
+            value = make()
+            self._repeated[key] = (
+                value if type(value) is Ref else stow(value, self.unsaved, path, INLINE_REPEATED_BYTES)
+            )
+        return self._repeated[key]
 
     def stow_each(self, values: dict[str, Any], step: str) -> dict[str, Any]:
         return {name: self.stow(value, f"the argument {name} of {step}") for name, value in values.items()}

@@ -115,7 +115,7 @@ def _run_resumed(state: RunState, event: ev.RunResumed) -> None:
         state.account.budget = state.account.budget.model_copy(update=event.budget.limits())
     if event.tools:
         changed = {name for name, signature in event.tools.items() if state.tools.get(name) != signature}
-        state.tools.update(event.tools)
+        state.changed_tools.update(event.tools)
         for node in state.nodes.values():
             if node.call and node.call.tool in changed:
                 node.call.approval.approved = None

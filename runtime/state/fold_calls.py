@@ -47,9 +47,8 @@ def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
         state.untrusted = taint.merge(state.untrusted, node.output_taint)
     if event.effect != "read":
         assert event.call
-        if effect.fingerprint != event.call:
-            effect.fingerprint = event.call
-            state.writes.setdefault(event.call, []).append(node)
+        effect.fingerprint = event.call
+        _list_write(state, node)
         effect.inconclusive, effect.reconcile_at, effect.not_found = 0, 0, False
         state.unresolved[node] = None
         state.reusable_reads.clear()
@@ -105,6 +104,7 @@ def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
     # `EFFECT_MOVES` is checked where this event is made, not here: whatever a release has stored must replay.
     node, call = _call(state, event)
     call.effect.status = event.effect
+    _list_write(state, node)
     if event.effect == "none":
         call.effect.overtaken = ()
         # Even if it was a person or a late result that ended the doubt, `reconcile` may have been asked meanwhile.
@@ -114,6 +114,11 @@ def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
     elif node.role != "undo" and node.origin.uid == state.uid:
         state.applied[node] = None
     _track_write(state, node, call)
+
+
+def _list_write(state: RunState, node: Node) -> None:
+    if fingerprint := node.own_call.effect.fingerprint:
+        state.writes.setdefault(fingerprint, []).append(node)
 
 
 def _track_write(state: RunState, node: Node, call: CallState) -> None:
@@ -148,6 +153,7 @@ def _call_matched(state: RunState, event: ev.CallMatched) -> None:
     if call.matched:
         earlier = call.matched.own_call
         earlier.followers = tuple(other for other in earlier.followers if other is not node)
+        _list_write(state, call.matched)
     call.matched = None if event.earlier is None else state.nodes[event.earlier]
     if call.matched:
         call.matched.own_call.followers += (node,)

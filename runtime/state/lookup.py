@@ -1,5 +1,7 @@
 """Which other nodes a node depends on, and which its expressions may name: those in scope, within its own plan."""
 
+from collections.abc import Container
+
 from planray.runtime.state.node import Node, Role
 
 
@@ -9,12 +11,12 @@ def needs(node: Node) -> list[Node]:
     return [siblings[id] for id in node.vertex.needs if id in siblings] if siblings and node.role == "step" else []
 
 
-def lineage(node: Node) -> set[Node]:
-    """Every step that had to finish before this node could start."""
+def lineage(node: Node, known: Container[Node] = ()) -> set[Node]:
+    """Every step that had to finish before this node could start, short of the `known` ones and those before them."""
     found: set[Node] = set()
     todo = list(node.ancestry())
     while todo:
-        fresh = [need for need in needs(todo.pop()) if need not in found]
+        fresh = [need for need in needs(todo.pop()) if need not in found and need not in known]
         found.update(fresh)
         todo += fresh
     return found

@@ -1,6 +1,7 @@
 """All that the journal says about one run. Only the fold changes it: `fold.py`, and the modules that it calls."""
 
-from collections.abc import Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, StatusChanged
 from planray.contracts.plan import Condition, Plan, PlanVersion, Step
@@ -24,8 +25,8 @@ class RunState:
         self.created = created
         self.uid = created.uid
         self.blobs = blobs
-        self.tools = dict(created.tools)
-        """The signature of each tool, as it was at the start or when a change was last accepted."""
+        self.changed_tools: dict[str, dict[str, str]] = {}
+        """The signatures that have been accepted since the start, by tool."""
         self.event_count = 1
         self.last_at = created.at
         self.affected: list[Node] = []
@@ -72,7 +73,8 @@ class RunState:
         """Some of the steps that have had untrusted results. While it is empty, no taint needs following."""
 
         self.writes: dict[str, list[Node]] = {}
-        """The writes that were ever granted, by fingerprint, oldest first."""
+        """The writes that were ever granted, by fingerprint, oldest first. One is listed again whenever a call might
+        newly be matched to it: when it is sent again, when its effect changes, and when it loses a follower."""
         self.unresolved: dict[Node, None] = {}
         """The writes that are under way or whose effect is unknown."""
         self.applied: dict[Node, None] = {}
@@ -82,6 +84,11 @@ class RunState:
         self.reusable_reads: dict[tuple[str, str], Node] = {}
         """Finished reads inside replaced steps, by name and fingerprint. Any write empties it, since that may have
         changed what they would find."""
+
+    @property
+    def tools(self) -> Mapping[str, dict[str, str]]:
+        """The signature of each tool, as it was at the start or when a change was last accepted."""
+        return ChainMap(self.changed_tools, self.blobs.get(self.created.tools))
 
     @property
     def status(self) -> RunStatus:

@@ -6,7 +6,7 @@ from planray.contracts import protocol as msg
 from planray.contracts.planning import Note, PlanRequest
 from planray.contracts.results import Failure
 from planray.contracts.usage import Usage
-from planray.contracts.values import Ref, stow, unpack
+from planray.contracts.values import Ref, filled, stow, unpack
 from simulation import models, tools
 from simulation.broken import LIMITS_HOLD, STOP_MEANS_STOP, require
 from simulation.ledger import Deed
@@ -160,7 +160,7 @@ class Executor(Actor):
         return ("returned", {"output": tools.result(deed.tool, deed.args)}) if deed else ("not_applied", {})
 
     def _ask_model(self, job, allowance, seconds):
-        sim, attempt, request = self.sim, job.attempt, job.args["request"]
+        sim, attempt, request = self.sim, job.attempt, filled(job.args["request"], job.args)
         if sim.faults.strikes("failed call") and sim.random.random() < 0.5:
             outcome = sim.random.choice(["transient", "transient", "raised", "refused"])
             sim.promises.on_model_call(self, attempt, request, 0)

@@ -16,7 +16,7 @@ from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownInWait
 from planray.runtime.engine.calls.attempts import StartFields, leave_flight, record_start
-from planray.runtime.engine.calls.matching import restated_write
+from planray.runtime.engine.calls.matching import equal_writes, restated_write
 from planray.runtime.engine.policy import Circumstances, Ruling
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
 from planray.runtime.state.call import EDITED, CallState
@@ -53,6 +53,7 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
     # Only a new version, a rollback or a fork can restate a write, so until there is one no match is looked for.
     may_match = (
         state.replacements
+        and call_fingerprint in state.writes
         and spec.effect != "read"
         and call.effect.status == "none"
         and not repeat
@@ -62,7 +63,7 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         run.emit(
             CallDenied, step=node.key, tool=call.tool, call=call_fingerprint, rule=ruling.rule, reason=ruling.reason
         )
-    elif may_match and (earlier := restated_write(state.writes.get(call_fingerprint, ()), node)):
+    elif may_match and (earlier := restated_write(equal_writes(run, node, call_fingerprint), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
     elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, EDITED):
         _ask_approval(run, node, spec, claim.args, ruling, call_fingerprint)

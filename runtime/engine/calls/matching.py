@@ -21,27 +21,33 @@ had no effect. One that had none, or has been compensated, is never matched. A s
 that the new version keeps is taken for a restatement too; `repeat: true` says that it is not, and turns matching off.
 """
 
-from collections.abc import Iterable
+from functools import partial
 
 from planray.contracts.events import CallMatched
 from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.calls.write_index import WriteIndex
 from planray.runtime.engine.steps.ending import fail, succeed
 from planray.runtime.state.node import Node
 
 
-def restated_write(equal_writes: Iterable[Node], node: Node) -> Node | None:
-    """The oldest of the writes with this node's fingerprint that the node restates, if there is one."""
-    return next((write for write in equal_writes if write is not node and _restates(node, write)), None)
+def restated_write(writes: WriteIndex, node: Node) -> Node | None:
+    """The oldest of these that the node restates. By example 3, it is not of another step written with this one."""
+    return writes.oldest(node.origin.written_in, node.origin.step)
 
 
-def _restates(node: Node, write: Node) -> bool:
-    call, mine, theirs = write.own_call, node.origin, write.origin
+def equal_writes(run: ActiveRun, node: Node, fingerprint: str) -> WriteIndex:
+    """The writes that may stand in for a call of the node's version. `fingerprint` must be in `state.writes`."""
+    key = fingerprint, node.origin.created_in
+    if key not in run.write_indexes:
+        run.write_indexes[key] = WriteIndex(run.state.writes[fingerprint], partial(_available, node.origin.created_in))
+    return run.write_indexes[key]
+
+
+def _available(version: int, write: Node) -> bool:
+    call = write.own_call
     may_have_happened = call.writing or call.effect.status in ("unknown", "applied")
     # Example 2: the write is this version's own, or already stands in for one of this version's calls.
-    already_counted = any(other.origin.created_in == mine.created_in for other in (write, *call.followers))
-    # Example 3.
-    written_as_two = theirs.written_in == mine.written_in and theirs.step != mine.step
-    return may_have_happened and not written_as_two and not already_counted
+    return may_have_happened and all(other.origin.created_in != version for other in (write, *call.followers))
 
 
 def follow(run: ActiveRun, node: Node) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 from planray.contracts.planning import Advice, Goal, PlanRequest, StepSummary
 from planray.contracts.protocol import PLANNER_POOL
 from planray.contracts.tools import DEFAULT_POOL
-from planray.contracts.values import pack, preview
+from planray.contracts.values import pack, preview, unpack
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
-from planray.runtime.engine.steps.agent import dispatch_model, tools_for
+from planray.runtime.engine.steps.agent import dispatch_model, stored_tools
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import PlanScope
 from planray.runtime.state.report import effect_of, status_of
@@ -26,7 +26,11 @@ def dispatch_planner(run: ActiveRun, node: Node) -> None:
     owner = node.parent
     first = owner.role == "root" and not owner.own_scope.version
     stream = first and run.context.settings.planning.stream and not run.state.created.review
-    dispatch_model(run, node, _request(run, owner, owner.own_scope), PLANNER_POOL, None, stream=stream)
+
+    def request() -> dict[str, Any]:
+        return {**unpack(pack(_request(run, owner, owner.own_scope))), "tools": stored_tools(run, owner)}
+
+    dispatch_model(run, node, request, PLANNER_POOL, None, stream=stream)
 
 
 def specialists(run: ActiveRun) -> dict[str, str]:
@@ -47,6 +51,7 @@ def may_nest(run: ActiveRun, owner: Node) -> bool:
 
 
 def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
+    """All but the tools."""
     state, settings, planning = run.state, run.context.settings, scope.planning
     assert planning
     plan = scope.version.plan if scope.version else None
@@ -59,7 +64,7 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
     return PlanRequest(
         run=state.id,
         goal=scope.goal or stated or Goal(objective=""),
-        tools=list(tools_for(run, owner).values()),
+        tools=[],
         inputs={name: _bounded(value) for name, value in run.values.inputs_of(owner).items()},
         specialists=specialists(run),
         instructions=settings.specialist(owner.step.specialist).instructions if owner.step.specialist else "",

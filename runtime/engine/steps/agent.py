@@ -3,16 +3,17 @@
 A reply is in the journal before its calls exist, so a resumed agent is never asked the same thing twice.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import ChildAdded
-from planray.contracts.planning import CallOutcome, Exchange, TurnReply, TurnRequest
-from planray.contracts.records import Model
+from planray.contracts.planning import TurnReply
 from planray.contracts.results import Failure
 from planray.contracts.settings.core import ModelSettings
 from planray.contracts.tools import DEFAULT_POOL, ToolSpec
-from planray.contracts.values import pack, unpack
+from planray.contracts.values import pack, refs_in, unpack
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
@@ -80,38 +81,70 @@ def _reply(run: ActiveRun, turn: Node) -> TurnReply:
 
 
 def dispatch_turn(run: ActiveRun, turn: Node) -> None:
-    task, state = turn.parent, run.state
-    history: list[Exchange] = []
+    task = turn.parent
+    observed = task.on_failure() == "replan"
+    dispatch_model(run, turn, partial(_request, run, turn), _specialist(task), task.step.timeout, observed=observed)
+
+
+def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
+    """A `TurnRequest` as data, with references in the place of its long parts."""
+    task, state, once = turn.parent, run.state, run.values.stow_once
+    scope, specialist = task.owner()[1], run.context.settings.specialist(_specialist(task))
+    constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
+    return {
+        "task": once((task, "task"), lambda: task.text, f"the task of {task.name}"),
+        "instructions": specialist.instructions,
+        "constraints": list(dict.fromkeys(constraints)),
+        "context": once((task, "context"), lambda: run.values.context_of(task), f"the context of {task.name}"),
+        "tools": stored_tools(run, task),
+        "returns": task.step.returns,
+        "history": _history(run, task),
+        "turns_left": _turns_left(run, task, turn.index),
+        "max_result": specialist.max_result,
+    }
+
+
+def _history(run: ActiveRun, task: Node) -> list[dict[str, Any]]:
+    """The `Exchange`s so far. Each reply and each result is stored once, however many later turns are shown it."""
+    history: list[dict[str, Any]] = []
     for child in (task.children or [])[:-1]:
         if child.role == "turn":
-            history.append(Exchange(reply=_reply(run, child), outcomes=[]))
+            history.append({"reply": _message(run, child), "outcomes": []})
         else:
-            error = child.error.message if child.error else None
-            history[-1].outcomes.append(CallOutcome(output=run.values.output_of(child), error=error))
-    scope = task.owner()[1]
-    constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
-    request = TurnRequest(
-        task=task.text,
-        instructions=run.context.settings.specialist(_specialist(task)).instructions,
-        constraints=list(dict.fromkeys(constraints)),
-        context=run.values.context_of(task),
-        tools=list(tools_for(run, task).values()),
-        returns=task.step.returns,
-        history=history,
-        turns_left=_turns_left(run, task, turn.index),
-        max_result=run.context.settings.specialist(_specialist(task)).max_result,
-    )
-    dispatch_model(run, turn, request, _specialist(task), task.step.timeout, observed=task.on_failure() == "replan")
+            outcome = {"error": child.error.message} if child.error else {"output": _message(run, child)}
+            history[-1]["outcomes"].append(outcome)
+    return history
+
+
+def _message(run: ActiveRun, node: Node) -> Any:
+    return run.values.stow_once(node, lambda: node.output if node.status == "succeeded" else None, node.name)
+
+
+def stored_tools(run: ActiveRun, node: Node) -> Any:
+    """`tools_for` as data. Runs that have the same tools share one stored copy."""
+    return run.values.stow_once((node, "tools"), lambda: unpack(pack([*tools_for(run, node).values()])), "the tools")
 
 
 def dispatch_model(
-    run: ActiveRun, node: Node, request: Model, pool: str, timeout: float | None, *, observed: bool = False, **args: Any
+    run: ActiveRun,
+    node: Node,
+    request: Callable[[], dict[str, Any]],
+    pool: str,
+    timeout: float | None,
+    *,
+    observed: bool = False,
+    **args: Any,
 ) -> None:
-    """Queue an attempt at a turn or a planner call. `args` go with the request."""
+    """Queue an attempt at a turn or a planner call. `args` go with the request.
+
+    The request is not stored, since it can be made again from the state. Each reference in it is also an argument,
+    named by its digest, so the executor fetches those that it does not hold and then has all that `filled` needs.
+    """
     try:
-        args["request"] = run.values.stow(unpack(pack(request)), f"the prompt of {node.name}")
+        args["request"] = request()
     except PlanrayError as error:
         fail(run, node, failure(error))
         return
+    args |= refs_in(args["request"])
     timeout = timeout or (run.context.settings.model.get(node.own_call.tool) or ModelSettings()).timeout
     dispatch(run, node, node.own_call.kind, pool=pool, args=args, claim=True, timeout=timeout, observed=observed)
