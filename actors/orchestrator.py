@@ -29,6 +29,8 @@ log = logging.getLogger("planray.orchestrator")
 class Orchestrator:
     """The I/O around `OrchestratorCore`, whose file describes the loop."""
 
+    inbox_interval = INBOX_INTERVAL
+
     def __init__(
         self, mailbox: Mailbox, home: Path, owner: str, settings: Settings, catalog: Catalog, custom_planner: bool
     ) -> None:
@@ -67,7 +69,7 @@ class Orchestrator:
         if core.to_load:
             core.load(await journal.leases.adopt(self._owner, core.to_load), clock.now())
         if core.wants_inbox or now >= self._inbox_at:
-            self._inbox_at = now + INBOX_INTERVAL
+            self._inbox_at = now + self.inbox_interval
             core.decide(await journal.inbox.unanswered(self._owner), clock.now())
 
     async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from planray import steps as steps
+    from planray import testing as testing
     from planray.authoring.built import BuiltPlan as BuiltPlan
     from planray.authoring.plan_function import plan as plan
     from planray.blocking import run as run
@@ -61,7 +62,7 @@ _EXPORTS = {
     "specialists.tools.resources": ["resource"],
     "specialists.tools.tool": ["Context", "Tool", "tool"],
 }
-_PUBLIC_MODULES = ["steps"]
+_PUBLIC_MODULES = ["steps", "testing"]
 
 # Type checkers must not see these: they would take a misspelt name for an export.
 if not TYPE_CHECKING:

@@ -1,17 +1,19 @@
 """`planray.run`: one run, from code that does not await."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from planray.arguments import BudgetLike, GoalLike, PlanLike
 from planray.contracts.results import Result
 from planray.control.options import ConfigLike, ToolSource
 from planray.runtime_api import Runtime
 from planray.specialists.planning.interface import Planner
+
+T = TypeVar("T")
 
 
 def run(
@@ -44,11 +46,21 @@ def run(
             return await run.result()
 
     try:
-        return _in_a_thread(main()) if _loop_is_running() else asyncio.run(main())
+        return block_on(main())
     except KeyboardInterrupt as interrupt:
         if started:
             interrupt.add_note(f"The run is stored. To continue it, call again with id={started[0]!r}.")
         raise
+
+
+def block_on(main: Coroutine[Any, Any, T], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None) -> T:
+    """Run `main` on an event loop of its own, whether or not the caller is running one."""
+
+    def run_loop(coroutine: Coroutine[Any, Any, T]) -> T:
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            return runner.run(coroutine)
+
+    return _in_a_thread(main, run_loop) if _loop_is_running() else run_loop(main)
 
 
 def _loop_is_running() -> bool:
@@ -59,21 +71,21 @@ def _loop_is_running() -> bool:
     return True
 
 
-def _in_a_thread(main: Coroutine[Any, Any, Result]) -> Result:
+def _in_a_thread(main: Coroutine[Any, Any, T], run_loop: Callable[[Coroutine[Any, Any, T]], T]) -> T:
     """Run `main` in a new thread, for a caller that already has an event loop, such as a notebook.
 
     An embedded cluster dies with the thread that started it, so that one thread lives for the whole run.
     """
-    running: Future[asyncio.Task[Result]] = Future()
+    running: Future[asyncio.Task[T]] = Future()
 
-    async def supervised() -> Result:
+    async def supervised() -> T:
         task = asyncio.create_task(main)
         running.set_result(task)
         return await task
 
     with ThreadPoolExecutor(1, "planray") as thread:
         try:
-            return thread.submit(asyncio.run, supervised()).result()
+            return thread.submit(run_loop, supervised()).result()
         except KeyboardInterrupt:
             task = running.result()
             with suppress(RuntimeError):  # The run has just ended, and its loop is closed.

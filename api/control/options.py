@@ -1,10 +1,11 @@
 """What a runtime or a server is asked to be made of. It is checked before any tool is loaded or any home is opened."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from planray.actors.hosting.host import Deployment, Host
 from planray.authoring.built import PythonPlan
 from planray.authoring.loading import load_plan, split_name
 from planray.config import config_file, default_address, default_model, load_settings
@@ -33,6 +34,8 @@ class RuntimeOptions:
     """The tools, model and configuration file by name. Each run stores them, so `planray resume` needs no flags."""
     tools_of_plans: Sequence[Tool[..., Any]] = ()
     """They give way to any other tool of the same name."""
+    host: Callable[[Deployment], Host] | None = None
+    """Makes a host in place of the usual one. `planray.testing` gives this."""
 
     @classmethod
     def from_arguments(

@@ -198,6 +198,8 @@ class ControlPlane:
 
     def _live_runs(self, journal: Journal, in_process: bool) -> LiveRuns:
         def new_host(deployment: Deployment) -> Host:
+            if self._options.host:
+                return self._options.host(deployment)
             if in_process:
                 from planray.actors.hosting.in_process import InProcessHost
 

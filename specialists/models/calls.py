@@ -15,6 +15,7 @@ from planray.specialists.models.messages import Delivery, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import highest_price, price
 from planray.specialists.models.recordings import Recording
+from planray.specialists.models.script import script
 
 T = TypeVar("T")
 
@@ -58,7 +59,8 @@ class ModelCall(Generic[T]):
 
     async def send(self, allowance: Usage | None = None) -> Completion[T]:
         """Raises `TransientError` if a later try may work, and `ToolError` if none will."""
-        reply = self._recording.read() if self._recording else None
+        scripted = script.get()
+        reply = scripted() if scripted else self._recording.read() if self._recording else None
         if reply is None:
             if self._model.replay:
                 raise ToolError(
@@ -113,6 +115,8 @@ class ModelCall(Generic[T]):
 def check_model(model: str, settings: Settings, priced: bool) -> None:
     """Refuse a bad name, a missing key or, if `priced`, an unknown price. No request is made."""
     name = ModelName.read(model, settings)
+    if script.get():
+        return
     if name.replay:
         if name.recordings and not name.recordings.is_dir():
             raise PlanrayError("not_recorded", f"there are no recordings in {name.recordings}")

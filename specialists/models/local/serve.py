@@ -11,6 +11,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
 from planray.specialists.extras import require_extra
 from planray.specialists.models.model_name import ModelName
+from planray.specialists.models.script import script
 
 DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF"
 
@@ -35,7 +36,7 @@ async def serve_local_models(settings: Settings) -> AsyncIterator[Settings]:
     async with contextlib.AsyncExitStack() as servers:
         for text in dict.fromkeys(text for text in named if text and "local:" in text):
             model = ModelName.read(text, settings)
-            if not model.local or model.replay or model.options.base_url:
+            if not model.local or model.replay or model.options.base_url or script.get():
                 continue
             check_local(model)
             source = model.name or DEFAULT_MODEL
