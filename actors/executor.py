@@ -13,7 +13,7 @@ from planray.contracts.planning import TurnReply, TurnRequest
 from planray.contracts.protocol import Attempt
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Principal
-from planray.contracts.values import filled, stow, unpack
+from planray.contracts.values import filled, stow, tables_in, unpack
 from planray.specialists.tools.registry import PoolTools
 from planray.specialists.tools.tool import Context
 
@@ -43,7 +43,8 @@ class Executor(AttemptWorker):
             reconciler = tool.reconciler
             if reconciler is None:
                 raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
-            call = PreparedCall(lambda _: reconciler(converted.kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            kwargs = converted.kwargs | tool.function.bound
+            call = PreparedCall(lambda _: reconciler(kwargs, ctx), reconciler.is_async, notes=ctx.notes)
             if (tool.spec.returns or {}).get("type", "null") != "null":
                 # A reconciler that ends in `records.get(key)` returns None for a missing write. If that counted as the
                 # tool's result, the write would be reported as applied.
@@ -61,7 +62,8 @@ class Executor(AttemptWorker):
             redacted = self._redactor.value(converted.plain())
             call.claim.args = {name: stow(value, blobs, f"args.{name}") for name, value in redacted.items()}
             # The journal already has what arrived by reference and was not changed by conversion.
-            known = {getattr(value, "digest", None) for value in attempt.args.values()} if blobs else ()
+            refs = [*attempt.args.values(), *(table.data for table in tables_in(attempt.args))] if blobs else ()
+            known = {getattr(value, "digest", None) for value in refs}
             call.claim.blobs = {digest: data for digest, data in blobs.items() if digest not in known}
         return call
 

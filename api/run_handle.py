@@ -11,7 +11,8 @@ from planray.contracts.events import Event
 from planray.contracts.plan import Change, PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, Result, Wait
-from planray.contracts.values import plain
+from planray.contracts.tables import decode
+from planray.contracts.values import Table, plain, with_tables
 from planray.validation_errors import checked
 
 
@@ -47,11 +48,11 @@ class Run:
 
     async def status(self) -> Result:
         """Where the run stands now."""
-        return self._typed(await self._backend.status(self.id))
+        return self._typed(with_tables_decoded(await self._backend.status(self.id)))
 
     async def result(self) -> Result:
         """Where it stands once it has ended, or can only wait."""
-        return self._typed(await self._backend.result(self.id))
+        return self._typed(with_tables_decoded(await self._backend.result(self.id)))
 
     async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
         """Its events, less the first `after`. With `follow`, new ones too, until it ends or can only wait."""
@@ -155,6 +156,19 @@ class Run:
         if number is not None and number not in own:
             raise PlanrayError("unknown_version", f"the run {self.id} has no version {number}; its last is {max(own)}")
         return own[max(own) if number is None else number]
+
+
+def with_tables_decoded(result: Result) -> Result:
+    """`result` with real tables in its output. One whose library is not installed here stays a description."""
+
+    def decoded(table: Table) -> Any:
+        try:
+            return decode(table)
+        except ImportError:
+            return table
+
+    result.output = with_tables(result.output, decoded)
+    return result
 
 
 def _id(wait: str | Wait) -> str:

@@ -239,6 +239,8 @@ class AttemptEnded(StepEvent):
     """Whether this is the second end."""
     output: Any = None
     error: Failure | None = None
+    traceback: str | None = None
+    """Of an exception that the tool did not mean to raise. It is for people: no plan or model sees it."""
     usage: Usage | None = None
     input_tokens: int = 0
     notes: list[Note] = Field(default_factory=list)

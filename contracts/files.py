@@ -3,30 +3,35 @@
 import base64
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from pydantic_core import CoreSchema, core_schema
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
 class File:
     """The content of a file, with its media type, such as `image/png`. In JSON, `data` is base64."""
 
-    data: bytes
-    media_type: str
-    name: str | None = None
+    # Not a dataclass, which pydantic would turn into a mapping whenever it dumps a model that holds one.
+    __slots__ = ("data", "media_type", "name")
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.data, bytes | bytearray | memoryview):
-            raise TypeError(f"a File's data is bytes, not {type(self.data).__name__}")
-        if not (isinstance(self.media_type, str) and _MEDIA_TYPE.fullmatch(self.media_type)):
-            raise ValueError(f"a File's media_type is like 'image/png', not {self.media_type!r:.60}")
-        if not isinstance(self.name, str | None):
-            raise TypeError(f"a File's name is text, not {type(self.name).__name__}")
-        object.__setattr__(self, "data", bytes(self.data))
+    def __init__(self, data: bytes, media_type: str, name: str | None = None) -> None:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise TypeError(f"a File's data is bytes, not {type(data).__name__}")
+        if not (isinstance(media_type, str) and _MEDIA_TYPE.fullmatch(media_type)):
+            raise ValueError(f"a File's media_type is like 'image/png', not {media_type!r:.60}")
+        if not isinstance(name, str | None):
+            raise TypeError(f"a File's name is text, not {type(name).__name__}")
+        self.data: Final = bytes(data)
+        self.media_type: Final = media_type
+        self.name: Final = name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, File) and all(getattr(self, name) == getattr(other, name) for name in self.__slots__)
+
+    def __hash__(self) -> int:
+        return hash((self.data, self.media_type, self.name))
 
     def __repr__(self) -> str:
         return f"<file {f'{self.name}, ' if self.name else ''}{self.media_type}, {len(self.data):,} bytes>"

@@ -7,17 +7,22 @@ import json
 import math
 import reprlib
 import sys
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, MappingView
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from itertools import islice
 from pathlib import PurePath
+from types import GeneratorType
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File, as_json
@@ -28,11 +33,76 @@ from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_VALUE_BYTES, MAX_VA
 class Ref:
     """Stands for a large value: a whole result, a whole argument or a whole list of items, never a part of one.
 
-    Only a request to a model has references inside it.
+    Only a request to a model has references inside it, and a `Table`, for its data.
     """
 
     digest: str
     size: int
+
+
+class Table:
+    """A table or an array, encoded by `tables.py`. Plans pass it on whole, and all but tools see its description."""
+
+    # Like `File`, it is not a dataclass, so that it stays whole when a model that holds it is dumped.
+    __slots__ = ("data", "description", "kind")
+
+    def __init__(self, kind: str, data: bytes | Ref, description: dict[str, Any]) -> None:
+        self.kind, self.data, self.description = kind, data, description
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and (self.kind, self.data) == (other.kind, other.data)
+
+    def __hash__(self) -> int:
+        return hash(self.data)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} of shape {self.description.get('shape')}>"
+
+    def with_data(self, data: bytes | Ref) -> "Table":
+        return Table(self.kind, data, self.description)
+
+
+TABLE_KINDS = (
+    "pandas.DataFrame",
+    "pandas.Series",
+    "polars.DataFrame",
+    "polars.Series",
+    "pyarrow.Table",
+    "numpy.ndarray",
+)
+_MOST_GENERATED = 1_000_000
+
+
+def table_kind(cls: Any) -> str | None:
+    """Which of `TABLE_KINDS` the class is. A subclass is none, since what it adds would be lost."""
+    kind = f"{getattr(cls, '__module__', '').partition('.')[0]}.{getattr(cls, '__name__', '')}"
+    return kind if kind in TABLE_KINDS else None
+
+
+def tables_in(value: Any) -> Iterator[Table]:
+    if type(value) is Table:
+        yield value
+    elif type(value) is dict or type(value) is list:
+        members = value.values() if type(value) is dict else value
+        if not _MAY_HOLD_A_TABLE.isdisjoint(map(type, members)):
+            for member in members:
+                yield from tables_in(member)
+
+
+def with_tables(value: Any, change: Callable[[Table], Any]) -> Any:
+    """Plain data with `change(table)` in the place of each table. With no table in it, it is not copied."""
+
+    def changed(value: Any) -> Any:
+        if type(value) is dict:
+            return {key: changed(member) for key, member in value.items()}
+        if type(value) is list:
+            return [changed(member) for member in value]
+        return change(value) if type(value) is Table else value
+
+    return changed(value) if any(tables_in(value)) else value
+
+
+_MAY_HOLD_A_TABLE = frozenset({Table, dict, list})
 
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes, Decimal, datetime, date, time, timedelta, UUID})
@@ -60,9 +130,16 @@ def _plain(value: Any, depth: int) -> Any:
         raise _Unstorable(f"is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself")
     if type(value) is File:
         return value
+    if type(value) is Table:
+        if type(value.data) is not bytes or value.kind not in TABLE_KINDS:
+            raise _Unstorable("is only the description of a table; take the table from a run's output")
+        return Table(value.kind, value.data, _plain(value.description, depth + 1))
     if isinstance(value, Mapping):
-        return {_key(key): _member(member, key, depth) for key, member in value.items()}
-    if isinstance(value, list | tuple):
+        mapping = {_key(key): _member(member, key, depth) for key, member in value.items()}
+        if len(mapping) < len(value) and isinstance(value, dict):
+            raise _Unstorable("has two keys that are equal as plain data")
+        return mapping
+    if isinstance(value, list | tuple | deque | MappingView):
         return [_member(member, index, depth) for index, member in enumerate(value)]
     if isinstance(value, set | frozenset):
         members = _plain(list(value), depth)
@@ -87,15 +164,80 @@ def _key(key: Any) -> Any:
 
 
 def _simpler(value: Any) -> Any:
-    numpy = sys.modules.get("numpy")
+    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
     if numpy and isinstance(value, numpy.generic):
-        return value.item()
+        return _from_numpy(value)
+    if pandas and (value is pandas.NaT or value is pandas.NA):
+        return None
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _fields(value)
     for kind, simplify in _SIMPLER:
         if isinstance(value, kind):
             return simplify(value)
+    if kind := table_kind(type(value)):
+        return _encoded(value, kind)
+    # Pydantic would write a secret as stars, and would read an open file or any other iterator to its end.
+    if not isinstance(value, Secret | SecretStr | SecretBytes | Iterator):
+        with suppress(PydanticSerializationError):
+            return to_jsonable_python(value)
     raise _Unstorable(f"is a {type(value).__name__}, which cannot be stored; use plain data")
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+
+
+def _encoded(value: Any, kind: str) -> Table:
+    from planray.contracts.tables import encode
+
+    try:
+        return encode(value, kind)
+    except ImportError as error:
+        raise _Unstorable(f"is a {kind}, which needs {error.name}: pip install 'planray[tables]'") from None
+    except Exception as error:  # Each library has its own errors for a column that Arrow cannot hold.
+        raise _Unstorable(f"is a {kind} that cannot be stored: {error}") from None
+
+
+def _from_numpy(value: Any) -> Any:
+    kind = value.dtype.kind
+    if kind in "mM":
+        if value != value:
+            return None
+        in_months = kind == "m" and value.dtype.str.endswith(("[Y]", "[M]"))
+        item = value.item()
+        if type(item) is int and not in_months and (coarse := value.astype(f"{kind}8[us]")) == value:
+            item = coarse.item()
+        if type(item) is int:
+            raise _too_precise(value)
+        return item
+    if kind == "c":
+        return str(value)
+    item = value.item()
+    return Decimal(str(value)) if type(item) is type(value) else item  # A long double has no Python type.
+
+
+def _too_precise(value: Any) -> _Unstorable:
+    return _Unstorable(f"is {value}, which Python's own times cannot hold exactly; round it, or give it as text")
+
+
+def _exact_datetime(moment: datetime) -> datetime:
+    if getattr(moment, "nanosecond", 0):
+        raise _too_precise(moment)
+    return datetime.combine(moment.date(), moment.timetz())
+
+
+def _exact_timedelta(span: timedelta) -> timedelta:
+    if getattr(span, "nanoseconds", 0):
+        raise _too_precise(span)
+    # Not its attributes, which a subclass may define in another way.
+    return timedelta.__add__(timedelta(), span)
+
+
+def _generated(members: Any) -> list[Any]:
+    found = list(islice(members, _MOST_GENERATED + 1))
+    if len(found) > _MOST_GENERATED:
+        raise _Unstorable(f"is a {type(members).__name__} of more than {_MOST_GENERATED:,} values; return a list")
+    return found
 
 
 _SIMPLER: list[tuple[Any, Callable[[Any], Any]]] = [
@@ -106,7 +248,13 @@ _SIMPLER: list[tuple[Any, Callable[[Any], Any]]] = [
     (str, lambda text: "".join(text)),
     (int, int),
     (float, float),
-    (datetime, lambda moment: datetime.combine(moment.date(), moment.timetz())),
+    (Decimal, Decimal),
+    (UUID, lambda uuid: UUID(int=uuid.int)),
+    (datetime, _exact_datetime),
+    (date, lambda day: date.fromordinal(day.toordinal())),
+    (time, lambda clock: datetime.combine(date.min, clock).timetz()),
+    (timedelta, _exact_timedelta),
+    (GeneratorType | map | filter | zip | range, _generated),
 ]
 
 
@@ -125,12 +273,22 @@ def _unpack_datetime(data: bytes) -> datetime:
     return same or moment.astimezone(ZoneInfo(zone))
 
 
+def _pack_time(clock: time) -> bytes:
+    # With no date, a named zone has no offset, so `isoformat` leaves it out.
+    return f"{clock.isoformat()} {getattr(clock.tzinfo, 'key', None) or ''}".rstrip().encode()
+
+
+def _unpack_time(data: bytes) -> time:
+    text, _, zone = data.decode().partition(" ")
+    return time.fromisoformat(text).replace(tzinfo=ZoneInfo(zone)) if zone else time.fromisoformat(text)
+
+
 # A type's number is part of the journal's format: add to the table, never renumber.
 _EXTENSIONS: dict[int, tuple[type, Callable[[Any], bytes], Callable[[bytes], Any]]] = {
     1: (Decimal, lambda number: str(number).encode(), lambda data: Decimal(data.decode())),
     2: (datetime, _pack_datetime, _unpack_datetime),
     3: (date, lambda day: day.isoformat().encode(), lambda data: date.fromisoformat(data.decode())),
-    4: (time, lambda clock: clock.isoformat().encode(), lambda data: time.fromisoformat(data.decode())),
+    4: (time, _pack_time, _unpack_time),
     5: (
         timedelta,
         lambda span: pack([span.days, span.seconds, span.microseconds]),
@@ -144,6 +302,7 @@ _EXTENSIONS: dict[int, tuple[type, Callable[[Any], bytes], Callable[[bytes], Any
     ),
     8: (Ref, lambda ref: pack([ref.digest, ref.size]), lambda data: Ref(*unpack(data))),
     9: (File, lambda file: pack([file.data, file.media_type, file.name]), lambda data: File(*unpack(data))),
+    10: (Table, lambda table: pack([table.kind, table.data, table.description]), lambda data: Table(*unpack(data))),
 }
 _CODES = {kind: code for code, (kind, _, _) in _EXTENSIONS.items()}
 
@@ -153,7 +312,7 @@ def _extend(value: Any) -> Any:
     if code:
         return msgpack.ExtType(code, _EXTENSIONS[code][1](value))
     if dataclasses.is_dataclass(value):
-        return _simpler(value)
+        return _fields(value)
     given = value.__pydantic_fields_set__
     return {name: field for name, field in value.__dict__.items() if name in given}
 
@@ -179,9 +338,13 @@ def unpacker() -> Any:
 
 
 def stow(value: Any, blobs: dict[str, bytes], path: str = "value", inline: int = INLINE_VALUE_BYTES) -> Any:
-    """A small value as it is. A large one goes into `blobs`, and its reference comes back."""
+    """A small value as it is. A large one goes into `blobs`, and its reference comes back.
+
+    The data of a large table is set aside by itself, so that a plan can pass the table on without loading it.
+    """
     if value is None or type(value) in (bool, float):
         return value
+    value = with_tables(value, lambda table: table.with_data(stow(table.data, blobs, path)))
     data = pack(value)
     if len(data) <= inline:
         return value
@@ -237,7 +400,9 @@ def jsonable(value: Any) -> Any:
     if value is None or isinstance(value, str | bool):
         return value
     if isinstance(value, dict):
-        return {_json_key(key): jsonable(member) for key, member in value.items()}
+        mapping = {_json_key(key): jsonable(member) for key, member in value.items()}
+        # Keys such as 1 and "1" are one key in JSON.
+        return mapping if len(mapping) == len(value) else jsonable(list(value.items()))
     if isinstance(value, list | tuple):
         return [jsonable(member) for member in value]
     if isinstance(value, int):
@@ -255,12 +420,30 @@ def jsonable(value: Any) -> Any:
         return as_json(value)
     if isinstance(value, Ref):
         return {"$ref": value.digest, "bytes": value.size}
+    if isinstance(value, Table):
+        return jsonable(value.description)
+    if kind := table_kind(type(value)):
+        from planray.contracts.tables import rows
+
+        return jsonable(rows(value, kind))
     return str(value)
 
 
 def _json_key(key: Any) -> str:
     simple = jsonable(key)
     return simple if isinstance(simple, str) else json.dumps(simple)
+
+
+def from_json(text: str | bytes, strict: bool = True) -> Any:
+    """JSON that a program or a model wrote. A number with more digits than a float has becomes a `Decimal`."""
+    return json.loads(text, parse_float=_number, strict=strict)
+
+
+def _number(text: str) -> float | Decimal:
+    number = float(text)
+    # Many programs print a float with 17 digits, so that 0.1 reads 0.10000000000000001. It is still that float.
+    is_float = repr(number) == text or Decimal(text) in (Decimal(repr(number)), Decimal(f"{number:.17g}"))
+    return number if is_float else Decimal(text)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -272,11 +455,22 @@ def preview(value: Any, length: int = 400) -> str:
     """The start of `value` as text of about `length` characters, at a cost that does not grow with the value."""
     if isinstance(value, Ref):
         return f"<{value.size:,} bytes>"
-    text = to_json(_head(value, [length]))
+    text = to_json(trimmed(value, length))
     return text if len(text) <= 2 * length else f"{text[: 2 * length]}…"
 
 
+def trimmed(value: Any, length: int) -> Any:
+    """The start of `value`, in its own shape, cut to about `length` characters."""
+    return _head(value, [length])
+
+
 def _head(value: Any, room: list[int]) -> Any:
+    if isinstance(value, Table):
+        value = value.description
+    elif kind := table_kind(type(value)):
+        from planray.contracts.tables import describe
+
+        value = describe(value, kind)
     if isinstance(value, dict | list):
         kept = {}
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):

@@ -6,8 +6,10 @@ import re
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File
 from planray.contracts.settings.core import Settings
+from planray.contracts.values import Table
 
 
 class Redactor:
@@ -39,9 +41,19 @@ class Redactor:
             return self._in_bytes.sub(lambda found: self._labels[os.fsdecode(found[0])].encode(), value)
         if isinstance(value, File):
             return File(self.value(value.data), value.media_type, self.value(value.name))
+        if isinstance(value, Table):
+            return self._table(value)
         if isinstance(value, dict):
             return {self.value(key): self.value(member) for key, member in value.items()}
         return [self.value(member) for member in value] if isinstance(value, list) else value
+
+    def _table(self, table: Table) -> Table:
+        """A table's bytes cannot be edited without decoding it, so one that holds a secret is refused."""
+        for form, label in self._labels.items():
+            spellings = (os.fsencode(form), form.encode("utf-32-le", "surrogatepass"))  # The second is numpy's.
+            if form != label and isinstance(table.data, bytes) and any(each in table.data for each in spellings):
+                raise PlanrayError("secret_in_table", f"{table.kind} holds the value of {label}; leave that out")
+        return table
 
 
 def _forms(secret: str) -> set[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from planray.contracts.values import Ref, unpack
+from planray.contracts.values import Ref, Table, tables_in, unpack, with_tables
 
 CACHE_BYTES = 64 * 2**20
 
@@ -39,6 +39,21 @@ class BlobFetcher:
 
     def resolve(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
         """Call `then` with the arguments once every reference is replaced: at once, if nothing must be fetched."""
+        self._fetch(args, lambda loaded: self._resolve_tables(loaded, then))
+
+    def _resolve_tables(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+        """A table may be anywhere in an argument, and has a reference of its own."""
+        refs = {table.data.digest: table.data for table in tables_in(args) if type(table.data) is Ref}
+
+        def filled(table: Table, loaded: dict[str, Any]) -> Table:
+            return table.with_data(loaded[table.data.digest]) if type(table.data) is Ref else table
+
+        if refs:
+            self._fetch(refs, lambda loaded: then(with_tables(args, lambda table: filled(table, loaded))))
+        else:
+            then(args)
+
+    def _fetch(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
         digests = {value.digest for value in args.values() if type(value) is Ref}
         if not digests:
             then(args)

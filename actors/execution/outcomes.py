@@ -17,6 +17,7 @@ from planray.specialists.secrets import Redactor
 from planray.specialists.tools.loading import is_installed
 
 LONGEST_MESSAGE = 2000
+LONGEST_TRACEBACK = 8000
 
 
 @dataclass(slots=True)
@@ -28,6 +29,7 @@ class AttemptResult:
     blobs: dict[str, bytes] = field(default_factory=dict)
     """The large values that `output` refers to, by digest."""
     error: Failure | None = None
+    traceback: str | None = None
     retry_after: float | None = None
     over: bool = True
     """False if the function was told to stop and is still running."""
@@ -66,9 +68,19 @@ class ResultBuilder:
             result = self.failed(attempt, "transient", error.code, str(error) or "the tool asked to be tried again")
             result.retry_after = _seconds(error.retry_after)
             return result
-        return self.failed(
-            attempt, "raised", "planner_raised" if attempt.kind == "plan" else "raised", _describe(error)
-        )
+        code = "planner_raised" if attempt.kind == "plan" else "raised"
+        result = self.failed(attempt, "raised", code, _describe(error))
+        result.traceback = self._traceback(error)
+        return result
+
+    def _traceback(self, error: BaseException) -> str:
+        """From the tool's own frame on. A long one loses its middle, since the cause and the end say most."""
+        frame = error.__traceback__
+        while frame and frame.tb_frame.f_globals.get("__name__", "").startswith("planray."):
+            frame = frame.tb_next
+        text = self._redactor.text("".join(traceback.format_exception(type(error), error, frame)))
+        text, half = text.encode(errors="backslashreplace").decode(), LONGEST_TRACEBACK // 2
+        return text if len(text) <= LONGEST_TRACEBACK else f"{text[:half]}\n…\n{text[-half:]}"
 
     def unprepared(self, attempt: Attempt, error: BaseException) -> AttemptResult:
         """The function was never called, so nothing was done."""

@@ -1,6 +1,7 @@
 """Runs tools and planners, on threads or an event loop. A function begins at most once, and its end is reported.
 
 When the worker has its own process, that loop has its own thread, so a tool cannot delay the worker's messages.
+Each call starts with no context variables set, so that nothing of one caller, or of an earlier call, shows in it.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
 from planray.runtime import clock
@@ -100,7 +101,7 @@ class ToolRunner:
 
     def start(self, invocation: Invocation) -> None:
         if not invocation.on_loop:
-            threads.start(lambda: self._run_on_thread(invocation))
+            threads.start(lambda: Context().run(self._run_on_thread, invocation))
         elif self._own_loop:
             self._to_loop(self._spawn, invocation)
         else:
@@ -159,12 +160,13 @@ class ToolRunner:
         if inspect.iscoroutine(value):
             # An async function behind a plain decorator: its body has not run yet.
             invocation.function, invocation.on_loop = lambda: value, True
-            self._to_loop(self._spawn, invocation, True)
+            self._to_loop(self._spawn, invocation, copy_context())
         else:
             invocation.ended(value, None)
 
-    def _spawn(self, invocation: Invocation, begun: bool = False) -> None:
-        self._tasks.add(self._loop.create_task(self._await(invocation, begun)))
+    def _spawn(self, invocation: Invocation, begun_in: Context | None = None) -> None:
+        call = self._await(invocation, begun=begun_in is not None)
+        self._tasks.add(self._loop.create_task(call, context=Context() if begun_in is None else begun_in))
 
     async def _await(self, invocation: Invocation, begun: bool) -> None:
         task = invocation.task = asyncio.current_task()

@@ -337,6 +337,7 @@ class AttemptWorker(ABC):
             output=result.output,
             blobs=result.blobs,
             error=result.error,
+            traceback=result.traceback,
             retry_after=result.retry_after,
         )
         if call and call.spent:

@@ -1,6 +1,7 @@
 """`NAME=VALUE` as typed on a command line. A value is text unless something says otherwise; nothing is guessed."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -30,19 +31,24 @@ def like(default: Any, text: str, place: str) -> Any:
     """`text` as a value of the same type as `default`."""
     if default is None or isinstance(default, str):
         return text
+    from planray.runtime.language.yaml_reader import fraction
+
     kind: Any = int | float if type(default) is int else type(default)
     try:
-        adapter = TypeAdapter(kind)
-        return adapter.validate_json(text) if kind in (list, dict) else adapter.validate_python(text)
-    except ValidationError:
+        value = TypeAdapter(kind).validate_python(from_json(text, place) if kind in (list, dict) else text)
+        return fraction(text) if type(value) is float and not math.isnan(value) else value
+    except (ValidationError, PlanrayError):
         raise PlanrayError(
             "invalid_argument", f"{place}: expected a value like {to_json(default)}, not {text!r}"
         ) from None
 
 
 def from_json(text: str, place: str) -> Any:
+    """As a plan file reads it: a number that a float would round becomes a `Decimal`."""
+    from planray.runtime.language.yaml_reader import fraction
+
     try:
-        return json.loads(text)
+        return json.loads(text, parse_float=fraction)
     except (ValueError, RecursionError) as error:
         raise PlanrayError("invalid_argument", f"{place} is not JSON: {error}") from None
 

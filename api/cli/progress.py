@@ -8,8 +8,10 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from planray.cli.render.result import failure_text, wait_title
 from planray.cli.render.versions import cause, changes_in_brief, version_name
@@ -20,6 +22,7 @@ from planray.contracts.results import ENDED, Wait
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+    from rich.live import Live
 
     from planray import Run
 
@@ -64,7 +67,8 @@ class Progress:
         from rich.console import Console
         from rich.live import Live
 
-        with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._render, transient=True):
+        with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._render, transient=True) as live:
+            _displays().add(live)
             yield
 
     def _count(self, event: Event) -> None:
@@ -107,6 +111,21 @@ class Progress:
         for step, tool in running:
             picture.append("\n" + one_line(f"  {step_name(step)}  {tool}"), "dim")
         return picture
+
+
+@cache
+def _displays() -> "WeakSet[Live]":
+    """The live displays. A debugger that a tool starts in this process stops them, since they would hide its prompt."""
+    displays: WeakSet[Live] = WeakSet()
+
+    def on_audit(event: str, _: object) -> None:
+        # An audit hook adds no frame, where wrapping `sys.breakpointhook` would stop the debugger in the wrapper.
+        if event in ("builtins.breakpoint", "pdb.Pdb"):
+            for display in displays:
+                display.stop()
+
+    sys.addaudithook(on_audit)
+    return displays
 
 
 def _announcement(event: Event) -> str | None:

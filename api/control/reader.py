@@ -12,7 +12,7 @@ from planray.contracts.events import Event
 from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
-from planray.contracts.values import Ref, unpack
+from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, pauses
 from planray.runtime import clock
 from planray.runtime.engine.offline import OfflineRun
@@ -172,7 +172,10 @@ class StoredRuns:
 
     def _with_blobs_loaded(self, result: Result) -> Result:
         load = cache(lambda digest: unpack(self.journal.blobs.read(digest)))
-        result.output = _loaded(result.output, load)
+        # A step's table stays a description. Only the tables in the run's own output are loaded.
+        result.output = with_tables(
+            _loaded(result.output, load), lambda table: table.with_data(_loaded(table.data, load))
+        )
         for step in result.steps.values():
             if type(step.output) in _MAY_HOLD_A_REF:
                 step.output = _loaded(step.output, load)

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.loopback import confine
-from benchmarks.speed import commands, metrics, pools, report, scale, streaming, throughput, traces
+from benchmarks.speed import commands, metrics, pools, report, scale, streaming, tables, throughput, traces
 from benchmarks.speed.bench import Bench, Row, Skipped
 
 SUITES = {
@@ -28,6 +28,7 @@ SUITES = {
         pools.executors,
         pools.fairness,
         streaming.streaming,
+        tables.tables,
         commands.commands,
     )
 }

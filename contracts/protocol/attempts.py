@@ -104,6 +104,7 @@ class Finished(Message):
     """Plain data or a `Ref`. For `turn` a `TurnReply`, and for `plan` a `Proposal`, as plain data."""
     blobs: dict[str, bytes] = field(default_factory=dict)
     error: Failure | None = None
+    traceback: str | None = None
     retry_after: float | None = None
     usage: Usage | None = None
     """What a model call really cost. Without it, all that was reserved is charged."""

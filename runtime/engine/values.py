@@ -31,7 +31,7 @@ class RunValues:
         if known := self._state.blobs.ref_of(value):
             return known
         stowed = stow(value, self.unsaved, path)
-        if stowed is not value:
+        if stowed is not value and type(stowed) is Ref:
             self._state.blobs.remember(stowed, value)
         return stowed
 

@@ -1,6 +1,5 @@
 """All that an expression can call. Each function takes the meter first, pays before it works, and changes nothing."""
 
-import json
 import math
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
@@ -9,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from planray.contracts.units import seconds
-from planray.contracts.values import to_json
+from planray.contracts.values import from_json, to_json
 from planray.runtime.language.meter import CostMeter, failed, kind_of
 from planray.runtime.language.operators import add, aware, formatted, power, scan
 from planray.runtime.language.spelling import choice, quoted
@@ -128,7 +127,7 @@ def _from_json(meter: CostMeter, text: Any, /) -> Any:
     if type(text) in (dict, list):
         return text  # A planner cannot always tell whether a tool returns JSON as text or as data.
     meter.spend(len(text) // 4)
-    return json.loads(text)
+    return from_json(text)
 
 
 def _to_json(meter: CostMeter, value: Any, /) -> str:

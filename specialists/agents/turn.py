@@ -1,14 +1,13 @@
 """One turn of an agent. The loop is the Orchestrator's: it commits each reply, then makes the calls as child steps."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
 
 from planray.contracts.planning import AgentCall, Exchange, TurnReply, TurnRequest
 from planray.contracts.settings.core import Settings
-from planray.contracts.values import preview
+from planray.contracts.values import from_json, preview
 from planray.specialists.models.calls import ModelCall
 from planray.specialists.models.messages import (
     ChatMessage,
@@ -113,7 +112,7 @@ def _call(call: FunctionCall, request: TurnRequest) -> AgentCall:
     if tool is None:
         raise ValueError(f"you have no tool called {call.name}; no call was made")
     try:
-        args = json.loads(call.arguments, strict=False)
+        args = from_json(call.arguments, strict=False)
     except (ValueError, RecursionError):
         args = None
     if not isinstance(args, dict):

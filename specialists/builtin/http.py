@@ -1,6 +1,5 @@
 """`http.*`: requests to allowed hosts only, redirects included. A write that may have been made stays in doubt."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from fnmatch import fnmatchcase
@@ -12,7 +11,7 @@ from typing_extensions import TypedDict
 
 from planray.contracts.errors import ToolError, TransientError
 from planray.contracts.settings.integrations import Http
-from planray.contracts.values import to_json
+from planray.contracts.values import from_json, to_json
 from planray.specialists.http_status import status_error
 from planray.specialists.tools.tool import Context, Tool, resource, tool
 from planray.specialists.variables import expanded
@@ -152,5 +151,5 @@ def _decoded(response: httpx.Response, data: bytes | None) -> Any:
         return data
     if kind.endswith("json"):
         with suppress(ValueError):
-            return json.loads(data)
+            return from_json(data)
     return data.decode(response.encoding or "utf-8", errors="replace")

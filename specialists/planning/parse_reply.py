@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from planray.contracts.planning import Proposal
-from planray.contracts.values import jsonable
+from planray.contracts.values import from_json, jsonable
 from planray.specialists.models.messages import JSON_START, ModelReply, json_in
 
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
@@ -101,7 +101,7 @@ def _literal(value: Any) -> Any:
     """A constant object or list that was written as an expression, as itself: now the validator can check it."""
     if isinstance(value, str) and value.startswith("${") and value.endswith("}"):
         source = value[2:-1].strip()
-        for parse in (json.loads, ast.literal_eval) if source.startswith(("{", "[")) else ():
+        for parse in (from_json, ast.literal_eval) if source.startswith(("{", "[")) else ():
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return jsonable(parse(source))
     return value
@@ -151,10 +151,10 @@ class StepStream:
         with contextlib.suppress(ValueError, RecursionError):
             if self._after_step:
                 # The text starts with the comma after the previous step, for which `null` stands in.
-                steps = json.loads(f"[null{self._text}]", strict=False)
+                steps = from_json(f"[null{self._text}]", strict=False)
             elif start := JSON_START.search(self._text):
                 text = self._text[start.start() :]
-                reply = json.loads(text + ("]" if text[0] == "[" else "]}"), strict=False)
+                reply = from_json(text + ("]" if text[0] == "[" else "]}"), strict=False)
                 steps = reply if isinstance(reply, list) else reply.get("steps")
             else:
                 return None

@@ -1,6 +1,7 @@
 """`@tool`: a plain function, with what the runtime must know to call it safely. By default a tool is a write."""
 
 import asyncio
+import contextlib
 import functools
 import importlib
 import inspect
@@ -14,7 +15,9 @@ from pydantic import PydanticUserError, ValidationError
 
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.planning import Note
+from planray.contracts.tables import decode
 from planray.contracts.tools import Principal, ToolSpec
+from planray.contracts.values import jsonable, with_tables
 from planray.specialists.tools.resources import Resource, Resources, importable_name, resource
 from planray.specialists.tools.signatures import Converted, Signature
 from planray.specialists.tools.step_maker import StepMaker, building
@@ -87,12 +90,14 @@ class Function:
         self.code = code
         self.fences = False
         """For a reconciler: whether it voids the operation key."""
-        source = getattr(inspect.unwrap(code), "__code__", None)
-        self.place = f"{source.co_filename}:{source.co_firstlineno}" if source else repr(code)
+        self.inner, self.bound = _without_partial(code)
+        """The function itself, and the arguments that a `partial` gives it. No plan sees or changes those."""
+        source = getattr(inspect.unwrap(self.inner), "__code__", None)
+        self.place = f"{source.co_filename}:{source.co_firstlineno}" if source else repr(self.inner)
         self.is_async = inspect.iscoroutinefunction(code)
         if inspect.isgeneratorfunction(code) or inspect.isasyncgenfunction(code):
             raise self.invalid("a tool must return its result, not yield it")
-        parameters = inspect.signature(code).parameters.values()
+        parameters = [each for name, each in inspect.signature(code).parameters.items() if name not in self.bound]
         for each in parameters:
             if each.name == "self":
                 raise self.invalid("a method needs its object; write `tool(instance.method)`")
@@ -108,13 +113,20 @@ class Function:
         taken = dict(kwargs) if self.takes_any else {name: kwargs[name] for name in self.names if name in kwargs}
         if self.context:
             taken[self.context] = ctx
-        return self.code(**taken)
+        return self.code(**taken | self.bound)
 
     def is_top_level_of(self, module: str) -> bool:
         return self.code.__module__ == module and "." not in getattr(self.code, "__qualname__", ".")
 
     def invalid(self, reason: str) -> PlanrayError:
         return PlanrayError("invalid_tool", f"{self.place}: {reason}")
+
+
+def _without_partial(code: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    bound: dict[str, Any] = {}
+    while isinstance(code, functools.partial):
+        code, bound = code.func, code.keywords | bound
+    return code, bound
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:
@@ -128,18 +140,21 @@ class Tool(StepMaker[P, R]):
     """A function that plans can call. Calling it yourself calls the function, with none of the runtime's guarantees."""
 
     def __init__(self, code: Callable[P, R], declared: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
-        functools.update_wrapper(self, code, updated=())
         self.function = Function(code)
+        # A `partial` has a name and a docstring of its own only if someone gave it them.
+        described = code if hasattr(code, "__name__") else self.function.inner
+        functools.update_wrapper(self, described, updated=())
+        self.__wrapped__ = code
         self.reconciler: Function | None = None
         self.undo: Tool[..., Any] | None = None
         try:
-            self._declared = ToolSpec.model_validate({"name": getattr(code, "__name__", None), **declared})
+            self._declared = ToolSpec.model_validate({"name": getattr(described, "__name__", None), **declared})
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise self.function.invalid("; ".join(faults)) from None
         # An annotation may be a string that names a local class. It is evaluated later, when the enclosing function
         # may have returned, so keep the local names that it mentions.
-        words = set(re.findall(r"\w+", repr(getattr(code, "__annotations__", ""))))
+        words = set(re.findall(r"\w+", repr(getattr(self.function.inner, "__annotations__", ""))))
         self._scope = {name: scope[name] for name in words if name in scope}
 
     @staticmethod
@@ -215,7 +230,7 @@ class Tool(StepMaker[P, R]):
 
     def _as_reconciler(self, code: Callable[..., Any]) -> Function:
         reconciler = Function(code)
-        unknown = [name for name in reconciler.required if name not in self._argument_names()]
+        unknown = [name for name in reconciler.required if name not in (*self._argument_names(), *self.function.bound)]
         if unknown and not self.function.takes_any:
             raise reconciler.invalid(f"`{unknown[0]}` is not a parameter of {self.name}")
         return reconciler
@@ -259,12 +274,30 @@ class Tool(StepMaker[P, R]):
         # Read on first use, so that an annotation may name a class that is defined further down.
         function = self.function
         try:
-            read = inspect.signature(function.code, eval_str=True, locals=self._scope)
-            parameters = {name: each for name, each in read.parameters.items() if name != function.context}
-            return Signature(function.code, self._arguments(parameters), read.return_annotation)
+            read = inspect.signature(function.code)
+            parameters = {
+                name: each.replace(annotation=self._evaluated(each.annotation))
+                for name, each in read.parameters.items()
+                if name != function.context and name not in function.bound
+            }
+            returns = read.empty
+            with contextlib.suppress(NameError):  # It may be imported under TYPE_CHECKING, and is only a hint.
+                returns = self._evaluated(read.return_annotation)
+            return Signature(self, self._arguments(parameters), returns)
         except (NameError, AttributeError, PydanticUserError) as error:
             cause = re.split(r"\. Set `|\n", str(error))[0]
+            if isinstance(error, NameError):
+                cause += "; arguments are converted to their types, so import those outside `if TYPE_CHECKING`"
             raise function.invalid(f"the annotations of {self.name} do not describe plain data: {cause}") from None
+
+    def _evaluated(self, annotation: Any) -> Any:
+        if not isinstance(annotation, str):
+            return annotation
+        code = inspect.unwrap(self.function.inner)
+        names = getattr(code, "__globals__", None) or vars(sys.modules[code.__module__])
+        return eval(
+            annotation, names, {each.__name__: each for each in getattr(code, "__type_params__", ())} | self._scope
+        )
 
 
 def _imported(module: str, name: str) -> Any:
@@ -305,6 +338,7 @@ class _Described(Tool[..., Any]):
         from planray.runtime.language.arguments import converted
         from planray.runtime.language.validator import check_arguments
 
+        args = with_tables(args, lambda table: jsonable(decode(table)))
         if problems := check_arguments(self._declared.parameters, dict(args)):
             raise ToolError("; ".join(map(str, problems[:5])), code="invalid_arguments")
         sent = converted(self._declared.parameters, dict(args))

@@ -1,5 +1,7 @@
 """What a tool learns from its context, and files between tools, on both hosts."""
 
+from contextvars import ContextVar
+
 import pytest
 import pytest_asyncio
 
@@ -29,10 +31,33 @@ def upload(file: File) -> list:
     return [file.name, file.media_type, file.data == PNG]
 
 
+USER = ContextVar("user", default=None)
+
+
+@tool(effect="read")
+async def peek() -> str | None:
+    return USER.get()
+
+
+@tool(effect="read")
+def peek_and_set() -> str | None:
+    found = USER.get()
+    USER.set("an earlier call")
+    return found
+
+
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
 async def shared(host, tmp_path_factory):
-    async with planray.Runtime([whoami, draw, upload], home=tmp_path_factory.mktemp("home"), **host) as runtime:
+    async with planray.Runtime(
+        [whoami, draw, upload, peek, peek_and_set], home=tmp_path_factory.mktemp("home"), **host
+    ) as runtime:
         yield runtime
+
+
+async def test_a_call_sees_no_context_variable_of_a_submitter_or_an_earlier_call(shared):
+    USER.set("the first submitter")
+    for name in ("peek", "peek_and_set", "peek_and_set", "peek_and_set"):
+        assert (await (await shared.submit([{"id": "a", "tool": name}])).result()).output == {"a": None}
 
 
 async def test_each_call_gets_the_principal_and_its_own_copy_of_deps(shared):

@@ -1,21 +1,28 @@
+import io
 import json
+import re
 import socket
+from collections import deque
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
+from ipaddress import IPv4Address
 from pathlib import PurePosixPath
 from zoneinfo import ZoneInfo
 
 import numpy
+import pandas
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, HttpUrl, SecretStr
 
+from planray import File
 from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import INLINE_VALUE_BYTES
-from planray.contracts.values import fingerprint, pack, plain, preview, stow, to_json, unpack
+from planray.contracts.values import fingerprint, from_json, pack, plain, preview, stow, to_json, unpack
 
 BERLIN = ZoneInfo("Europe/Berlin")
 ZONES = st.sampled_from([None, UTC, timezone(timedelta(hours=5, minutes=30)), BERLIN])
@@ -87,6 +94,72 @@ def test_rich_objects_become_plain_data():
 
     value = [Shape(colour=Colour.RED), Point((1, 2)), PurePosixPath("/a"), {10, 9}, numpy.float32(0.5), bytearray(b"x")]
     assert exactly(plain(value)) == exactly([{"colour": "red"}, {"at": [1, 2]}, "/a", [9, 10], 0.5, b"x"])
+
+
+class Page(BaseModel):
+    url: HttpUrl
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (numpy.datetime64("2026-04-03T09:30", "ns"), datetime(2026, 4, 3, 9, 30)),
+        (numpy.datetime64("2026-04-03"), date(2026, 4, 3)),
+        (numpy.timedelta64(5000, "ns"), timedelta(microseconds=5)),
+        (numpy.longdouble("0.5"), Decimal("0.5")),
+        (numpy.uint64(2**64 - 1), 2**64 - 1),
+        ([numpy.datetime64("NaT", "ns"), pandas.NaT, pandas.NA], [None] * 3),
+        (pandas.Timestamp("2026-04-03T09:30", tz=BERLIN), datetime(2026, 4, 3, 9, 30, tzinfo=BERLIN)),
+        (pandas.Timedelta("-1.5s"), timedelta(seconds=-1.5)),
+        (time(9, 30, tzinfo=BERLIN), time(9, 30, tzinfo=BERLIN)),
+        (Page(url="https://shop.example/a"), {"url": "https://shop.example/a"}),
+        ([IPv4Address("127.0.0.1"), Fraction(1, 3), 1 + 2j, re.compile("a+")], ["127.0.0.1", "1/3", "1+2j", "a+"]),
+        (deque([Decimal("1.10")]), [Decimal("1.10")]),
+        ([{"a": 1}.keys(), {"a": b"x"}.values(), {"a": 1}.items()], [["a"], [b"x"], [["a", 1]]]),
+        ([range(2), map(Decimal, "1"), (n for n in "a")], [[0, 1], [Decimal(1)], ["a"]]),
+    ],
+)
+def test_what_python_users_return_keeps_its_kind_and_its_digits(value, expected):
+    assert exactly(unpack(pack(plain(value)))) == exactly(expected)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        numpy.datetime64("2026-04-03T09:30:00.000000001"),
+        numpy.datetime64("20000-01-01"),
+        numpy.timedelta64(1, "M"),
+        pandas.Timestamp("2026-04-03T09:30:00.000000001"),
+        pandas.Timedelta(1),
+        SecretStr("hidden"),
+        {PurePosixPath("a"): 1, "a": 2},
+        range(10**12),
+        io.StringIO("a line"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_what_would_be_changed_by_storing_it_is_refused(value):
+    with pytest.raises(PlanrayError, match=r"^output\.x (is|has) "):
+        plain({"x": value}, "output")
+
+
+def test_json_is_read_with_every_digit():
+    read = from_json("[0.1, 0.10000000000000001, 1.50, 12345678901234567.89, 1e400]")
+    assert exactly(read) == exactly([0.1, 0.1, 1.5, Decimal("12345678901234567.89"), Decimal("1e400")])
+
+
+def test_a_file_stays_a_file_in_a_model_and_comes_back_from_json():
+    class Mail(BaseModel):
+        attached: File
+
+    file = File(b"\x00\xff", "application/pdf", "a.pdf")
+    assert unpack(pack(plain(Mail(attached=file)))) == {"attached": file}
+    assert Mail.model_validate_json(to_json({"attached": file})).attached == file
+    assert preview([file]) == '["<file a.pdf, application/pdf, 2 bytes>"]'
+
+
+def test_json_loses_no_entry_of_a_mapping():
+    assert to_json({1: "a", "1": "b"}) == '[[1, "a"], ["1", "b"]]'
 
 
 def test_unstorable_value_is_named_by_its_path():

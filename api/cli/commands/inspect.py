@@ -2,18 +2,21 @@
 
 import sys
 from datetime import datetime
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from planray.cli import options
 from planray.cli.context import open_home, open_run
-from planray.cli.render.result import result_lines, spend
+from planray.cli.render.result import LISTED, result_lines, spend
 from planray.cli.render.versions import change_lines, version_lines
-from planray.cli.terminal import counted, moment, one_line, out, out_json, say, table
+from planray.cli.terminal import counted, indented, moment, one_line, out, out_json, say, table
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event
+from planray.contracts.events import AttemptEnded, Event, step_name
 from planray.contracts.values import jsonable, preview, to_json
+
+if TYPE_CHECKING:
+    from planray import Run
 
 
 async def runs(
@@ -40,14 +43,20 @@ async def runs(
 async def status(
     run_id: options.RunId,
     steps: Annotated[bool, Option("--steps", help="List every step.")] = False,
+    traceback: Annotated[bool, Option("--traceback", help="Show where tools raised their exceptions.")] = False,
     as_json: options.Json = False,
 ) -> None:
     """Say how a run stands, and what it waits for."""
     async with open_run(run_id) as run:
         result = await run.status()
+        raised = await _tracebacks(run) if traceback else {}
     if as_json:
-        out_json(result)
+        out_json(dict(result, tracebacks=raised) if traceback else result)
         return
+    for step, text in list(raised.items())[:LISTED]:
+        out(one_line(f"{step}:"), *indented(text.rstrip(), 2), "")
+    if len(raised) > LISTED:
+        out(f"{counted(len(raised) - LISTED, 'more step')} raised; --json has them all.", "")
     if steps:
         rows = [
             (name, step.status, step.effect, step.attempts, step.error.message if step.error else step.note or "")
@@ -57,6 +66,12 @@ async def status(
     out(*result_lines(result))
     if result.output is not None:
         out(f"Output: {preview(result.output, 2000)}")
+
+
+async def _tracebacks(run: "Run") -> dict[str, str]:
+    """The latest traceback of each step that has one."""
+    ends = (event async for event in run.events(follow=False) if isinstance(event, AttemptEnded))
+    return {step_name(end.step): end.traceback async for end in ends if end.traceback}
 
 
 async def events(

@@ -93,6 +93,8 @@ def result_lines(result: Result, flags: Sequence[str] = ()) -> list[str]:
     if result.error and (result.error.phase == "planning" or not result.error.message.startswith(quoted)):
         lines += _error_lines(result, result.error)
     lines += section("Failed steps", failures)
+    if any(step.error and step.error.code == "raised" for step in result.steps.values()):
+        lines.append(f"To see where: {command('status', result.run, '--traceback')}")
     lines += section("Writes that were not undone", list(result.not_undone.items()))
     for wait in result.waiting[:LISTED]:
         lines += ["", *wait_lines(wait), *(f"  $ {text}" for text in wait_commands(result.run, wait))]

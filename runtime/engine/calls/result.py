@@ -43,6 +43,7 @@ class _EndFields(TypedDict, total=False):
     over: bool
     output: Any
     error: Failure
+    traceback: str
     usage: Usage
     input_tokens: int
     notes: list[Note]
@@ -167,6 +168,8 @@ def _reported(result: Finished) -> _EndFields:
         fields["output"] = result.output
     if result.error:
         fields["error"] = result.error
+    if result.traceback:
+        fields["traceback"] = result.traceback
     if result.notes:
         fields["notes"] = result.notes
     if result.input_tokens:

@@ -39,6 +39,9 @@ class Database(aiosqlite.Connection):
     @classmethod
     async def open(cls, home: Path, name: str) -> Self:
         """Open `NAME.db`, and apply each `migrations/NAME_NNN.sql` that it has not had."""
+        if sqlite3.sqlite_version_info < (3, 37):  # The tables are STRICT.
+            found = f"this Python has SQLite {sqlite3.sqlite_version}"
+            raise PlanrayError("journal_failed", f"Planray needs SQLite 3.37 or later, and {found}")
         database = cls(home / f"{name}.db")
         try:
             home.mkdir(mode=0o700, parents=True, exist_ok=True)

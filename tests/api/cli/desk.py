@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from planray import ToolError, tool
+from planray import Context, ToolError, tool
 
 FOLDER = Path(__file__).parent
 
@@ -59,6 +59,20 @@ def drop_line() -> str:
     """A write that leaves its outcome in doubt."""
     log("dialled")
     raise ConnectionError("the line went dead")
+
+
+@tool(effect="read")
+def debugged(answer: int) -> None:
+    """Stop in the debugger."""
+    time.sleep(0.3)
+    breakpoint()
+    log("went on")
+
+
+@tool(effect="read")
+def whose(ctx: Context) -> Any:
+    """The run's deps."""
+    return ctx.deps
 
 
 @tool(effect="read")

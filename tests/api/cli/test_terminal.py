@@ -1,5 +1,7 @@
 """A person at a real pseudo-terminal."""
 
+import time
+
 from support.treasury import call
 
 PROMPT = "quit asking >"
@@ -86,3 +88,13 @@ def test_text_from_a_plan_cannot_drive_the_terminal(terminal, desk):
     assert b"[bold red]x[/nothing]" in screen.raw
     for active in ("\x1b]", "\x07", "\u202e", "\nw9"):
         assert active.encode() not in screen.raw
+
+
+def test_a_breakpoint_in_a_tool_gets_the_terminal(terminal):
+    screen = terminal([call("a", "debugged", {"answer": 41})])
+    screen.expect("(Pdb) ")
+    time.sleep(0.6)  # Long enough for the display to be drawn again, were it still on.
+    screen.type("p answer + 1")
+    assert "running" not in screen.expect("42")
+    screen.type("c")
+    assert screen.finish().code == 0

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+import pandas
 import pytest
 
 import planray
@@ -35,6 +36,17 @@ async def test_values_arrive_exactly_and_a_run_reads_as_it_does_from_its_home(se
             assert await getattr(run, method)() == await getattr(local, method)()
         assert [entry async for entry in run.entries(1)] == [entry async for entry in local.entries(1)]
         assert await server.client().runs() == await home.runs()
+
+
+async def test_a_table_and_deps_go_through_the_server(server):
+    frame = pandas.DataFrame({"n": range(10_000), "at": pandas.Timestamp("2030-01-02", tz="Asia/Tokyo")})
+    run = await server.client("ann").submit(
+        [echoing("a", "${inputs.frame}")], inputs={"frame": frame}, deps={"user": 7}
+    )
+    pandas.testing.assert_frame_equal((await run.result()).output["a"], frame, check_exact=True)
+    assert (await anext(run.events())).deps == {"user": 7}
+    rows = (await server.http("ann").get(f"/v1/runs/{run.id}")).json()["output"]["a"]
+    assert (len(rows), rows[-1]) == (10_000, {"n": 9999, "at": "2030-01-02T00:00:00+09:00"})
 
 
 async def test_a_plan_can_be_a_model_steps_or_a_file_whose_problems_keep_their_lines(server, tmp_path):

@@ -3,8 +3,9 @@ import threading
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from functools import partial
 from ipaddress import IPv4Address
-from typing import Annotated
+from typing import Annotated, Required, TypedDict
 
 import pytest
 from pydantic import BaseModel, Field
@@ -238,3 +239,42 @@ def test_a_reconciler_fences_only_if_it_says_so_and_can_see_the_key():
         pay.reconcile(fences=True)(lambda: None)
     with pytest.raises(PlanrayError, match=r"write @pay\.reconcile or"):
         pay.reconcile(True)
+
+
+async def parcel_status(carrier: str, parcel: str, account_key: str, **more) -> list:
+    """Where a parcel is."""
+    return [carrier, parcel, account_key]
+
+
+async def test_what_a_partial_binds_is_in_no_schema_and_no_plan_can_change_it():
+    bound = tool(partial(parcel_status, "dhl", account_key="k-4711"))
+    converted = bound.convert({"parcel": "p1"})
+    assert (bound.name, bound.spec.description) == ("parcel_status", "Where a parcel is.")
+    assert list(bound.spec.parameters["properties"]) == list(converted.plain()) == ["parcel"]
+    assert "k-4711" not in f"{bound.spec}{bound.function.place}"
+    overriding = bound.convert({"parcel": "p1", "account_key": "mine"}).kwargs
+    assert await bound.invoke(overriding, Context()) == ["dhl", "p1", "k-4711"]
+
+
+def test_the_context_and_the_result_may_be_imported_only_for_type_checkers():
+    names = {"__name__": __name__, "tool": tool}
+    exec("from __future__ import annotations\n@tool\ndef f(n: int, ctx: Context) -> Invoice: return ctx.key", names)
+    assert names["f"].invoke(names["f"].convert({"n": "1"}).kwargs, Context(key="k")) == "k"
+    exec("from __future__ import annotations\n@tool\ndef g(invoice: Invoice): ...", names)
+    with pytest.raises(PlanrayError, match=r"'Invoice' is not defined; .* outside `if TYPE_CHECKING`"):
+        names["g"].convert({})
+
+
+class Line(TypedDict, total=False):
+    amount: Required[Decimal]
+    parts: "list[Line]"
+
+
+def test_a_typed_dict_from_typing_is_a_parameter_at_any_depth():
+    @tool
+    def bill(lines: list[Line] | None): ...
+
+    converted = bill.convert({"lines": [{"amount": "1.10", "parts": [{"amount": 2}]}]})
+    assert repr(converted.kwargs["lines"]) == "[{'amount': Decimal('1.10'), 'parts': [{'amount': Decimal('2')}]}]"
+    with pytest.raises(ToolError, match=r"args\.lines\[0\]\.amount is missing"):
+        bill.convert({"lines": [{}]})
