@@ -115,25 +115,30 @@ async def test_a_server_that_cannot_start_says_why_and_leaves_no_process(server,
 
 
 @pytest.fixture
-async def url():
+async def over_http():
+    """The notepad's address and its process."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     with subprocess.Popen([NOTEPAD["command"], *NOTEPAD["args"], str(port)]) as server:
         try:
-            while server.poll() is None and not psutil.Process(server.pid).net_connections("tcp"):
+            sockets = psutil.Process(server.pid).net_connections
+            while server.poll() is None and psutil.CONN_LISTEN not in [each.status for each in sockets("tcp")]:
                 await asyncio.sleep(0.05)
-            yield f"http://127.0.0.1:{port}/mcp"
+            yield f"http://127.0.0.1:{port}/mcp", server
         finally:
             server.kill()
 
 
-async def test_over_http_a_call_in_flight_is_in_doubt_and_a_refused_connection_is_not(url, monkeypatch):
+async def test_over_http_a_call_in_flight_is_in_doubt_and_a_refused_connection_is_not(over_http, monkeypatch):
+    url, server = over_http
     monkeypatch.setenv("PAD_TOKEN", "abc")
     config = {"pad": {"url": url, "headers": {"Authorization": "Bearer ${PAD_TOKEN}"}}}
     async with Workbench(mcp=config) as call, Workbench(mcp=config) as idle:
         assert await idle("pad.header", name="authorization") == {"result": "Bearer abc"}
         with pytest.raises(Disconnected):
             await call("pad.die")
+        # A process closes its sockets one by one. Until the last has gone, a call can still be sent, and is in doubt.
+        await asyncio.to_thread(server.wait)
         for bench in (idle, call):
             with refused("tool_unavailable", kind=TransientError):
                 await bench("pad.add", note="a")
