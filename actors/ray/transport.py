@@ -2,7 +2,11 @@
 
 A Ray call costs each side about a millisecond, which is most of the time of a step in a chain. So an actor answers
 a call from its own node with the path of its socket, which the caller uses from then on. The socket's folder is
-open to its owner alone. A socket loses nothing while both ends live, so a write to one needs no acknowledgement.
+open to its owner alone.
+
+A write to a socket waits for no acknowledgement, since an open socket loses nothing. If one closes, the last envelope
+that was written to it is sent again by Ray. Should earlier ones have been lost too, the receiver sees the gap in their
+numbers and fails, and the ordinary recovery from its death takes over.
 """
 
 import asyncio
@@ -10,7 +14,7 @@ import contextlib
 import tempfile
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +33,8 @@ class RayTransport:
         self._handle_of = handle_of
         self._sockets: dict[str, asyncio.WriteTransport] = {}
         """By address, the sockets that have connected."""
+        self._last_written: dict[str, Envelope] = {}
+        """By address, the latest envelope that was written to one of `_sockets`."""
         self._connecting: dict[str, asyncio.Task[None]] = {}
         """By address, the one try at connecting. It stays when it is done, so that a failure is not tried again."""
 
@@ -39,10 +45,11 @@ class RayTransport:
         return str(ray.get_runtime_context().get_node_id())
 
     def transmit(self, envelope: Envelope) -> None:
+        self._leave_closed_socket(envelope.to)
         if socket := self._sockets.get(envelope.to):
-            if not socket.is_closing():
-                socket.write(pack(envelope))
-                self._mailbox.acknowledge(envelope.to, envelope.number)
+            socket.write(pack(envelope))
+            self._last_written[envelope.to] = envelope
+            self._mailbox.acknowledge(envelope.to, envelope.number)
         elif handle := self._handle_of(envelope.to):
             loop = asyncio.get_running_loop()
 
@@ -58,8 +65,15 @@ class RayTransport:
         """Close the sockets to all other addresses."""
         for address in [address for address in self._connecting if address not in addresses]:
             self._connecting.pop(address).cancel()
+            self._last_written.pop(address, None)
             if socket := self._sockets.pop(address, None):
                 socket.abort()
+
+    def _leave_closed_socket(self, address: str) -> None:
+        if (socket := self._sockets.get(address)) and socket.is_closing():
+            del self._sockets[address], self._connecting[address]
+            if envelope := self._last_written.pop(address, None):
+                self.transmit(envelope)
 
     def _answered(self, envelope: Envelope, call: Future[str | None]) -> None:
         if call.exception():
@@ -71,8 +85,17 @@ class RayTransport:
             self._connecting[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
 
     async def _connect(self, address: str, path: str) -> None:
+        writer = partial(_Writer, partial(self._leave_closed_socket, address))
         with contextlib.suppress(OSError):  # It has died, or is another user's.
-            self._sockets[address], _ = await asyncio.get_running_loop().create_unix_connection(asyncio.Protocol, path)
+            self._sockets[address], _ = await asyncio.get_running_loop().create_unix_connection(writer, path)
+
+
+class _Writer(asyncio.Protocol):
+    def __init__(self, on_closed: Callable[[], None]) -> None:
+        self._on_closed = on_closed
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._on_closed()
 
 
 class _Reader(asyncio.Protocol):

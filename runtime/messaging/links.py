@@ -103,9 +103,15 @@ class ReliableLinks:
                 self._due[to] = link
 
     def accept(self, envelope: Envelope) -> None:
-        """Take an envelope in. The caller acknowledges it afterwards, even if it was a repeat."""
-        if envelope.number <= self._last_accepted.get(envelope.sender, 0):
+        """Take an envelope in. The caller acknowledges it afterwards, even if it was a repeat.
+
+        Raises if an earlier one was acknowledged and never came. The actor cannot carry on without those messages.
+        """
+        expected = self._last_accepted.get(envelope.sender, 0) + 1
+        if envelope.number < expected:
             return
+        if envelope.number > expected:
+            raise ConnectionError(f"envelope {expected} from {envelope.sender} was lost")
         self._last_accepted[envelope.sender] = envelope.number
         messages = unpack_messages(envelope.body)
         if envelope.sender == HOST:

@@ -119,6 +119,8 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
     migrations = _migrations(path.stem)
     version = _version(connection, path)
     connection.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {_WAL_BYTES_KEPT};")
+    # On macOS a plain fsync leaves the data in the drive's cache. Other systems ignore this.
+    connection.executescript("PRAGMA fullfsync = ON;")
     if version == 0:
         connection.executescript("PRAGMA auto_vacuum = INCREMENTAL;")
     # A copy made by VACUUM INTO, as a backup is, has lost this mode.

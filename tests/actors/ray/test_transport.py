@@ -1,15 +1,20 @@
-"""Envelopes keep their order when a link moves from Ray calls to a socket."""
+"""Envelopes keep their order, and none is lost, when a link moves from Ray calls to a socket and back."""
 
 import asyncio
 import socket
 import tempfile
 import threading
+from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
-from planray.actors.ray.transport import SocketListener
-from planray.contracts.values import pack
+from planray.actors.mailbox import Mailbox
+from planray.actors.ray.transport import RayTransport, SocketListener
+from planray.contracts.protocol import HOST, Member, Roster, Watch
+from planray.contracts.values import pack, unpack
 from planray.runtime.messaging.links import Envelope
+from support.probes import eventually
 
 
 class Inbox:
@@ -47,3 +52,63 @@ def test_an_envelope_on_the_socket_does_not_overtake_one_that_came_by_ray(librar
 
     with asyncio.Runner(loop_factory=pytest.importorskip(library).new_event_loop) as runner:
         assert runner.run(scenario()) == [1, 2]
+
+
+class Link:
+    """The host's link to one actor. The socket is real, and a plain call stands in for Ray's."""
+
+    async def __aenter__(self):
+        self.receiver, self._listener = Mailbox("actor", None), SocketListener()
+        await self._listener.open(self.receiver, tempfile.gettempdir())
+        self._sender = Mailbox(HOST, lambda envelope: self._transport.transmit(envelope))
+        self._transport = RayTransport(self._sender, lambda _: SimpleNamespace(deliver=self))
+        self._transport.node = "here"
+        self._sender.publish(Roster(1, 1, [Member(address="actor", role="scheduler")]))
+        await self.receiver.receive()
+        await eventually(lambda: self._transport._sockets)
+        self.socket = self._transport._sockets["actor"]
+        return self
+
+    async def __aexit__(self, *_):
+        self._transport.disconnect_except(())
+        self._listener.close()
+
+    def remote(self, data, node):
+        self.receiver.accept(Envelope(*unpack(data)))
+        answer = Future()
+        answer.set_result(self._listener.path)
+        return SimpleNamespace(future=lambda: answer)
+
+    async def send(self, run):
+        self._sender.send("actor", Watch(run=run))
+        await asyncio.sleep(0)
+
+    async def received(self):
+        return [message.run for _, message in await self.receiver.receive(2)]
+
+
+async def test_an_envelope_that_meets_a_closing_socket_goes_by_ray():
+    async with Link() as link:
+        link.socket.abort()
+        await link.send("a")
+        assert await link.received() == ["a"]
+        await link.send("b")
+        assert await link.received() == ["b"]
+
+
+async def test_the_envelope_that_a_socket_took_with_it_is_sent_again(monkeypatch):
+    async with Link() as link:
+        monkeypatch.setattr(link.socket, "write", lambda _: None)
+        await link.send("a")
+        link.socket.abort()
+        assert await link.received() == ["a"]
+
+
+async def test_an_actor_that_has_missed_an_envelope_fails_so_that_it_is_replaced(monkeypatch):
+    async with Link() as link:
+        monkeypatch.setattr(link.socket, "write", lambda _: None)
+        await link.send("a")
+        await link.send("b")
+        link.socket.abort()
+        with pytest.raises(ConnectionError, match="envelope 2 from host was lost"):
+            await link.received()

@@ -56,6 +56,7 @@ async def test_events_come_back_exactly_after_reopening(journal, owner):
 async def test_every_commit_is_synced_to_a_write_ahead_log(journal):
     again = await Journal.open(journal.home)
     assert await again._database.rows("SELECT * FROM pragma_journal_mode, pragma_synchronous") == [("wal", 2)]
+    assert await again._database.rows("PRAGMA fullfsync") == [(1,)]
     await again.close()
 
 
