@@ -25,6 +25,7 @@ _TAGS = {None, "tag:yaml.org,2002:str", "tag:yaml.org,2002:map", "tag:yaml.org,2
 _MISREAD_IN_C = re.compile(r"(?m)[\x85\u2028\u2029]|(?:^|[\[{,])[ \t]*+\?[^\s,\[\]{}]")
 _REFUSED_IN_C = (
     "found unexpected ':'",
+    "found unknown directive name",
     "found invalid Unicode character escape code",
     "found a tab character where an indentation space is expected",
 )

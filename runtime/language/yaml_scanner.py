@@ -6,6 +6,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scanner import Scanner, ScannerError
 
+_BRACKETS = ",[]{}"
+"""What ends a text without quotes inside brackets."""
+
 
 def events(text: str) -> Iterator[Any]:
     yaml = YAML(typ="safe", pure=True)
@@ -33,6 +36,20 @@ class _Scanner(Scanner):
     def check_plain(self) -> Any:
         # This is asked only once `check_key` has said no.
         return self.reader.peek() == "?" or super().check_plain()
+
+    def check_value(self) -> Any:
+        return super().check_value() or (self.flow_level and self.reader.peek(1) in _BRACKETS)
+
+    def scan_plain(self) -> Any:
+        # In `{a:, b: 1}` the first key is `a`. The library ends a key only at a colon and a space, so it is shown one.
+        if not (self.flow_level and self.flow_level in self.possible_simple_keys):
+            return super().scan_plain()
+        peek = self.reader.peek
+        self.reader.peek = lambda at=0: " " if at and peek(at) in _BRACKETS and peek(at - 1) == ":" else peek(at)
+        try:
+            return super().scan_plain()
+        finally:
+            del self.reader.peek
 
     def scan_flow_scalar(self, style: Any) -> Any:
         # As in JSON, "\ud83d\ude00" is one character. The library leaves two halves, which UTF-8 cannot hold.

@@ -58,6 +58,8 @@ def test_file_as_people_save_it_reads_like_a_clean_one(text, tmp_path):
         ('{"<<": {b: 1}}', {"<<": {"b": 1}}),
         ("{!!str <<: [1]}", {"<<": [1]}),
         ("[?x=1, ? y]", ["?x=1", {"y": None}]),
+        ("{n:, m:[1], k:}", {"n": None, "m": [1], "k": None}),
+        ("[n:, 12:30]", [{"n": None}, "12:30"]),
         ("{?x: ?y}", {"?x": "?y"}),
         ("|\n  \tx\n  y\n", "\tx\ny\n"),
         ("|\n  \tx\nb:\t1\n", "\tx\n"),
@@ -138,3 +140,7 @@ def test_oversize_file_is_refused_unparsed(tmp_path):
         file.truncate(100 * MAX_PLAN_BYTES)
     with pytest.raises(InvalidPlan, match="larger than 64 MB"):
         read_file(file.name)
+
+
+def test_an_unknown_directive_is_ignored():
+    assert read("%LATER 1\n---\na: 1").data == {"a": 1}
