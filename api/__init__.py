@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from planray.run_handle import Run as Run
     from planray.runtime_api import Runtime as Runtime
     from planray.specialists.planning.interface import Planner as Planner
+    from planray.specialists.tools.foreign import tools_from as tools_from
     from planray.specialists.tools.resources import resource as resource
     from planray.specialists.tools.tool import Context as Context
     from planray.specialists.tools.tool import Tool as Tool
@@ -59,6 +60,7 @@ _EXPORTS = {
     "run_handle": ["Run"],
     "home": ["Home"],
     "specialists.planning.interface": ["Planner"],
+    "specialists.tools.foreign": ["tools_from"],
     "specialists.tools.resources": ["resource"],
     "specialists.tools.tool": ["Context", "Tool", "tool"],
 }

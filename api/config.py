@@ -114,6 +114,9 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name in table(data, "mcp"):
         if "command" in (server := table(data["mcp"], name)):
             server["cwd"] = anchor(server.get("cwd", "."))
+    for name in table(data, "openapi"):
+        if "spec" in (api := table(data["openapi"], name)):
+            api["spec"] = anchor(api["spec"])
     if "root" in (files := table(table(data, "builtin"), "files")):
         files["root"] = anchor(files["root"])
     sql = table(table(data, "builtin"), "sql")

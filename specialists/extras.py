@@ -6,7 +6,12 @@ from importlib.util import find_spec
 
 from planray.contracts.errors import PlanrayError
 
-_MODULES = {"sql": ["sqlalchemy"], "python": ["pydantic_monty"], "local": ["gguf", "huggingface_hub", "xllamacpp"]}
+_MODULES = {
+    "openapi": ["jsonschema_path", "openapi_pydantic"],
+    "sql": ["sqlalchemy"],
+    "python": ["pydantic_monty"],
+    "local": ["gguf", "huggingface_hub", "xllamacpp"],
+}
 
 
 def require_extra(extra: str, user: str) -> None:

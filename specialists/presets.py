@@ -39,6 +39,8 @@ def _secrets(settings: Settings, configured: Iterable[McpServer]) -> list[str]:
     names = list(settings.secrets)
     for server in configured:
         names += secrets_in([server.url or "", *server.args, *server.env.values(), *server.headers.values()])
+    for api in settings.openapi.values():
+        names += secrets_in([api.base_url, *api.headers.values()])
     if http := settings.builtin.http:
         names += secrets_in(value for headers in http.headers.values() for value in headers.values())
     if (sql := settings.builtin.sql) and sql.password_env:

@@ -38,6 +38,8 @@ class _Pickler(cloudpickle.CloudPickler):
         if type(value) in _LOCKS:
             # What the lock guards is copied, so the copy gets a lock of its own.
             return _LOCKS[type(value)], ()
+        if home := loading.home_of(value):
+            return getattr, home
         if isinstance(value, ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, type | FunctionType | Tool | Resource):

@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from planray.contracts.plan import Retry
 from planray.contracts.records import Model
-from planray.contracts.settings.integrations import Builtins, McpServer
+from planray.contracts.settings.integrations import Builtins, McpServer, OpenApi
 from planray.contracts.settings.server import ServerSettings
 from planray.contracts.tools import Principal
 from planray.contracts.units import AnyCase, Duration, EffectClass, OneOrMany, Rate, Risk, Texts
@@ -127,6 +127,7 @@ class Settings(Model):
     mcp: dict[str, McpServer] = Field(default_factory=dict)
     mcp_file: str | None = None
     """A JSON file with `mcpServers`."""
+    openapi: dict[str, OpenApi] = Field(default_factory=dict)
     builtin: Builtins = Field(default_factory=Builtins)
     server: ServerSettings = Field(default_factory=ServerSettings)
 

@@ -64,6 +64,20 @@ class McpServer(McpTool):
         return self.specialist or f"mcp-{name}"
 
 
+class OpenApi(McpTool):
+    """One HTTP API. The fields of `McpTool` apply to all its operations, except that GET and HEAD stay reads."""
+
+    spec: str
+    """The path of its OpenAPI document."""
+    base_url: str = Field(pattern=r"^(https?://[^/?#@\s]+(/[^?#\s]*)?|\$\{.*)$")
+    headers: dict[str, str] = Field(default_factory=dict)
+    max_bytes: PositiveInt = 10 * 2**20
+    specialist: str = DEFAULT_POOL
+    only: Texts | None = None
+    """Names or patterns of the operations to offer."""
+    tools: dict[str, McpTool] = Field(default_factory=dict)
+
+
 class Builtin(Model):
     specialist: str = DEFAULT_POOL
 

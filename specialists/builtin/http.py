@@ -40,7 +40,9 @@ def tools(options: Http) -> list[Tool[..., Any]]:
     @tool(name="http.get", effect="read", description=f"Fetch a URL. {_terms(options)}", **shared)
     async def get(url: str, ctx: Context, params: dict[str, str | int | float | bool] | None = None) -> Reply:
         target = _parsed(url)
-        return await _exchange(options, ctx, "GET", target.copy_merge_params(params) if params else target, {}, None)
+        return await exchange(
+            options, ctx, "GET", target.copy_merge_params(params) if params else target, {}, None, reading=True
+        )
 
     @tool(
         name="http.send",
@@ -62,7 +64,7 @@ def tools(options: Http) -> list[Tool[..., Any]]:
             headers["Content-Type"], text = "application/json", to_json(json)
         elif text is not None:
             headers["Content-Type"] = "text/plain; charset=utf-8"
-        return await _exchange(options, ctx, method, _parsed(url), headers, text)
+        return await exchange(options, ctx, method, _parsed(url), headers, text, reading=False)
 
     return [get, send] if options.write else [get]
 
@@ -95,11 +97,18 @@ def _admit(options: Http, url: httpx.URL) -> dict[str, str]:
     raise ToolError(f"{url.host}:{port} is not an allowed host ({', '.join(options.hosts)})", code="out_of_bounds")
 
 
-async def _exchange(
-    options: Http, ctx: Context, method: str, url: httpx.URL, headers: dict[str, str], content: str | None
+async def exchange(
+    options: Http,
+    ctx: Context,
+    method: str,
+    url: httpx.URL,
+    headers: dict[str, str],
+    content: str | bytes | None,
+    *,
+    reading: bool,
 ) -> Reply:
+    """Make a request, and follow its redirects, within the allowed hosts. `reading` says that it changes nothing."""
     client = await ctx.use(_client)
-    reading = method == "GET"
     timeout = httpx.Timeout(options.timeout, connect=options.timeout / 2, pool=options.timeout / 4).as_dict()
     for _ in range(MAX_REDIRECTS + 1):
         # Built here and not by the client, which would add the cookies of other runs.
@@ -111,7 +120,9 @@ async def _exchange(
             raise TransientError(f"cannot connect to {url.host}: {error}", code="tool_unavailable") from None
         async with aclosing(response):
             # After a write, only 307 and 308 mean "not here"; the other redirects point at its result.
-            if response.next_request and (reading or response.status_code in (307, 308)):
+            if response.next_request and (
+                (reading and method in ("GET", "HEAD")) or response.status_code in (307, 308)
+            ):
                 url = response.next_request.url
                 continue
             data = await _body(response, options.max_bytes)

@@ -105,6 +105,28 @@ def source_of(spec: ModuleSpec) -> ModuleSource | None:
     )
 
 
+_homes: dict[int, tuple[str, str]] = {}
+"""By an object's id, the module and the name under which `ship_by_name` found it."""
+
+
+def ship_by_name(thing: object) -> None:
+    """If `thing` is at the top level of one of the user's modules, have other processes import it and not copy it."""
+    for name, module in list(sys.modules.items()) if thing is not None else ():
+        members = vars(module) if isinstance(module, ModuleType) else {}
+        if name != "__main__" and (file := members.get("__file__")):
+            found = next((key for key, member in list(members.items()) if member is thing), None)
+            if found and not is_installed(file):
+                _homes[id(thing)] = name, found
+                return
+
+
+def home_of(thing: object) -> tuple[ModuleType, str] | None:
+    """The module and name by which `thing` is to be shipped, if it is."""
+    name, member = _homes.get(id(thing), ("", ""))
+    module = sys.modules.get(name) if name else None
+    return (module, member) if module and getattr(module, member, None) is thing else None
+
+
 def folders_in_use() -> list[str]:
     return list(_finder.folders)
 

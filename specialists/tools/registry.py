@@ -10,8 +10,10 @@ from typing import Any
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog, ToolSpec, names_a_module
+from planray.specialists.extras import require_extra
 from planray.specialists.secrets import Redactor
 from planray.specialists.tools import loading
+from planray.specialists.tools.foreign import ToolList
 from planray.specialists.tools.tool import Tool
 
 AnyTool = Tool[..., Any]
@@ -49,6 +51,11 @@ class Toolbox:
             from planray.specialists.builtin import configured
 
             found += configured(settings)
+        if settings.openapi:
+            require_extra("openapi", "[openapi]")
+            from planray.specialists import openapi
+
+            found += [tool for name, api in settings.openapi.items() for tool in openapi.tools(name, api)]
         if settings.mcp or settings.mcp_file:
             from planray.specialists.mcp.tools import discover
 
@@ -96,11 +103,15 @@ def _as_file(given: object) -> Path | None:
 def _tools_of(given: object, settings: Settings) -> list[AnyTool]:
     if isinstance(given, Tool):
         return [given]
+    if isinstance(given, ToolList):
+        return given
     if not isinstance(given, ModuleType | str | Path):
         cure = "decorate it with @planray.tool" if callable(given) else "give a tool, a Python file or a module"
+        cure += ", or pass it through planray.tools_from"
         raise PlanrayError("invalid_tools", f"{getattr(given, '__name__', type(given).__name__)} is not a tool; {cure}")
     module = given if isinstance(given, ModuleType) else _imported(given, settings)
     tools = [each for each in vars(module).values() if isinstance(each, Tool) and not each.hidden]
+    tools += [tool for each in vars(module).values() if isinstance(each, ToolList) for tool in each]
     if not tools:
         raise PlanrayError("invalid_tools", f"{given} has no tools; decorate its functions with @planray.tool")
     return tools

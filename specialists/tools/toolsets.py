@@ -1,0 +1,119 @@
+"""Pydantic AI's tools and toolsets, called outside any agent. A toolset is opened once for each executor."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import (
+    AbstractToolset,
+    Agent,
+    ApprovalRequired,
+    FunctionToolset,
+    ModelRetry,
+    RunContext,
+    RunUsage,
+    Tool,
+    ToolDefinition,
+    ToolFailed,
+    ToolReturn,
+)
+from pydantic_ai.models.test import TestModel
+
+from planray.contracts.errors import ToolError
+from planray.specialists.tools.foreign_calls import Call, Declare, did_nothing, invalid_arguments
+from planray.specialists.tools.resources import Resource, resource
+from planray.specialists.tools.tool import Context
+
+Source = Tool[Any] | AbstractToolset[Any]
+
+
+def toolset_tools(source: Source, declare: Declare, deps: Any) -> Iterator[tuple[dict[str, Any], Call]]:
+    """The fields of each tool's specification, and the function that calls it."""
+
+    @resource
+    async def opened() -> AsyncIterator[AbstractToolset[Any]]:
+        async with _opened(source, deps) as toolset:
+            yield toolset
+
+    async def listed() -> list[ToolDefinition]:
+        async with _opened(source, deps) as toolset:
+            return [tool.tool_def for tool in (await toolset.get_tools(_context(deps))).values()]
+
+    # On a thread, because the caller is not async, and may be inside an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        definitions = thread.submit(asyncio.run, listed()).result()
+    for definition in definitions:
+        fields = spec_fields(definition) | declare(definition.name)
+        yield fields, _caller(opened, definition.name, fields, deps)
+
+
+def spec_fields(definition: ToolDefinition) -> dict[str, Any]:
+    """What a tool's definition says, as fields of a `ToolSpec`."""
+    return {
+        "name": definition.name,
+        "description": definition.description or "",
+        "parameters": definition.parameters_json_schema,
+        "returns": definition.return_schema or None,
+        "effect": "write",
+        "risk": "high" if definition.kind == "unapproved" else "low",
+    }
+
+
+@asynccontextmanager
+async def threads_awaited() -> AsyncIterator[None]:
+    """Do not end, even when cancelled, until the sync tools that Pydantic AI started on threads in here have.
+
+    Otherwise a write that timed out would be reported as over while its thread still ran.
+    """
+    threads = ThreadPoolExecutor(64)
+    try:
+        with Agent.using_thread_executor(threads):
+            yield
+    finally:
+        await asyncio.to_thread(threads.shutdown)
+
+
+@asynccontextmanager
+async def _opened(source: Source, deps: Any) -> AsyncIterator[AbstractToolset[Any]]:
+    toolset = FunctionToolset([source]) if isinstance(source, Tool) else source
+    async with await toolset.for_run(_context(deps)) as entered:
+        yield await entered.for_run_step(_context(deps))
+
+
+def _context(deps: Any, **fields: Any) -> RunContext[Any]:
+    # A `RunContext` must have a model. No request is made to this one.
+    return RunContext(deps=deps, model=TestModel(), usage=RunUsage(), **fields)
+
+
+def _caller(opened: Resource[AbstractToolset[Any]], name: str, fields: dict[str, Any], deps: Any) -> Call:
+    async def call(args: dict[str, Any], ctx: Context) -> Any:
+        toolset = await ctx.use(opened)
+        # Policy has ruled on the call, and has asked a person unless the operator chose otherwise, if its risk is high.
+        context = _context(deps, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
+        tool = (await toolset.get_tools(context)).get(name)
+        if tool is None:
+            raise ToolError(f"the toolset no longer offers {name}", code="tool_unavailable")
+        try:
+            converted = tool.args_validator.validate_python(args)
+        except ValidationError as error:
+            raise invalid_arguments(error) from None
+        try:
+            async with threads_awaited():
+                if tool.args_validator_func and inspect.isawaitable(
+                    checking := tool.args_validator_func(context, **converted)
+                ):
+                    await checking
+                result = await toolset.call_tool(name, converted, context, tool)
+        except ApprovalRequired:
+            raise ToolError(f'{name} asks for approval; give it risk="high"', code="approval_required") from None
+        except (ModelRetry, ToolFailed) as error:
+            if did_nothing(error, fields["effect"]):
+                raise ToolError(str(error)) from None
+            raise
+        return result.return_value if isinstance(result, ToolReturn) else result
+
+    return call
