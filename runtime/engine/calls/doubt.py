@@ -94,9 +94,9 @@ def _ground(run: ActiveRun, call: CallState, spec: ToolSpec) -> Ground | None:
 
 def _reconcile(run: ActiveRun, node: Node, spec: ToolSpec, ground: Ground | None) -> None:
     call = node.own_call
-    # Under a time bound the function may have run until just now, so `settle` counts from here.
-    over_at = run.now if ground == "time_bound" else call.ended_at
-    earliest = max(over_at + spec.settle, call.effect.reconcile_at or 0)
+    # `settle` counts from here and not from the attempt's end. The clock may have jumped since then, and under a time
+    # bound the function may have run until just now.
+    earliest = max(run.now + spec.settle, call.effect.reconcile_at or 0)
     timeout = timeout_of(node, spec)
     dispatch(run, node, "reconcile", pool=spec.specialist, args=call.args, not_before=earliest, timeout=timeout)
     run.in_flight[node].ground = ground
