@@ -47,6 +47,8 @@ class StepSummary(Model):
     effect: Effect = "none"
     tool: str | None = None
     args: str | None = None
+    edits: str | None = None
+    """What a person changed in the call before approving it. `args` has the changed values."""
     preview: str | None = None
     error: Failure | None = None
 
@@ -133,20 +135,40 @@ class AgentCall(Model):
     args: dict[str, Any] = Field(default_factory=dict)
 
 
+class Recap(Model):
+    """What stands for an agent's older turns, and what its provider's refusals have shown of its model."""
+
+    text: str = ""
+    """The model's summary of those turns."""
+    writes: str = ""
+    """A line for each write in them, taken from the calls and not from the model."""
+    kept: int = 0
+    """How many of the exchanges just before this recap it does not cover."""
+    number: int = 0
+    """How many recaps the agent has had, with this one. They do not count against `max_turns`."""
+    room: int | None = None
+    """The most tokens for a prompt, once a longer one has been refused."""
+    files: bool = True
+    """False once a prompt with files has been refused."""
+
+
 class TurnReply(Model):
     """One reply of an agent's model."""
 
-    kind: Literal["calls", "answer", "missing", "invalid"]
+    kind: Literal["calls", "answer", "missing", "invalid", "recap"]
     text: str = ""
     calls: list[AgentCall] = Field(default_factory=list)
     answer: Any = None
     problem: str = ""
     """For `missing`, the data that the agent lacks; for `invalid`, what it must mend."""
+    recap: Recap | None = None
 
 
 class CallOutcome(Model):
     output: Any = None
     error: str | None = None
+    edits: dict[str, Any] = Field(default_factory=dict)
+    """The arguments that a person changed before approving the call, with the values that were used."""
 
 
 class Exchange(Model):
@@ -164,6 +186,8 @@ class TurnRequest(Model):
     """The outputs of the step's direct dependencies."""
     tools: list[ToolSpec] = Field(default_factory=list)
     returns: dict[str, Any] | None = None
+    recap: Recap = Field(default_factory=Recap)
     history: list[Exchange] = Field(default_factory=list)
+    """The exchanges that `recap` does not cover."""
     turns_left: int
     max_result: int = 16_000

@@ -28,6 +28,8 @@ class ModelSettings(Model):
     concurrency: PositiveInt | None = None
     timeout: Duration = 600
     max_tokens: PositiveInt = 8192
+    context: PositiveInt | None = None
+    """Tokens that a prompt and its reply may have together. By default, the published number."""
     input_price: NonNegativeFloat | None = None
     """US dollars for a million tokens."""
     output_price: NonNegativeFloat | None = None

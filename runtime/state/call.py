@@ -116,6 +116,8 @@ class ApprovalState:
     executor has converted them, because only then is their fingerprint known."""
     unedited_args: dict[str, Any] | None = None
     """While `approved` is `EDITED`: the arguments to go back to if the changed ones do not convert."""
+    planned_args: dict[str, Any] | None = None
+    """The arguments as the plan or the agent gave them, once a person has edited any."""
 
 
 @dataclass(slots=True)
@@ -186,6 +188,14 @@ class CallState:
     """The equal, earlier call whose outcome this one takes. See `engine/calls/matching.py`."""
     followers: tuple["Node", ...] = ()
     """The calls that are matched to this one."""
+
+    @property
+    def edits(self) -> dict[str, Any]:
+        """The arguments that a person has changed, with their new values."""
+        planned = self.approval.planned_args
+        if planned is None:
+            return {}
+        return {name: value for name, value in self.args.items() if name not in planned or planned[name] != value}
 
     @property
     def writing(self) -> bool:

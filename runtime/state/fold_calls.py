@@ -172,6 +172,8 @@ def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: e
     """Record what a person said of an approval or of an unknown outcome."""
     call = node.own_call
     if event.verdict == "approved" and event.value:
+        if call.approval.planned_args is None:
+            call.approval.planned_args = call.args
         call.approval.unedited_args, call.approval.approved = call.args, EDITED
         call.args = call.args | event.value
     elif event.verdict == "approved":

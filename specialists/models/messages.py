@@ -1,11 +1,13 @@
 """What is said to a model and what comes back, in no provider's terms. Nothing here imports a provider's library."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeVar
 
+from planray.contracts.files import File
 from planray.contracts.records import Model
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
@@ -19,6 +21,7 @@ JSON_START = re.compile(r'\{\s*"|\[\s*[{"]')
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
 _FRAMING_TOKENS = 64
 """For the marks that a chat template puts around one message."""
+_IMAGE_TOKENS = 5000
 _PREAMBLE_TOKENS = 1024
 """For the instructions that a provider adds when a request has tools or a schema."""
 
@@ -50,6 +53,8 @@ class ChatMessage:
     text: str
     calls: list[FunctionCall] = field(default_factory=list)
     """For `assistant`, the calls that it asks for; for `tool`, the one that it answers."""
+    files: list[File] = field(default_factory=list)
+    """For `user`: images and documents, which follow the text."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,21 @@ class Prompt:
         """An upper bound on the input tokens, for any tokenizer: a token is never shorter than a byte."""
         framing = _FRAMING_TOKENS * (len(self.messages) + 1)
         preamble = _PREAMBLE_TOKENS if self.functions or self.schema else 0
-        return len(to_json(asdict(self)).encode()) + framing + preamble
+        attached = sum(_most_tokens(file) for said in self.messages for file in said.files)
+        return len(to_json(self.data()).encode()) + attached + framing + preamble
+
+    def data(self) -> dict[str, Any]:
+        """The prompt as plain data, with a digest in the place of each file."""
+        data = asdict(self)
+        for said, message in zip(data["messages"], self.messages, strict=True):
+            if said.pop("files"):
+                said["files"] = [hashlib.sha256(file.data).hexdigest() for file in message.files]
+        return data
+
+
+def _most_tokens(file: File) -> int:
+    """Providers scale an image down, but read every page of a document."""
+    return _IMAGE_TOKENS if file.media_type.startswith("image/") else max(len(file.data), _IMAGE_TOKENS)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache
     usage = genai_prices.Usage(
         input_tokens=sent, output_tokens=received, cache_read_tokens=cache_read, cache_write_tokens=cache_write
     )
-    provider = model.provider.removeprefix("gateway/").removesuffix("-chat").removesuffix("-responses")
     try:
-        published = genai_prices.calc_price(usage, model.name, provider_id=provider)
+        published = genai_prices.calc_price(usage, model.name, provider_id=_provider(model))
     except LookupError:
         return None
     cost_in = float(published.input_price) if given_in is None else sent * given_in / 1e6
@@ -27,3 +26,17 @@ def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache
 def highest_price(model: ModelName, sent: int, received: int) -> float:
     """The most that a request can cost: a provider may write the prompt to its cache, and charge more for that."""
     return max(price(model, sent, received) or 0, price(model, sent, received, cache_write=sent) or 0)
+
+
+def published_context(model: ModelName) -> int | None:
+    """The model's context in tokens, which is published beside its prices."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(model.name, None, _provider(model), None)[1].context_window
+    except LookupError:
+        return None
+
+
+def _provider(model: ModelName) -> str:
+    return model.provider.removeprefix("gateway/").removesuffix("-chat").removesuffix("-responses")

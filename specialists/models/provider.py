@@ -122,7 +122,8 @@ def _conversation(prompt: Prompt) -> list[messages.ModelMessage]:
     parts: list[messages.ModelRequestPart] = [messages.SystemPromptPart(prompt.system)]
     for said in prompt.messages:
         if said.role == "user":
-            parts.append(messages.UserPromptPart(said.text))
+            files = [messages.BinaryContent(file.data, media_type=file.media_type) for file in said.files]
+            parts.append(messages.UserPromptPart([said.text, *files] if files else said.text))
         elif said.role == "tool":
             parts += [messages.ToolReturnPart(call.name, said.text, call.id) for call in said.calls]
         else:

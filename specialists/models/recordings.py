@@ -17,7 +17,7 @@ class Recording:
     """The file that holds, or will hold, the recorded reply to one request."""
 
     def __init__(self, folder: Path, model: str, prompt: Prompt) -> None:
-        self._request = {"model": model, **asdict(prompt)}
+        self._request = {"model": model, **prompt.data()}
         self.path = folder / f"{hashlib.sha256(to_json(self._request).encode()).hexdigest()[:32]}.json"
 
     def read(self) -> ModelReply | None:

@@ -162,7 +162,8 @@ def _step(step: StepSummary) -> str:
     effect = f", effect {step.effect}" if step.effect != "none" else ""
     result = f" -> {_one_line(step.preview)}" if step.preview is not None else ""
     error = f" {step.error.code}: {compact(step.error.message)}" if step.error else ""
-    return f"{step.step}{call}: {step.status}{effect}{result}{error}"
+    edits = f" (a person changed {_one_line(step.edits)}; that decision stands)" if step.edits else ""
+    return f"{step.step}{call}{edits}: {step.status}{effect}{result}{error}"
 
 
 def _observation(seen: Observation, request: PlanRequest) -> str:

@@ -11,6 +11,7 @@ from planray.contracts.values import pack, preview, unpack
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.agent import dispatch_model, stored_tools
+from planray.runtime.state.call import CallState
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import PlanScope
 from planray.runtime.state.report import effect_of, status_of
@@ -92,6 +93,14 @@ def _bounded(value: Any) -> Any:
     return value if len(pack(value)) <= MAX_INPUT_BYTES else preview(value, MAX_INPUT_BYTES // 2)
 
 
+def _edits(call: CallState) -> str | None:
+    planned = call.approval.planned_args or {}
+    changes = [
+        f"{name} from {preview(planned.get(name), 100)} to {preview(to, 100)}" for name, to in call.edits.items()
+    ]
+    return ", ".join(changes[:MAX_LINES]) or None
+
+
 def _summaries(run: ActiveRun, nodes: Iterable[Node], room: int) -> list[StepSummary]:
     return [
         StepSummary(
@@ -100,6 +109,7 @@ def _summaries(run: ActiveRun, nodes: Iterable[Node], room: int) -> list[StepSum
             effect=effect_of(node),
             tool=node.call.tool if node.call else node.step.tool,
             args=preview(node.call.args, 200) if node.call else None,
+            edits=_edits(node.call) if node.call else None,
             preview=preview(run.values.output_of(node), room) if node.status == "succeeded" else None,
             error=node.error,
         )

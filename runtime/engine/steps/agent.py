@@ -5,11 +5,12 @@ A reply is in the journal before its calls exist, so a resumed agent is never as
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import ChildAdded
-from planray.contracts.planning import TurnReply
+from planray.contracts.planning import Recap, TurnReply
 from planray.contracts.results import Failure
 from planray.contracts.settings.core import ModelSettings
 from planray.contracts.tools import DEFAULT_POOL, ToolSpec
@@ -63,7 +64,8 @@ def _next_turn(run: ActiveRun, task: Node, taken: int) -> None:
     if model is None:
         fail(run, task, Failure(code="no_model", message="a task needs a model; give --model, or set [models]"))
     elif not _turns_left(run, task, taken):
-        fail(run, task, Failure(code="out_of_turns", message=f"the agent had no answer after {taken} turns"))
+        turns = taken - _recap(run, task).number
+        fail(run, task, Failure(code="out_of_turns", message=f"the agent had no answer after {turns} turns"))
     else:
         run.emit(ChildAdded, step=task.key, role="turn", tool=model)
 
@@ -73,7 +75,20 @@ def _specialist(task: Node) -> str:
 
 
 def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
-    return max(run.context.settings.specialist(_specialist(task)).max_turns - taken, 0)
+    """`taken` counts the recaps too, which are free."""
+    allowed = run.context.settings.specialist(_specialist(task)).max_turns
+    return max(allowed + _recap(run, task).number - taken, 0)
+
+
+def _recap(run: ActiveRun, task: Node) -> Recap:
+    """The latest, or an empty one."""
+    turns = (child for child in reversed(task.children or ()) if child.role == "turn")
+    return next((Recap.model_validate(data) for turn in turns if (data := _recap_in(run, turn))), Recap())
+
+
+def _recap_in(run: ActiveRun, turn: Node) -> dict[str, Any] | None:
+    recap: dict[str, Any] | None = (run.values.output_of(turn) or {}).get("recap")
+    return recap
 
 
 def _reply(run: ActiveRun, turn: Node) -> TurnReply:
@@ -98,6 +113,7 @@ def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
         "context": once((task, "context"), lambda: run.values.context_of(task), f"the context of {task.name}"),
         "tools": stored_tools(run, task),
         "returns": task.step.returns,
+        "recap": _recap(run, task).model_dump(),
         "history": _history(run, task),
         "turns_left": _turns_left(run, task, turn.index),
         "max_result": specialist.max_result,
@@ -105,15 +121,26 @@ def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
 
 
 def _history(run: ActiveRun, task: Node) -> list[dict[str, Any]]:
-    """The `Exchange`s so far. Each reply and each result is stored once, however many later turns are shown it."""
+    """The `Exchange`s that no recap covers. Each reply and result is stored once, however many turns are shown it."""
     history: list[dict[str, Any]] = []
-    for child in (task.children or [])[:-1]:
-        if child.role == "turn":
-            history.append({"reply": _message(run, child), "outcomes": []})
-        else:
-            outcome = {"error": child.error.message} if child.error else {"output": _message(run, child)}
-            history[-1]["outcomes"].append(outcome)
-    return history
+    outcomes: list[dict[str, Any]] = []
+    wanted = None
+    for child in islice(reversed(task.children or ()), 1, None):
+        if child.role != "turn":
+            outcomes.append(_outcome(run, child))
+        elif not (recap := _recap_in(run, child)):
+            history.append({"reply": _message(run, child), "outcomes": outcomes[::-1]})
+            outcomes = []
+        elif wanted is None:
+            wanted = len(history) + recap["kept"]
+        if len(history) == wanted:
+            break
+    return history[::-1]
+
+
+def _outcome(run: ActiveRun, node: Node) -> dict[str, Any]:
+    outcome = {"error": node.error.message} if node.error else {"output": _message(run, node)}
+    return outcome | {"edits": node.call.edits if node.call else {}}
 
 
 def _message(run: ActiveRun, node: Node) -> Any:

@@ -13,10 +13,8 @@ import gguf
 import xllamacpp
 
 from planray.contracts.errors import PlanrayError
+from planray.specialists.models.local.serve import LONGEST_CONTEXT
 from planray.specialists.models.local.weights import gguf_file
-
-LONGEST_CONTEXT = 16_384
-"""Tokens. Memory for the whole context is taken at the start."""
 
 
 def start(path: Path) -> "xllamacpp.Server":

@@ -14,6 +14,8 @@ from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.script import script
 
 DEFAULT_MODEL = "Qwen/Qwen3-4B-GGUF"
+LONGEST_CONTEXT = 16_384
+"""Tokens. Memory for the whole context is taken at the start."""
 
 
 def check_local(model: ModelName) -> None:
@@ -42,7 +44,8 @@ async def serve_local_models(settings: Settings) -> AsyncIterator[Settings]:
             source = model.name or DEFAULT_MODEL
             if source not in addresses:
                 addresses[source] = await servers.enter_async_context(_server(source))
-            options[text] = model.options.model_copy(update={"base_url": addresses[source]})
+            served = {"base_url": addresses[source], "context": model.options.context or LONGEST_CONTEXT}
+            options[text] = model.options.model_copy(update=served)
         yield settings.model_copy(update={"model": options}) if addresses else settings
 
 

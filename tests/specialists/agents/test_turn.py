@@ -5,7 +5,8 @@ import pytest
 from planray.contracts.planning import CallOutcome, Exchange, TurnRequest
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
-from planray.specialists.agents.turn import LONGEST_CONTEXT, prepare_turn
+from planray.specialists.agents.transcript import LONGEST_CONTEXT
+from planray.specialists.agents.turn import prepare_turn
 from support.model_requests import WEATHER
 from support.model_server import MODEL, Cut, ModelServer, calls
 
@@ -37,12 +38,13 @@ async def test_a_free_form_parameter_is_not_closed():
 
 async def test_results_and_errors_go_back_under_their_calls_and_are_bounded():
     asked, _ = await turn(calls(*[("weather", {"city": city}) for city in ("Oslo", "Atlantis", "Rome")]))
-    outcomes = [CallOutcome(output={"rain": True}), CallOutcome(error="no such city"), CallOutcome(output="x" * 10**6)]
+    log = "x" * (10**6 - 7) + " FAILED"
+    outcomes = [CallOutcome(output={"rain": True}), CallOutcome(error="no such city"), CallOutcome(output=log)]
     history = [Exchange(reply=asked, outcomes=outcomes)]
     _, request = await turn("Rain", history=history, context={"rows": list(range(10**5))})
     assert [message.get("tool_call_id") for message in request.messages[3:]] == [call.id for call in asked.calls]
     assert request.results[:2] == ['{"rain":true}', '{"error":"no such city"}']
-    assert "Only the start of 1,000,002" in request.results[2]
+    assert "of 1,000,002 characters are left out" in request.results[2] and request.results[2].endswith('x FAILED"')
     assert len(request.text) < 16_000 + LONGEST_CONTEXT + 1000
 
 
@@ -107,6 +109,6 @@ async def test_only_the_last_turn_is_told_to_answer():
 
 async def test_a_secret_is_removed_before_a_result_is_shortened(monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter-" + "2" * 100)
-    context = {"page": "x" * (LONGEST_CONTEXT - 50) + "hunter-" + "2" * 100}
+    context = {"page": "x" * (LONGEST_CONTEXT // 2 - 50) + "hunter-" + "2" * 100 + "x" * LONGEST_CONTEXT}
     _, request = await turn("Done", secrets=["TOKEN"], context=context)
     assert "hunter" not in request.text and "[secret TOKEN]" in request.text
