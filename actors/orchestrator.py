@@ -1,20 +1,24 @@
 """The Orchestrator: it drives its pure core and the journal, and sends nothing before what it rests on is stored."""
 
+import asyncio
 import logging
 from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import PlanrayError
-from planray.contracts.protocol import Probe, Reply
-from planray.contracts.results import Failure
+from planray.contracts.protocol import HOST, JournalTrouble, Probe, Reply
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime import clock
 from planray.runtime.engine.active_run import EngineContext
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.ready import Ready
-from planray.runtime.journal.interface import Fenced
+from planray.runtime.engine.steps.ending import failure
+from planray.runtime.journal.interface import Append, Fenced
 from planray.runtime.journal.sqlite.journal import Journal
 
 INBOX_INTERVAL = 0.1
@@ -22,6 +26,15 @@ INBOX_INTERVAL = 0.1
 
 SLICE = 0.01
 """How long to decide before committing and listening again."""
+
+RETRY_INTERVAL = 0.2
+REPORT_TROUBLE_AFTER = 5.0
+"""How long the journal may fail before whoever waits for a run is told."""
+
+REFUSALS_OF_A_LARGE_COMMIT = 3
+"""How often a commit may fail, with a small one stored in between, before it is taken to be too large for the disk."""
+
+T = TypeVar("T")
 
 log = logging.getLogger("planray.orchestrator")
 
@@ -67,28 +80,54 @@ class Orchestrator:
             else:
                 core.handle(sender, message, now)
         if core.to_load:
-            core.load(await journal.leases.adopt(self._owner, core.to_load), clock.now())
+            core.load(await self._persist(partial(journal.leases.adopt, self._owner, core.to_load)), clock.now())
         if core.wants_inbox or now >= self._inbox_at:
             self._inbox_at = now + self.inbox_interval
-            core.decide(await journal.inbox.unanswered(self._owner), clock.now())
+            core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())
 
     async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:
-        """Store `ready`, less the runs whose share the journal refuses, and return what was stored."""
+        """Store `ready`, less the runs whose share the journal refuses, and return what was stored.
+
+        While the journal can store nothing, nothing is decided or sent, so the executors keep their results.
+        """
+        refusals = 0
         while not ready.empty:
             began = clock.monotonic()
             try:
                 await journal.commit(ready)
+            except Fenced as error:
+                ready = core.give_up(ready, error.runs, failure(error))
             except PlanrayError as error:
-                runs = error.runs if isinstance(error, Fenced) else ready.runs()
-                if not runs:
-                    # Only releases were left. Those runs are freed anyway when this runtime's lock is.
-                    log.warning("could not give up %s: %s", ", ".join(run for run, _ in ready.releases), error)
-                    break
-                ready = core.give_up(ready, runs, Failure(code=error.code, message=error.message))
+                await asyncio.sleep(RETRY_INTERVAL)
+                await self._persist(journal.probe)
+                refusals += 1
+                if refusals >= REFUSALS_OF_A_LARGE_COMMIT and ready.appends:
+                    ready = core.give_up(ready, [max(ready.appends, key=_size).run], failure(error))
             else:
                 self._commits.append((clock.monotonic() - began, sum(append.length for append in ready.appends)))
                 break
         return ready
+
+    async def _persist(self, use_journal: Callable[[], Awaitable[T]]) -> T:
+        """Try until it works. If that takes long, the host is told why."""
+        report_at, reported = clock.monotonic() + REPORT_TROUBLE_AFTER, False
+        while True:
+            try:
+                outcome = await use_journal()
+            except PlanrayError as error:
+                if clock.monotonic() >= report_at:
+                    log.error("Nothing can go on until the journal works: %s", error)
+                    self._mailbox.send(HOST, JournalTrouble(error=failure(error)))
+                    report_at, reported = clock.monotonic() + REPORT_TROUBLE_AFTER, True
+                await asyncio.sleep(RETRY_INTERVAL)
+            else:
+                if reported:
+                    self._mailbox.send(HOST, JournalTrouble())
+                return outcome
+
+
+def _size(append: Append) -> int:
+    return len(append.events) + sum(map(len, append.blobs.values()))
 
 
 def _log_fault(run: str, error: Exception) -> None:

@@ -3,6 +3,9 @@
 MAX_STEPS = 100_000
 """Steps in one plan, and items in one `for_each`."""
 
+MAX_RUN_STEPS = 1_000_000
+"""Steps in one run, counting each item and round and the steps in them."""
+
 MAX_PLAN_BYTES = 64 * 2**20
 MAX_ALIASED_VALUES = 2_000_000
 """Values that the aliases of one YAML file may stand for."""

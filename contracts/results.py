@@ -9,7 +9,16 @@ from planray.contracts.records import Model
 from planray.contracts.usage import Usage
 
 RunStatus = Literal[
-    "planning", "running", "waiting", "paused", "interrupted", "succeeded", "partial", "failed", "cancelled"
+    "planning",
+    "running",
+    "waiting",
+    "paused",
+    "interrupted",
+    "quarantined",
+    "succeeded",
+    "partial",
+    "failed",
+    "cancelled",
 ]
 StepStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "blocked", "cancelled"]
 Effect = Literal["none", "applied", "unknown", "compensated"]

@@ -89,7 +89,7 @@ class JournalTail:
             del self._trackers[batch.run]
 
     async def _report(self, tracker: RunTracker, batch: Batch) -> None:
-        tracker.extend(unpack(batch.packed), self._listener)
+        _extend(tracker, batch, self._listener)
         await asyncio.sleep(0)
 
     async def _catch_up(self, tracker: RunTracker, before: int | None = None) -> None:
@@ -97,5 +97,13 @@ class JournalTail:
             await self._replay(tracker, batch)
 
     async def _replay(self, tracker: RunTracker, batch: Batch) -> None:
-        tracker.extend(unpack(batch.packed), NULL_LISTENER)
+        _extend(tracker, batch, NULL_LISTENER)
         await asyncio.sleep(0)
+
+
+def _extend(tracker: RunTracker, batch: Batch, listener: RunListener) -> None:
+    try:
+        tracker.extend(unpack(batch.packed), listener)
+    except Exception:
+        log.exception("Some events of run %s were not observed", batch.run)
+        tracker.seen = batch.first + batch.length

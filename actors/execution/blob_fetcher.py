@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from planray.contracts.results import Failure
 from planray.contracts.values import Ref, Table, tables_in, unpack, with_tables
 
 CACHE_BYTES = 64 * 2**20
@@ -15,6 +16,7 @@ class _Waiter:
     args: dict[str, Any]
     missing: set[str]
     then: Callable[[dict[str, Any]], None]
+    failed: Callable[[Failure], None]
 
     def fill(self, digest: str, data: bytes) -> None:
         # Each gets a copy of its own, because a tool may change its arguments.
@@ -37,11 +39,15 @@ class BlobFetcher:
         self._waiting: dict[str, list[_Waiter]] = {}
         """For each digest that was requested and has not arrived, the attempts that need it."""
 
-    def resolve(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+    def resolve(
+        self, args: dict[str, Any], then: Callable[[dict[str, Any]], None], failed: Callable[[Failure], None]
+    ) -> None:
         """Call `then` with the arguments once every reference is replaced: at once, if nothing must be fetched."""
-        self._fetch(args, lambda loaded: self._resolve_tables(loaded, then))
+        self._fetch(args, lambda loaded: self._resolve_tables(loaded, then, failed), failed)
 
-    def _resolve_tables(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+    def _resolve_tables(
+        self, args: dict[str, Any], then: Callable[[dict[str, Any]], None], failed: Callable[[Failure], None]
+    ) -> None:
         """A table may be anywhere in an argument, and has a reference of its own."""
         refs = {table.data.digest: table.data for table in tables_in(args) if type(table.data) is Ref}
 
@@ -49,16 +55,18 @@ class BlobFetcher:
             return table.with_data(loaded[table.data.digest]) if type(table.data) is Ref else table
 
         if refs:
-            self._fetch(refs, lambda loaded: then(with_tables(args, lambda table: filled(table, loaded))))
+            self._fetch(refs, lambda loaded: then(with_tables(args, lambda table: filled(table, loaded))), failed)
         else:
             then(args)
 
-    def _fetch(self, args: dict[str, Any], then: Callable[[dict[str, Any]], None]) -> None:
+    def _fetch(
+        self, args: dict[str, Any], then: Callable[[dict[str, Any]], None], failed: Callable[[Failure], None]
+    ) -> None:
         digests = {value.digest for value in args.values() if type(value) is Ref}
         if not digests:
             then(args)
             return
-        waiter = _Waiter(dict(args), set(digests), then)
+        waiter = _Waiter(dict(args), set(digests), then, failed)
         for digest in digests:
             if digest in self._cache:
                 self._cache.move_to_end(digest)
@@ -77,6 +85,10 @@ class BlobFetcher:
                 self._size -= len(self._cache.popitem(last=False)[1])
         for waiter in self._waiting.pop(digest, ()):
             waiter.fill(digest, data)
+
+    def fail(self, digest: str, error: Failure) -> None:
+        for waiter in self._waiting.pop(digest, ()):
+            waiter.failed(error)
 
     def forget_waiting(self) -> None:
         self._waiting.clear()

@@ -49,6 +49,7 @@ from planray.contracts.protocol import (
     Running,
     Stuck,
 )
+from planray.contracts.results import Failure
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.observability.otel_env import trace_exporter
@@ -165,7 +166,7 @@ class AttemptWorker(ABC):
         if isinstance(message, Attempt):
             if message.ticket not in self._jobs:
                 job = self._jobs[message.ticket] = _Job(message)
-                self._fetcher.resolve(message.args, partial(self._on_fetched, job))
+                self._fetcher.resolve(message.args, partial(self._on_fetched, job), partial(self._on_unreadable, job))
         elif isinstance(message, Forget):
             if held := self._jobs.pop(message.ticket, None):
                 self._abort(held)
@@ -176,6 +177,8 @@ class AttemptWorker(ABC):
         elif isinstance(message, Abort):
             if held := self._jobs.get(message.ticket):
                 self._abort(held)
+        elif isinstance(message, Blob) and message.error:
+            self._fetcher.fail(message.digest, message.error)
         elif isinstance(message, Blob):
             self._fetcher.receive(message.digest, message.data)
         elif isinstance(message, Roster):
@@ -208,6 +211,10 @@ class AttemptWorker(ABC):
 
     def _on_fetched(self, job: _Job, args: dict[str, Any]) -> None:
         self._claim_or_start(job, partial(self._prepare, job.attempt, args))
+
+    def _on_unreadable(self, job: _Job, error: Failure) -> None:
+        if not job.finished:
+            self._finish(job, AttemptResult("aborted", error=error))
 
     def _claim_or_start(
         self, job: _Job, prepare: Callable[[], PreparedCall | Coroutine[Any, Any, PreparedCall]]

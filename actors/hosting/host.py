@@ -28,6 +28,7 @@ from planray.contracts.protocol import (
     Drain,
     Emptied,
     Jammed,
+    JournalTrouble,
     Load,
     Loads,
     Member,
@@ -115,6 +116,8 @@ class Host(ABC):
         """The addresses of earlier owners' executors that could not be confirmed dead."""
         self._requests: dict[int, tuple[Request, asyncio.Future[Reply]]] = {}
         """By id, the requests whose callers still wait, each with the future for its reply."""
+        self.journal_trouble: PlanrayError | None = None
+        """Why the Orchestrator has for some seconds been unable to store anything. It keeps trying."""
         self._ids = count(1)
         self._listener: asyncio.Task[None] | None = None
         self._closed = False
@@ -303,6 +306,7 @@ class Host(ABC):
         new_generation = roster.generation != self._mailbox.roster.generation
         self._mailbox.publish(roster)
         if new_generation:
+            self.journal_trouble = None
             self._send_to_orchestrator(Adopt(runs=list(self._runs), unconfirmed=sorted(self._unconfirmed)))
             for request, _ in self._requests.values():
                 self._send_to_orchestrator(request)
@@ -321,6 +325,8 @@ class Host(ABC):
                             reply.set_result(message)
                     case Dismissed():
                         self._on_dismissed(message)
+                    case JournalTrouble():
+                        self._on_journal_trouble(message)
                     case Loads():
                         self._supervisor.observe(message)
                     case Jammed():
@@ -342,6 +348,11 @@ class Host(ABC):
         elif message.error:
             self._given_up[message.run] = PlanrayError(message.error.code, message.error.message)
             self._fail_requests(self._given_up[message.run], message.run)
+
+    def _on_journal_trouble(self, message: JournalTrouble) -> None:
+        self.journal_trouble = PlanrayError(message.error.code, message.error.message) if message.error else None
+        if self.journal_trouble:
+            self._fail_requests(self.journal_trouble)
 
     def _fail_requests(self, error: PlanrayError, run: str | None = None) -> None:
         for request, reply in self._requests.values():

@@ -8,7 +8,14 @@ WAITING = 3
 CANCELLED = 4
 INTERRUPTED = 130
 
-_BY_STATUS = {"succeeded": 0, "partial": FAILED, "failed": FAILED, "waiting": WAITING, "paused": WAITING}
+_BY_STATUS = {
+    "succeeded": 0,
+    "partial": FAILED,
+    "failed": FAILED,
+    "quarantined": FAILED,
+    "waiting": WAITING,
+    "paused": WAITING,
+}
 
 NOT_SET_UP = frozenset(
     {

@@ -5,16 +5,24 @@ takes the run for an instant and does so itself.
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager
+from typing import ParamSpec, TypeVar
 
-from planray.contracts.decisions import Decision
+from planray.contracts.decisions import Decision, Resume
 from planray.contracts.errors import PlanrayError
 from planray.runtime import clock
-from planray.runtime.engine.offline import OfflineRun
+from planray.runtime.engine.faults import diagnose, quarantined
+from planray.runtime.engine.offline import OfflineRun, stand_in
+from planray.runtime.journal.interface import Commit, Ownership
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner, process_of
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 ANSWER_PATIENCE = 60.0
+LONG_HISTORY = 2000
 
 
 def pauses(longest: float = 0.1) -> Iterator[float]:
@@ -54,7 +62,12 @@ async def _stand_in(journal: Journal, run: str) -> None:
     """Take a run that has no live owner, for just long enough to apply its inbox."""
     owner = Owner(journal.home)
     try:
-        await answer_inbox(journal, owner.name, await take_offline(journal, owner.name, run, patience=0))
+        stored = await journal.leases.take(owner.name, run, patience=0)
+        inbox = await journal.inbox.unanswered(owner.name)
+        done = await off_loop(len(stored.events), stand_in, run, stored, inbox, journal.blobs.read, clock.now())
+        if done.cancelled_unloaded:
+            await journal.leases.cancel_unloaded(run, stored.epoch)
+        await journal.commit(done.commit)
     except PlanrayError as error:
         if error.code != "run_busy":
             raise
@@ -62,11 +75,39 @@ async def _stand_in(journal: Journal, run: str) -> None:
         owner.close()
 
 
-async def take_offline(journal: Journal, owner: str, run: str, patience: float | None = None) -> OfflineRun:
-    """Make `owner` the run's owner, and load it. Raises `run_busy` if another stays alive for `patience` seconds."""
-    taken = await journal.leases.take(owner, run, patience)
-    return OfflineRun(run, taken.events, taken.epoch, journal.blobs.read)
+async def off_loop(events: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Do work on a history of so many `events`: in a thread if it is long, so that one run holds up no other."""
+    return await asyncio.to_thread(work, *args, **kwargs) if events > LONG_HISTORY else work(*args, **kwargs)
+
+
+async def take_offline(journal: Journal, owner: str, run: str, *, despite_quarantine: bool) -> OfflineRun:
+    """Make `owner` the run's owner, and load it. Raises `run_busy` if it has another that stays alive."""
+    stored = await journal.leases.take(owner, run)
+    if stored.quarantine and not despite_quarantine:
+        raise PlanrayError("run_quarantined", quarantined(run, stored.quarantine).message)
+    async with _quarantining(journal, run, stored.epoch):
+        return await off_loop(len(stored.events), OfflineRun, run, stored.events, stored.epoch, journal.blobs.read)
 
 
 async def answer_inbox(journal: Journal, owner: str, run: OfflineRun) -> None:
-    await journal.commit(run.answer_inbox(await journal.inbox.unanswered(owner), clock.now()))
+    inbox = await journal.inbox.unanswered(owner)
+    async with _quarantining(journal, run.state.id, run.epoch):
+        ready = run.answer_inbox(inbox, clock.now())
+    await journal.commit(ready)
+
+
+async def resume_offline(journal: Journal, run: OfflineRun, resume: Resume) -> None:
+    async with _quarantining(journal, run.state.id, run.epoch):
+        ready = run.decide(resume, clock.now())
+    await journal.commit(ready)
+
+
+@asynccontextmanager
+async def _quarantining(journal: Journal, run: str, epoch: int) -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        told, reason = diagnose(run, error)
+        if reason:
+            await journal.commit(Commit(releases=(Ownership(run, epoch, reason),)))
+        raise PlanrayError(told.code, told.message) from error

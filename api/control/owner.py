@@ -20,9 +20,8 @@ from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
-from planray.control.decisions import answer_inbox, deliver, take_offline
+from planray.control.decisions import answer_inbox, deliver, resume_offline, take_offline
 from planray.control.reader import StoredRuns
-from planray.runtime import clock
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner
@@ -132,7 +131,7 @@ class LiveRuns(StoredRuns):
 
     async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
         try:
-            taken = await take_offline(self.journal, self.owner, run)
+            taken = await take_offline(self.journal, self.owner, run, despite_quarantine=unpause)
             await answer_inbox(self.journal, self.owner, taken)
             state = taken.state
             changed = self._admission.changed_tools(state, accept_changes)
@@ -142,7 +141,7 @@ class LiveRuns(StoredRuns):
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
             if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
-                await self.journal.commit(taken.decide(Resume(by=by, budget=budget, tools=changed), clock.now()))
+                await resume_offline(self.journal, taken, Resume(by=by, budget=budget, tools=changed))
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
             await answer_inbox(self.journal, self.owner, taken)
         except BaseException:
@@ -152,9 +151,8 @@ class LiveRuns(StoredRuns):
 
     async def head(self, run: str) -> Head:
         head = await super().head(run)
-        # When the disk is full the Orchestrator gives a run up, but cannot record that. The journal then still names
-        # this process as the owner, so correct what it says.
-        if head.owner == self.owner and self.host is not None and self.host.gave_up(run):
+        # If the actors cannot be started, the journal still names this process as the owner, but nothing is running.
+        if head.owner == self.owner and self.host is not None and self.host.failure and self.host.gave_up(run):
             return replace(head, owner=None, status="interrupted" if head.status in ACTIVE else head.status)
         return head
 
@@ -162,15 +160,16 @@ class LiveRuns(StoredRuns):
         try:
             if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
                 return self._with_blobs_loaded(result)
-        except PlanrayError:
-            if self.host is None or not self.host.gave_up(run) or (await self.head(run)).status not in ENDED:
+        except PlanrayError as error:
+            given_up = self.host is not None and self.host.gave_up(run)
+            if error.code != "run_quarantined" and not (given_up and (await self.head(run)).status in ENDED):
                 raise
         return await super().result(run)
 
     async def _deliver(self, run: str, decision: Decision) -> None:
         if self.host is None:
             return await super()._deliver(run, decision)
-        if self.host.gave_up(run):
+        if self.host.failure and self.host.gave_up(run):
             await self.journal.leases.release(self.owner, [run])
         return await deliver(self.journal, run, decision, self.host.nudge)
 

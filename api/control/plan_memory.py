@@ -9,6 +9,7 @@ import asyncio
 import builtins
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
@@ -82,9 +83,11 @@ class Memory:
         store = await self._store()
         expected = await store.expected()
         for run in await self._journal.index.ended(expected):
-            events = await self._journal.log.events(run)
-            notes = _notes(replay(run, events, self._journal.blobs.read), events, expected[run]) if events else ()
-            await store.keep([*notes], run)
+            events, notes = await self._journal.log.stored(run), []
+            # A run that cannot be read teaches nothing, and must not keep later goals from being planned.
+            with suppress(Exception):
+                notes = [*_notes(replay(run, events, self._journal.blobs.read), list(events), expected[run])]
+            await store.keep(notes, run)
 
     async def _store(self) -> Memories:
         async with self._opening:

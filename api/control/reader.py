@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,8 +14,9 @@ from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
 from planray.contracts.values import Ref, unpack, with_tables
-from planray.control.decisions import deliver, pauses
+from planray.control.decisions import deliver, off_loop, pauses
 from planray.runtime import clock
+from planray.runtime.engine.faults import quarantined
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
@@ -25,8 +27,6 @@ from planray.runtime.state.run_state import RunState
 T = TypeVar("T")
 
 MAX_ID_LENGTH = 200
-_LONG_HISTORY = 2000
-"""More events than this are replayed in a thread, so that reading one run does not hold up the others."""
 
 
 def run_id(id: str | None) -> str:
@@ -58,19 +58,27 @@ class StoredRuns:
         return await self.journal.index.head(run)
 
     async def state(self, run: str) -> RunState:
-        events = await self.journal.log.events(run)
+        events = await self.journal.log.stored(run)
         if not events:
             raise self.journal.unknown(run)
-        if len(events) > _LONG_HISTORY:
-            return await asyncio.to_thread(replay, run, events, self.journal.blobs.read)
-        return replay(run, events, self.journal.blobs.read)
+        return await off_loop(len(events), replay, run, events, self.journal.blobs.read)
 
     async def status(self, run: str) -> Result:
         head = await self.head(run)
+        if head.quarantine and not head.owner:
+            return await self._status_in_quarantine(run, head)
         state = await self.state(run)
-        result = self._with_blobs_loaded(report(state))
+        result = await off_loop(state.event_count, lambda: self._with_blobs_loaded(report(state)))
         if head.status == "interrupted" and head.events == state.event_count:
             result.status = "interrupted"
+        return result
+
+    async def _status_in_quarantine(self, run: str, head: Head) -> Result:
+        """As much as can be read, with the status from the run's row and the reason as its error."""
+        result = Result(run=run, status=head.status)
+        with suppress(Exception):
+            result = self._with_blobs_loaded(report(await self.state(run)))
+        result.status, result.error = head.status, quarantined(run, head.quarantine or "")
         return result
 
     async def result(self, run: str) -> Result:

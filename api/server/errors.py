@@ -19,10 +19,11 @@ _CODES = {
     401: "unauthorized",
     403: "forbidden",
     404: "unknown_run unknown_specialist",
-    409: "ambiguous_wait id_taken no_plan outcome_unknown run_busy run_ended run_stopping tools_changed "
-    "unknown_checkpoint unknown_wait wait_closed write_under_way wrong_decision",
+    409: "ambiguous_wait id_taken no_plan outcome_unknown run_busy run_ended run_quarantined run_stopping "
+    "tools_changed unknown_checkpoint unknown_wait wait_closed write_under_way wrong_decision",
     413: "body_too_large",
     429: "queue_full",
+    500: "journal_damaged",
     503: "actor_failed closed decision_pending internal_error journal_failed runtime_closed server_starting "
     "server_stopping value_missing",
 }

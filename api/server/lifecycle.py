@@ -50,12 +50,12 @@ class Lifecycle:
 
     async def _resume_if_unowned(self, run: str, tenant: str, status: str) -> None:
         self._quota.add(tenant, run)
-        if status == "paused" or run in self._unresumable or (await self._runs.head(run)).owner:
+        if status in ("paused", "quarantined") or run in self._unresumable or (await self._runs.head(run)).owner:
             return
         try:
             await self._runs.resume(run, "server", None, accept_changes=False, unpause=False)
         except PlanrayError as error:
-            if error.code not in ("run_busy", "journal_failed"):
+            if error.code not in ("run_busy", "run_quarantined", "journal_failed"):
                 self._unresumable.add(run)
             log.warning("The run %s was not resumed: %s", run, error)
 

@@ -130,3 +130,5 @@ class Fetch(Message):
 class Blob(Message):
     digest: str
     data: bytes
+    error: Failure | None = None
+    """Why it cannot be read. The attempts that need it then finish as `aborted`, with this error."""

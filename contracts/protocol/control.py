@@ -97,3 +97,10 @@ class Dismissed(Message):
 
     run: str
     error: Failure | None = None
+
+
+@message
+class JournalTrouble(Message):
+    """Orchestrator to host, again and again while it can store nothing, and once with no `error` when it can."""
+
+    error: Failure | None = None

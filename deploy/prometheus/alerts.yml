@@ -9,6 +9,12 @@ groups:
         annotations:
           summary: "Writes that may or may not have taken effect: {{ $value }}. Check each, then use `planray resolve`."
 
+      - alert: PlanrayQuarantinedRun
+        expr: planray_runs{status="quarantined"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Quarantined runs: {{ $value }}. `planray status` gives each one's reason."
+
       - alert: PlanrayStaleApproval
         expr: planray_oldest_wait_age_seconds{kind=~"approval|plan_review"} > 3600
         labels: {severity: warning}

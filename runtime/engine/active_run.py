@@ -13,7 +13,7 @@ from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
 from planray.contracts.events import Event, Ground, Verdict, WaitClosed, WaitOpened
 from planray.contracts.plan import Change, Plan
-from planray.contracts.protocol import Attempt, Message, Unproven
+from planray.contracts.protocol import Attempt, Finished, Message, Unproven
 from planray.contracts.records import encode
 from planray.contracts.results import Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings
@@ -22,6 +22,8 @@ from planray.contracts.units import Risk
 from planray.runtime.engine.agenda import Agenda
 from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
 from planray.runtime.engine.calls.write_index import WriteIndex
+from planray.runtime.engine.evaluations import Evaluations
+from planray.runtime.engine.faults import read_value
 from planray.runtime.engine.policy import Policy, Ruling
 from planray.runtime.engine.undo_queue import UndoQueue
 from planray.runtime.engine.values import RunValues
@@ -73,7 +75,7 @@ class EngineContext:
     random: Random = field(default_factory=Random)
     now: float = 0
     stopwatch: Callable[[], float] = float
-    """Times work for the record. No decision depends on it."""
+    """Times work for the record, and ends a run's slice of evaluating. No outcome depends on it."""
     tickets: Iterator[int] = field(default_factory=count)
     attempts: dict[int, InFlightAttempt] = field(default_factory=dict)
     """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
@@ -124,12 +126,15 @@ class ActiveRun:
     ) -> None:
         """`epoch` is the one in which its owner took it, and `load` reads a large value from the journal."""
         unsaved: dict[str, bytes] = {}
-        self.state = replay(id, events, lambda digest: unsaved.get(digest) or load(digest))
+        self.state = replay(id, events, lambda digest: unsaved.get(digest) or read_value(load, digest))
         self.values = RunValues(self.state, unsaved)
         self.context = context
         self.epoch = epoch
         self.hold: Hold | None = None
         self.agenda = Agenda()
+        self.evaluations = Evaluations(context.stopwatch)
+        self.postponed_results: dict[InFlightAttempt, tuple[str, Finished]] = {}
+        """Results of reads, each with its executor, whose `ensures` has yet to be evaluated. Their attempts stay."""
         self.revisit_all()
 
         # Decided, and waiting for the next commit.
@@ -202,7 +207,7 @@ class ActiveRun:
         return append
 
     def bindings(self, node: Node, *, inside: bool = False, output: Any = NO_OUTPUT) -> Bindings:
-        return Bindings(self.values, node, self.context.now, inside, output)
+        return Bindings(self, node, inside, output)
 
     def phase_of(self, node: Node) -> CallPhase:
         sent = self.in_flight.get(node)

@@ -1,11 +1,17 @@
 """The names that a node's expressions can see: the steps in scope, and nothing outside its own plan."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from planray.runtime.engine.values import RunValues
+from planray.runtime.language.expressions import holds
+from planray.runtime.language.templates import render
 from planray.runtime.state.lookup import find_step, nearest
 from planray.runtime.state.node import Node, Role
+
+if TYPE_CHECKING:
+    from planray.runtime.engine.active_run import ActiveRun
 
 NO_OUTPUT: Any = object()
 
@@ -17,14 +23,25 @@ class Bindings:
     name `output`, which only `ensures`, `until` and `undo` have.
     """
 
-    def __init__(
-        self, values: RunValues, node: Node, now: float, inside: bool = False, output: Any = NO_OUTPUT
-    ) -> None:
-        self._values = values
+    def __init__(self, run: "ActiveRun", node: Node, inside: bool = False, output: Any = NO_OUTPUT) -> None:
+        self._run = run
+        self._values = run.values
         self._node = node
-        self._now = now
+        self._now = run.now
         self._inside = inside
         self._output = output
+
+    def render(self, template: Any) -> Any:
+        """The template, filled in. Like `holds`, it may raise `Postponed`: see `evaluations.py`."""
+        return self._evaluate(render, template)
+
+    def holds(self, condition: str | bool) -> bool:
+        return bool(self._evaluate(holds, condition))
+
+    def _evaluate(self, evaluate: Callable[[Any, "Bindings"], Any], source: Any) -> Any:
+        # A new version may change what a name means, so an evaluation that began before it does not go on.
+        key = evaluate, id(source), self._node, self._inside, type(self), self._run.state.replacements
+        return self._run.evaluations.result(key, partial(evaluate, source, self))
 
     def value(self, name: str) -> Any:
         if name == "item":

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from planray.contracts.protocol import HOST, Holding, Message, Placement, Roster
+from planray.contracts.protocol import HOST, Finished, Holding, Message, Placement, Roster
 
 
 @dataclass
@@ -33,13 +33,34 @@ class Census:
 
 
 @dataclass
+class Stray:
+    """A claimed attempt, of a run that has been given up or is not loaded yet."""
+
+    placement: Placement
+    result: Finished | None = None
+
+
+@dataclass
 class Strays:
-    """Writes that may be running although no active run follows them. Their runs must not take them for stopped."""
+    """Calls that no active run follows. Their runs must not take them for stopped, nor lose what they returned."""
 
     executors: set[str] = field(default_factory=set)
     """Executors of a run's earlier owners that the host could not confirm to be dead."""
-    attempts: dict[int, Placement] = field(default_factory=dict)
-    """By ticket, writes in this runtime's own executors, of runs that it gave up or has not loaded."""
+    attempts: dict[int, Stray] = field(default_factory=dict)
+    """By ticket, those in this runtime's own executors. Each stays until its run is loaded, or it is lost."""
 
-    def executors_for(self, run: str) -> set[str]:
-        return self.executors | {stray.executor for stray in self.attempts.values() if stray.attempt.run == run}
+    def add(self, stray: Stray) -> None:
+        self.attempts[stray.placement.attempt.ticket] = stray
+
+    def of(self, run: str) -> list[Stray]:
+        return [stray for stray in self.attempts.values() if stray.placement.attempt.run == run]
+
+    def on_finished(self, result: Finished) -> None:
+        if stray := self.attempts.get(result.ticket):
+            stray.result = result
+
+    def on_gone(self, ticket: int) -> None:
+        """The attempt's executor holds it no longer, or will say in a census that it does."""
+        stray = self.attempts.get(ticket)
+        if stray and not (stray.result and stray.result.over):
+            del self.attempts[ticket]

@@ -4,6 +4,8 @@ Each check restates a comment in `active_run.py` or `run_state.py`, or a table i
 production, and run only with `EngineContext.validate`. A check that fails raises AssertionError or ValueError.
 """
 
+from collections import Counter
+
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.state.call import CALL_MOVES, require_move
 from planray.runtime.state.lookup import needs
@@ -30,6 +32,7 @@ def check_invariants(run: ActiveRun) -> None:
 def _check_attempts(run: ActiveRun) -> None:
     own = {sent for sent in run.context.attempts.values() if sent.run is run}
     assert own == {*run.in_flight.values(), *run.overdue.values(), *run.lost.values()}, "an attempt is misfiled"
+    assert run.agenda.in_flight == Counter(node.top() for node in run.in_flight), "attempts are miscounted"
     for node, sent in run.in_flight.items():
         assert sent.node is node and sent.phase in ("queued", "recalled", "started"), node
         current = node.own_call.current_attempt

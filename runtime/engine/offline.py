@@ -1,7 +1,8 @@
 """What can be done to a run with no actors: begin it, decide for it, fork it. The rules are those of a live run."""
 
-from collections.abc import Callable, Iterable
-from typing import ParamSpec
+from collections.abc import Callable, Iterable, Sequence
+from time import thread_time
+from typing import NamedTuple, ParamSpec
 
 from planray.contracts.decisions import Cancel, Decision
 from planray.contracts.errors import PlanrayError
@@ -16,11 +17,13 @@ from planray.contracts.events import (
     StatusChanged,
 )
 from planray.contracts.plan import Plan, PlanVersion
-from planray.contracts.results import ACTIVE
+from planray.contracts.results import ACTIVE, ENDED
 from planray.runtime.engine import compensation, decisions, recovery, run_lifecycle
 from planray.runtime.engine.active_run import ActiveRun, EngineContext
+from planray.runtime.engine.evaluations import Postponed
+from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.ready import Ready, take_ready
-from planray.runtime.journal.interface import InboxEntry
+from planray.runtime.journal.interface import Adopted, Commit, InboxAnswer, InboxEntry, Ownership
 from planray.runtime.state.report import effect_of
 from planray.runtime.state.run_state import RunState
 
@@ -46,7 +49,7 @@ class OfflineRun(ActiveRun):
     """A run that no Orchestrator holds, in the hands of whoever has taken it for a moment. It starts nothing."""
 
     def __init__(self, id: str, events: Iterable[Event], epoch: int, load: Callable[[str], bytes]) -> None:
-        super().__init__(id, events, epoch, load, EngineContext())
+        super().__init__(id, events, epoch, load, EngineContext(stopwatch=thread_time))
         self.hold = "offline"
         self._was_down = False
 
@@ -82,7 +85,18 @@ class OfflineRun(ActiveRun):
         if isinstance(decision, Cancel):
             # No owner may ever come for a cancelled run, so its attempts are ended here. Their executors may live on.
             recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
-        run_lifecycle.work(self)
+        self._work()
+
+    def _work(self) -> None:
+        """A long evaluation is left to the next owner. A step that must stop gives up its own."""
+        while True:
+            self.evaluations.begin_turn()
+            try:
+                run_lifecycle.work(self)
+                return
+            except Postponed as postponed:
+                if postponed.long:
+                    return
 
     def fork(self, *, at: str | None, uid: str, by: str, now: float) -> None:
         """Turn this copy of a run into its fork, whose own events are then in `events`.
@@ -108,7 +122,40 @@ class OfflineRun(ActiveRun):
         self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=kept, usage=usage)
         if checkpoint:
             run_lifecycle.restore(self, checkpoint.version, by, "fork", checkpoint.step)
-        run_lifecycle.work(self)
+        self._work()
+
+
+class StandIn(NamedTuple):
+    """What came of answering a run's inbox."""
+
+    commit: Commit
+    cancelled_unloaded: bool = False
+    """Whether a cancel was accepted that no event can record, because the run cannot be loaded."""
+
+
+def stand_in(
+    id: str, stored: Adopted, inbox: Sequence[InboxEntry], load: Callable[[str], bytes], now: float
+) -> StandIn:
+    """Answer the inbox of a run that has no live owner, and let go of it. A quarantined run takes only a cancel."""
+    reason = stored.quarantine
+    cancels = [entry for entry in inbox if isinstance(entry.decision, Cancel)]
+    ready, loaded = Ready(), False
+    if wanted := cancels if reason else inbox:
+        try:
+            run = OfflineRun(id, stored.events, stored.epoch, load)
+            ready, loaded = run.answer_inbox(wanted, now), True
+            reason = None if run.state.status in ENDED else reason
+        except Exception as error:
+            told, fault = diagnose(id, error)
+            if fault is None:
+                raise PlanrayError(told.code, told.message) from error
+            reason = reason or fault
+    answers = {answer.entry: answer for answer in ready.answers}
+    for entry in inbox:
+        refusal = None if entry in cancels else quarantined(id, reason or stored.quarantine or "")
+        answers.setdefault(entry.id, InboxAnswer(entry.id, id, refusal))
+    commit = Commit(ready.appends, tuple(answers.values()), (Ownership(id, stored.epoch, reason),))
+    return StandIn(commit, cancelled_unloaded=bool(cancels) and not loaded)
 
 
 def _is_undoing(state: RunState) -> bool:

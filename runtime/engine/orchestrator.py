@@ -16,18 +16,23 @@ from typing import ParamSpec
 
 from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
+from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunAdopted
 from planray.contracts.protocol import HOST, Message
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.runtime.engine import recovery
-from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold
+from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold, InFlightAttempt
 from planray.runtime.engine.calls.attempts import recall
-from planray.runtime.engine.calls.news import AttemptNews, on_news
-from planray.runtime.engine.census import Census, Strays
+from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
+from planray.runtime.engine.census import Census, Stray, Strays
 from planray.runtime.engine.decisions import answer_entry
+from planray.runtime.engine.evaluations import Postponed
+from planray.runtime.engine.faults import diagnose
 from planray.runtime.engine.invariants import check_invariants
+from planray.runtime.engine.loading import Loading
 from planray.runtime.engine.ready import Outgoing, Ready, take_ready
 from planray.runtime.engine.run_lifecycle import work
+from planray.runtime.engine.steps.ending import failure
 from planray.runtime.engine.timers import Timers
 from planray.runtime.engine.watchers import Watchers, is_at_rest
 from planray.runtime.journal.interface import Adopted, InboxEntry, Ownership
@@ -53,6 +58,8 @@ class OrchestratorCore:
         """Whether the driver should read the inbox now, and not only at its usual interval."""
         self._load = load
         self._on_fault = on_fault
+        self._loading: dict[str, Loading] = {}
+        """The runs whose history is too long to be loaded in one go. Each `advance` goes on with one of them."""
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._census: Census | None = Census()
         self._strays = Strays()
@@ -60,6 +67,8 @@ class OrchestratorCore:
         self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
         """The runs that need a turn, in the order in which they get one."""
+        self._costly: dict[ActiveRun, None] = {}
+        """The runs that are in the middle of an evaluation. One of them gets a turn after all the others."""
         self._cancels: dict[ActiveRun, InboxEntry] = {}
         """The cancels that wait for their `Barrier` to come back from the Scheduler."""
 
@@ -68,13 +77,14 @@ class OrchestratorCore:
         self._outbox: list[tuple[str, Message]] = []
         """Messages that rest on no run's events."""
         self._releases: list[Ownership] = []
+        self._results: list[Stray] = []
 
     @property
     def wake_at(self) -> float | None:
         """When `advance` next has something to do without new input."""
         if self._census:
             return None
-        return 0 if self._busy else self._timers.next_at
+        return 0 if self._busy or self._costly or self._loading else self._timers.next_at
 
     # Messages
 
@@ -84,7 +94,7 @@ class OrchestratorCore:
             self._on_roster(message)
         elif isinstance(message, msg.Adopt):
             self._strays.executors.update(message.unconfirmed)
-            self.to_load.update({run: None for run in message.runs if run not in self.runs})
+            self.to_load.update({run: None for run in message.runs if not self._has(run)})
             self.wants_inbox = True
             if self._census:
                 self._census.awaited.discard(sender)
@@ -105,7 +115,8 @@ class OrchestratorCore:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
             self.context.attempts.clear()
-            self._strays.attempts.clear()
+            for ticket in list(self._strays.attempts):
+                self._strays.on_gone(ticket)
             self._cancels.clear()
             self._watchers.forget_watches()
             self._outbox = [(to, message) for to, message in self._outbox if isinstance(message, msg.Dismissed)]
@@ -117,10 +128,14 @@ class OrchestratorCore:
     def _on_news(self, sender: str, news: AttemptNews) -> None:
         sent = self.context.attempts.get(news.ticket)
         if sent:
+            if sent.attempt.claim and sent.started and isinstance(news, msg.Finished):
+                self._results.append(Stray(msg.Placement(attempt=sent.attempt, executor=sender), news))
             self._guarded(sent.run, on_news, sent, sender, news)
+        elif isinstance(news, msg.Finished):
+            self._strays.on_finished(news)
+        elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
+            self._strays.on_gone(news.ticket)
         over = isinstance(news, msg.Finished) and news.over
-        if over or isinstance(news, msg.Lost | msg.Withdrawn):
-            self._strays.attempts.pop(news.ticket, None)
         if over or (not sent and isinstance(news, msg.Claim)):
             # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.
             outbox = sent.run.outbox if sent and self._holds(sent.run) else self._outbox
@@ -129,7 +144,11 @@ class OrchestratorCore:
     def _on_request(self, sender: str, message: Message) -> None:
         match message:
             case msg.Fetch():
-                self._outbox.append((sender, msg.Blob(digest=message.digest, data=self._load(message.digest))))
+                try:
+                    blob = msg.Blob(digest=message.digest, data=self._load(message.digest))
+                except PlanrayError as error:
+                    blob = msg.Blob(digest=message.digest, data=b"", error=failure(error))
+                self._outbox.append((sender, blob))
             case msg.Nudge():
                 self.wants_inbox = True
             case msg.Watch():
@@ -151,18 +170,30 @@ class OrchestratorCore:
         self.context.now = now
         for id, stored in adopted.items():
             del self.to_load[id]
-            try:
-                run = self.runs[id] = ActiveRun(id, stored.events, stored.epoch, self._load, self.context)
-            except Exception as error:
-                self._releases.append(Ownership(id, stored.epoch))
-                self._outbox.append((HOST, msg.Dismissed(run=id, error=self._fault(id, error))))
-                continue
-            if run.state.status in ACTIVE or run.state.unresolved:
-                run.emit(RunAdopted)
-            if not self._census:
-                self._guarded(run, self._recover, run)
+            self._go_on_loading(id, Loading(id, stored, self._load, self.context))
         self._outbox += [(HOST, msg.Dismissed(run=id)) for id in self.to_load]
         self.to_load.clear()
+
+    def _has(self, id: str) -> bool:
+        return id in self.runs or id in self._loading
+
+    def _go_on_loading(self, id: str, loading: Loading) -> None:
+        self._watchers.check(id)
+        try:
+            run = loading.go_on()
+        except Exception as error:
+            told, reason = self._fault(id, error)
+            self._releases.append(Ownership(id, loading.epoch, reason))
+            self._outbox.append((HOST, msg.Dismissed(run=id, error=told)))
+            return
+        if run is None:
+            self._loading[id] = loading
+            return
+        self.runs[id], self.wants_inbox = run, True
+        if run.state.status in ACTIVE or run.state.unresolved:
+            run.emit(RunAdopted)
+        if not self._census:
+            self._guarded(run, self._recover, run)
 
     def _close_census(self, census: Census) -> None:
         self._census, self.wants_inbox = None, True
@@ -178,7 +209,16 @@ class OrchestratorCore:
 
     def _recover(self, run: ActiveRun) -> None:
         run.hold = "draining" if self._watchers.draining else None
-        recovery.interrupt_the_rest(run, self._strays.executors_for(run.state.id).__contains__)
+        strays = self._strays.of(run.state.id)
+        for stray in strays:
+            ticket = stray.placement.attempt.ticket
+            if recovery.reclaim(run, stray.placement) or (stray.result and stray.result.over):
+                del self._strays.attempts[ticket]
+            if stray.result and (sent := self.context.attempts.get(ticket)):
+                self._results.append(stray)
+                on_news(sent, stray.placement.executor, stray.result)
+        alive = self._strays.executors | {stray.placement.executor for stray in self._strays.of(run.state.id)}
+        recovery.interrupt_the_rest(run, alive.__contains__)
         recovery.resume_throttles(run)
 
     def _abandon(self, placement: msg.Placement) -> None:
@@ -187,7 +227,7 @@ class OrchestratorCore:
         spec = self.context.catalog.get(attempt.tool)
         writes = attempt.kind == "call" and (spec is None or spec.effect != "read")
         if writes:
-            self._strays.attempts[attempt.ticket] = placement
+            self._strays.add(Stray(placement))
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
     # People's decisions
@@ -229,18 +269,29 @@ class OrchestratorCore:
             return
         for run, node in self._timers.due(now):
             self._guarded(run, run.on_alarm, node)
+        if id := next(iter(self._loading), None):
+            self._go_on_loading(id, self._loading.pop(id))
         while self._busy:
             run = next(iter(self._busy))
             self._guarded(run, self._take_turn, run, has_time)
             if not has_time():
                 break
+        if costly := next(iter(self._costly), None):
+            del self._costly[costly]
+            self._guarded(costly, self._take_turn, costly, has_time)
 
     def _take_turn(self, run: ActiveRun, has_time: Callable[[], bool]) -> None:
         turn = count(1)
-        done = work(run, lambda: next(turn) < TURN and has_time())
         del self._busy[run]
-        if not done:
-            self._busy[run] = None
+        run.evaluations.begin_turn()
+        go_on_with_results(run)
+        try:
+            if not work(run, lambda: next(turn) < TURN and has_time()):
+                self._busy[run] = None
+        except Postponed:
+            self._costly[run] = None
+        if run.postponed_results:
+            self._costly[run] = None
         if self.context.validate:
             check_invariants(run)
 
@@ -248,81 +299,115 @@ class OrchestratorCore:
         return self.runs.get(run.state.id) is run
 
     def _guarded(self, run: ActiveRun, action: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
-        """Do something in a run. If it raises, the run is given up, with nothing stored since its last commit."""
-        if not self._holds(run):
-            return
-        self._busy[run] = self._touched[run] = None
+        """Do something in a run, and give it a turn afterwards."""
+        if self._holds(run):
+            self._busy[run] = self._touched[run] = None
+            self._contained(run, action, *args, **kwargs)
+
+    def _contained(self, run: ActiveRun, action: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+        """If `action` raises, the run is quarantined, with nothing stored since its last commit (see `faults.py`)."""
         try:
             action(*args, **kwargs)
         except Exception as error:
-            self._give_up(run.state.id, self._fault(run.state.id, error), run.outbox)
+            self._give_up(run.state.id, *self._fault(run.state.id, error), run.outbox, self._results)
 
-    def _fault(self, id: str, error: Exception) -> Failure:
+    def _fault(self, id: str, error: Exception) -> tuple[Failure, str | None]:
         self._on_fault(id, error)
-        return Failure(code="internal_error", message=f"run {id} was stopped by a fault in Planray: {error!r}")
+        return diagnose(id, error)
 
     # Committing
 
     def take_ready(self) -> Ready:
         """All that has been decided since the last call. Nothing more may be decided until it has been committed."""
-        touched, self._touched = list(self._touched), {}
-        replies = [] if self._census else self._reply([run.state.id for run in touched])
-        for run in touched:
-            self._timers.collect(run)
-        decided = take_ready(touched)
+        shares: list[Ready] = []
+        for run in list(self._touched):
+            self._contained(run, self._take_share, run, shares)
+        for id in () if self._census else self._watchers.take_unchecked():
+            if watched := self.runs.get(id):
+                self._contained(watched, self._take_share, watched, shares)
+            elif not self._has(id):
+                shares.append(Ready(outgoing=(Outgoing(id, self._watchers.answer(id, None)),)))
+        drains = [] if self._census or self._busy else self._watchers.answer_drains(self.context.attempts.values())
         scheduler = self._roster.address("scheduler") or SCHEDULER
-        outgoing = tuple(
-            Outgoing(run, [(scheduler if to == SCHEDULER else to, message) for to, message in messages])
-            for run, messages in (Outgoing(None, self._outbox), *decided.outgoing, *replies)
-            if messages
+        parts = (Outgoing(None, self._outbox), *(part for share in shares for part in share.outgoing))
+        ready = Ready(
+            tuple(append for share in shares for append in share.appends),
+            tuple(answer for share in shares for answer in share.answers),
+            tuple(self._releases),
+            tuple(
+                Outgoing(run, [(scheduler if to == SCHEDULER else to, message) for to, message in messages])
+                for run, messages in (*parts, Outgoing(None, drains))
+                if messages
+            ),
+            tuple(self._results),
         )
-        ready = Ready(decided.appends, decided.answers, tuple(self._releases), outgoing)
-        self._outbox, self._releases = [], []
+        self._outbox, self._releases, self._results, self._touched = [], [], [], {}
         return ready
 
-    def _reply(self, touched: list[str]) -> list[Outgoing]:
-        """Answer the requests that can be answered now, and let go of the runs that have ended."""
-        replies = []
-        for id in (*touched, *self._watchers.take_unchecked()):
-            run = self.runs.get(id)
-            if run and (run in self._busy or not is_at_rest(run)):
-                continue
-            messages = self._watchers.answer(id, run)
-            if run and run.state.status in ENDED and not run.overdue:
-                self._let_go(run)
-                messages.append((HOST, msg.Dismissed(run=id)))
-            replies.append(Outgoing(id, messages))
-        if not self._busy:
-            replies.append(Outgoing(None, self._watchers.answer_drains(self.context.attempts.values())))
-        return replies
+    def _take_share(self, run: ActiveRun, shares: list[Ready]) -> None:
+        """Take what the run has decided. If it is at rest, answer its watches and, if it has ended, let go of it."""
+        at_rest = not self._census and run not in self._busy and run not in self._costly and is_at_rest(run)
+        if at_rest:
+            run.outbox += self._watchers.answer(run.state.id, run)
+        self._timers.collect(run)
+        over = at_rest and run.state.status in ENDED and not run.overdue
+        share = take_ready([run])
+        if over:
+            self._let_go(run)
+            share += Ready(outgoing=(Outgoing(run.state.id, [(HOST, msg.Dismissed(run=run.state.id))]),))
+        shares.append(share)
 
     def give_up(self, ready: Ready, runs: Collection[str], error: Failure) -> Ready:
         """The journal refused `ready` because of these runs. Let go of them, and return what to commit instead."""
         for id in runs:
-            self._give_up(id, error, [each for part in ready.outgoing if part.run == id for each in part.messages])
+            unsent = [each for part in ready.outgoing if part.run == id for each in part.messages]
+            self._give_up(id, error, None, unsent, ready.results)
         return ready.without(runs) + self.take_ready()
 
-    def _give_up(self, id: str, error: Failure, unsent: list[tuple[str, Message]]) -> None:
-        """Let go of a run whose latest events will not be stored. Of `unsent`, only what frees slots is still sent."""
+    def _give_up(
+        self,
+        id: str,
+        error: Failure,
+        quarantine: str | None,
+        unsent: list[tuple[str, Message]],
+        results: Iterable[Stray],
+    ) -> None:
+        """Let go of a run whose latest events will not be stored. Of `unsent`, only what frees slots is still sent.
+
+        The `results` among those events are kept for when the run is loaded again, so that none becomes a doubt.
+        """
         ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
         self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
         self._outbox += [(to, message) for to, message in unsent if isinstance(message, msg.Release | msg.Withdraw)]
         if run := self.runs.get(id):
             for sent in (*run.in_flight.values(), *run.overdue.values()):
-                self.context.attempts.pop(sent.attempt.ticket, None)
-                if sent.attempt.ticket not in ungranted:
-                    started = sent.node.own_call.current_attempt or sent.node.own_call.unconfirmed_attempt
-                    self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor if started else ""))
-            self._let_go(run)
+                self._disown(sent, sent.attempt.ticket in ungranted)
+            self._let_go(run, quarantine)
+        for stray in results:
+            if stray.placement.attempt.run == id:
+                self._strays.add(stray)
         self._outbox.append((HOST, msg.Dismissed(run=id, error=error)))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
-        self._watchers.check(id)
+        self._outbox += self._watchers.answer(id, None)
 
-    def _let_go(self, run: ActiveRun) -> None:
+    def _disown(self, sent: InFlightAttempt, ungranted: bool) -> None:
+        ticket, call, now = sent.attempt.ticket, sent.node.own_call, self.context.now
+        self.context.attempts.pop(ticket, None)
+        started = (call.current_attempt or call.unconfirmed_attempt) if sent.started else None
+        if started is None:
+            self._outbox.append((SCHEDULER, msg.Withdraw(ticket=ticket, abort=True)))
+        elif ungranted:
+            # The commit may have been stored although it failed. The journal then shows a call that never began.
+            never_began = msg.Finished(ticket=ticket, outcome="aborted", started=now, ended=now)
+            self._strays.add(Stray(msg.Placement(attempt=sent.attempt, executor=started.executor), never_began))
+        else:
+            self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor))
+
+    def _let_go(self, run: ActiveRun, quarantine: str | None = None) -> None:
         del self.runs[run.state.id]
-        for collection in (self._busy, self._touched, self._cancels):
+        for collection in (self._busy, self._costly, self._touched, self._cancels):
             collection.pop(run, None)
         for ticket in run.lost:
             self.context.attempts.pop(ticket, None)
-        self._releases.append(Ownership(run.state.id, run.epoch))
+        self._releases.append(Ownership(run.state.id, run.epoch, quarantine))

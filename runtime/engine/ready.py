@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from planray.contracts.protocol import Message
 from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.census import Stray
 from planray.runtime.journal.interface import Commit, InboxAnswer
 
 
@@ -30,6 +31,8 @@ class Ready(Commit):
     """A commit, and the messages that may be sent once it is stored. It shares nothing that can change with a run."""
 
     outgoing: tuple[Outgoing, ...] = ()
+    results: tuple[Stray, ...] = ()
+    """The claimed attempts whose results are among the events. They are kept if their run must be given up."""
 
     @property
     def messages(self) -> Iterator[tuple[str, Message]]:
@@ -43,6 +46,7 @@ class Ready(Commit):
             tuple(answer for answer in self.answers if answer.run not in runs),
             self.releases,
             tuple(part for part in self.outgoing if part.run not in runs),
+            tuple(each for each in self.results if each.placement.attempt.run not in runs),
         )
 
     def __add__(self, later: "Ready") -> "Ready":
@@ -51,6 +55,7 @@ class Ready(Commit):
             self.answers + later.answers,
             self.releases + later.releases,
             self.outgoing + later.outgoing,
+            self.results + later.results,
         )
 
 

@@ -10,6 +10,7 @@ from planray.runtime.engine.calls.result import interrupt
 def forget_attempts(run: ActiveRun) -> None:
     """A new generation has begun. The Scheduler's queue is gone, and the executors will say what they hold."""
     run.in_flight.clear()
+    run.agenda.in_flight.clear()
     run.overdue.clear()
     run.lost.clear()
     run.awaiting_budget.clear()
@@ -36,6 +37,7 @@ def reclaim(run: ActiveRun, placement: Placement) -> bool:
         if attempt.claim or not (wanted and is_next):
             return False
     (run.overdue if sent.phase == "overdue" else run.in_flight)[node] = run.context.attempts[attempt.ticket] = sent
+    run.agenda.in_flight[node.top()] += sent.phase != "overdue"
     return True
 
 

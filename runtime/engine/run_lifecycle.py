@@ -11,34 +11,38 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.bindings import Bindings
 from planray.runtime.engine.calls.claim import pause_for_budget
 from planray.runtime.engine.compensation import advance_compensation, kept_at
+from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
 from planray.runtime.engine.planning.versions import successor
 from planray.runtime.engine.steps.advance import advance_step
 from planray.runtime.engine.steps.ending import failure, located
 from planray.runtime.engine.steps.kinds import output_of_steps
-from planray.runtime.language.expressions import holds
 from planray.runtime.language.graph import steps_named
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
 
 def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
-    """Advance the nodes on the run's agenda, for as long as `may_go_on`. True if nothing is left to do."""
-    state = run.state
+    """Advance the nodes on the run's agenda, for as long as `may_go_on`. True if nothing is left to do.
+
+    Raises `Postponed` if an evaluation has used up the turn. The next call goes on with it.
+    """
+    state, attempt = run.state, run.evaluations.attempt
     _check_time_budget(run)
     while True:
         while node := run.agenda.pop():
-            if node is state.root:
-                _advance_root(run)
-            else:
-                advance_step(run, node)
+            try:
+                attempt(node, _advance_root if node is state.root else advance_step, run, node)
+            except Postponed:
+                run.agenda.put_back(node)
+                raise
             if run.context.validate:
                 check_call_move(run, node)
             if not may_go_on():
                 return False
         before = state.event_count
         if state.status not in ENDED:
-            _conclude(run)
+            attempt(_conclude, _conclude, run)
         if state.event_count == before:
             return True
 
@@ -56,8 +60,8 @@ def _check_time_budget(run: ActiveRun) -> None:
         run.revisit_at(state.root, deadline + 0.001)
 
 
-def _advance_root(run: ActiveRun) -> None:
-    state, root = run.state, run.state.root
+def _advance_root(run: ActiveRun, root: Node) -> None:
+    state = run.state
     if root.wait and (state.halt or not state.scope.planning):
         run.close_wait(root)
     if state.halt or state.status in ENDED:
@@ -86,7 +90,7 @@ def _check_stop_when(run: ActiveRun) -> None:
     assert state.plan and state.plan.stop_when is not None and state.root.steps
     condition = state.plan.stop_when
     try:
-        if holds(condition, _FinishedOnly(run.values, state.root, run.now, inside=True)):
+        if _FinishedOnly(run, state.root, inside=True).holds(condition):
             run.emit(RunHalted, cause="stop_when")
     except _NotYet:
         pass

@@ -3,12 +3,18 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from planray.contracts.limits import INLINE_REPEATED_BYTES
+from planray.contracts.errors import PlanrayError
+from planray.contracts.limits import INLINE_REPEATED_BYTES, MAX_VALUE_DEPTH
 from planray.contracts.plan import PlanVersion
 from planray.contracts.values import Ref, stow
 from planray.runtime.state.lookup import dependencies, nearest
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
+
+_NESTING = (list, dict)
+_MOST_COPIED = 10_000_000
+_COST_OF_A_CONTAINER = 20
+"""A list or a mapping takes as long to go through as this many single values."""
 
 
 class RunValues:
@@ -30,6 +36,8 @@ class RunValues:
         # An output that a step passes on whole is the very object in the cache, so it need not be packed again.
         if known := self._state.blobs.ref_of(value):
             return known
+        if type(value) in _NESTING:
+            _check_shape(value, path)
         stowed = stow(value, self.unsaved, path)
         if stowed is not value and type(stowed) is Ref:
             self._state.blobs.remember(stowed, value)
@@ -75,3 +83,22 @@ class RunValues:
             given = self.get_each(self._state.created.inputs) if owner.role == "root" else self.context_of(owner)
             cached = self._inputs[owner] = version, (version.plan.inputs if version else {}) | given
         return cached[1]
+
+
+def _check_shape(value: Any, path: str) -> None:
+    """A step can wrap or repeat an earlier output at no cost, so a chain of them could make a value that is too deep to
+    store, or that doubles at each step and takes minutes to pack.
+    """
+    level, seen, copied = [value], set(), 0
+    for _ in range(MAX_VALUE_DEPTH + 1):
+        below = []
+        for part in level:
+            if id(part) in seen:
+                copied += _COST_OF_A_CONTAINER + len(part)
+                if copied > _MOST_COPIED:
+                    raise PlanrayError("value_too_large", f"{path} repeats millions of values; name each part once")
+            seen.add(id(part))
+            below += [member for member in (part.values() if type(part) is dict else part) if type(member) in _NESTING]
+        if not (level := below):
+            return
+    raise PlanrayError("unstorable_value", f"{path} is nested more than {MAX_VALUE_DEPTH} levels deep")

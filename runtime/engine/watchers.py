@@ -7,6 +7,9 @@ from planray.contracts.results import ACTIVE, ENDED
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.state.report import report
 
+LARGEST_REPORT = 120_000
+"""Steps. A larger report would hold up the other runs, so the host is left to make it from the journal."""
+
 
 class Watchers:
     def __init__(self) -> None:
@@ -36,9 +39,10 @@ class Watchers:
 
     def answer(self, id: str, run: ActiveRun | None) -> list[tuple[str, Message]]:
         """The replies to the watches of a run that is at rest. If it is not active here, they have no result."""
-        watches = self._watches.pop(id, ())
-        result = report(run.state) if run and watches else None
-        return [(HOST, Reply(id=watch, result=result)) for watch in watches]
+        if id not in self._watches:
+            return []
+        result = report(run.state) if run and len(run.state.nodes) <= LARGEST_REPORT else None
+        return [(HOST, Reply(id=watch, result=result)) for watch in self._watches.pop(id)]
 
     def drain(self, request: int) -> None:
         self.draining = True

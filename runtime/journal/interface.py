@@ -8,6 +8,7 @@ from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.results import Failure, RunStatus
+from planray.runtime.journal.checks import StoredEvents
 
 
 class Append(NamedTuple):
@@ -35,6 +36,8 @@ class InboxAnswer(NamedTuple):
 class Ownership(NamedTuple):
     run: str
     epoch: int
+    quarantine: str | None = None
+    """The reason, if the run must not be taken up again until someone resumes it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,7 @@ class Head:
     submission: str
     owner: str | None
     """Absent unless it is alive."""
+    quarantine: str | None = None
 
 
 class Mark(NamedTuple):
@@ -103,7 +107,8 @@ class Adopted:
     """A run as its new owner finds it."""
 
     epoch: int
-    events: list[Event]
+    events: list[Event] | StoredEvents
+    quarantine: str | None = None
 
 
 @dataclass(slots=True)
@@ -123,6 +128,7 @@ class Batch:
     """Grows with each batch in the journal, and is never used again."""
     run: str
     first: int
+    length: int
     writer: str | None
     """The owner that committed it. A fork's copy of its parent's events has none."""
     packed: bytes

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from simpleeval import SimpleEval
 
 from planray.runtime.language.functions import FUNCTIONS, method
-from planray.runtime.language.meter import CostMeter, ExpressionError, failed, kind_of
+from planray.runtime.language.meter import CHECKPOINT, CostMeter, ExpressionError, failed, kind_of
 from planray.runtime.language.operators import EXACT, OPERATORS, field, formatted, opened, subscript
 from planray.runtime.language.spelling import quoted
 from planray.runtime.language.syntax import ErrorOf, Expression, FreeName, parse
@@ -50,6 +50,7 @@ def holds(condition: str | bool, names: NameLookup) -> bool:
 
 def value_of(expression: Expression, names: NameLookup, *, as_truth: bool = False) -> Any:
     """The result, as plain data. A plain `a.b.c` gives the object itself."""
+    CHECKPOINT.get()()
     body = expression.body
     try:
         if not isinstance(body, tuple):

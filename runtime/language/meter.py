@@ -1,5 +1,7 @@
 """The meter of one evaluation. An operation is charged before it runs, so one that is too costly never starts."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
 from decimal import Decimal
 from typing import Any
 
@@ -22,6 +24,10 @@ _KINDS = {
     "tuple": "a list",
     "timedelta": "a duration",
 }
+
+CHECKPOINT: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
+"""Called every so often during an evaluation, so that whoever asked for it can set it aside and do other work."""
+_UNITS_BETWEEN_CHECKPOINTS = 500
 
 
 class ExpressionError(PlanrayError):
@@ -69,16 +75,21 @@ class CostMeter:
 
     def __init__(self) -> None:
         self.left = MAX_EXPRESSION_WORK
+        self._checkpoint_at = self.left - _UNITS_BETWEEN_CHECKPOINTS
         self._by_hash: dict[int, list[Any]] = {}
 
     def spend(self, units: int) -> None:
         self.left -= units
+        if self.left >= self._checkpoint_at:
+            return
         if self.left < 0:
             raise ExpressionError(
                 "expression_too_costly",
                 f"needs more than {MAX_EXPRESSION_WORK:,} operations",
                 "do work of this size in a tool",
             )
+        self._checkpoint_at = max(self.left - _UNITS_BETWEEN_CHECKPOINTS, 0)
+        CHECKPOINT.get()()
 
     def text(self, characters: int) -> None:
         self.spend(max(characters, 0) // CHARACTERS_PER_UNIT)
@@ -146,6 +157,7 @@ class CostMeter:
                 seen.add(id(value))
         if not container:
             return value
+        CHECKPOINT.get()()
         if depth > MAX_VALUE_DEPTH:
             raise failed(f"the result is nested more than {MAX_VALUE_DEPTH} levels deep")
         if type(value) is dict:

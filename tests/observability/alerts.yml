@@ -15,6 +15,19 @@ tests:
             exp_annotations:
               summary: "Writes that may or may not have taken effect: 2. Check each, then use `planray resolve`."
 
+  - name: a quarantined run fires at once, and an interrupted one does not
+    interval: 1m
+    input_series:
+      - {series: 'planray_runs{status="interrupted"}', values: 3 3 3}
+      - {series: 'planray_runs{status="quarantined"}', values: 0 0 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PlanrayQuarantinedRun}
+      - eval_time: 2m
+        alertname: PlanrayQuarantinedRun
+        exp_alerts:
+          - exp_labels: {severity: critical, status: quarantined}
+            exp_annotations: {summary: "Quarantined runs: 1. `planray status` gives each one's reason."}
+
   - name: an approval is stale after an hour, and a question never
     interval: 1m
     input_series:

@@ -46,7 +46,7 @@ class Journal:
             row.status, row.in_doubt = append.status, append.in_doubt
             self._blobs.update(append.blobs)
             self._on_stored(append.run, decode(append.events))
-        for run, epoch in commit.releases:
+        for run, epoch, _ in commit.releases:
             if self.rows[run].epoch == epoch:
                 self.take(None, run)
 

@@ -53,10 +53,10 @@ def test_a_run_is_let_go_when_a_timed_out_write_stops_after_a_person_resolved_it
     core.advance(1, lambda: True)
     core.decide([InboxEntry(1, "r", Resolve(by="ada", wait="w1", applied=True))], 2)
     core.advance(2, lambda: True)
-    assert [run for run, _ in core.take_ready().releases] == []
+    assert [each.run for each in core.take_ready().releases] == []
     core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=3), 3)
     core.advance(3, lambda: True)
-    assert [run for run, _ in core.take_ready().releases] == ["r"]
+    assert [each.run for each in core.take_ready().releases] == ["r"]
 
 
 def test_a_write_whose_result_was_not_stored_is_reported_as_not_undone():

@@ -6,6 +6,7 @@ from planray.contracts.decisions import Amend
 from planray.contracts.events import RunCreated
 from planray.contracts.plan import Plan
 from planray.contracts.protocol import HOST, Adopt, Attempt, Claim, Finished, Grant, Roster
+from planray.contracts.records import decode
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
 from planray.runtime.engine.active_run import EngineContext
@@ -22,7 +23,7 @@ def _raise(run, error):
 
 
 class CoreHarness:
-    def __init__(self, *steps, catalog=CATALOG, validate=True, **created):
+    def __init__(self, *steps, catalog=CATALOG, validate=True, stopwatch=float, **created):
         self.now = 0
         self.blobs = {}
         self.queue = {}
@@ -30,10 +31,13 @@ class CoreHarness:
         self.granted = []
         self.answers = {}
         self._entries = count(1)
-        self.core = OrchestratorCore(EngineContext(catalog=catalog, validate=validate), self.blobs.__getitem__, _raise)
+        self.core = OrchestratorCore(
+            EngineContext(catalog=catalog, validate=validate, stopwatch=stopwatch), self.blobs.__getitem__, _raise
+        )
         self.core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
         self.core.handle(HOST, Adopt(runs=["r"]), 0)
-        self.core.load({"r": Adopted(1, begin(RunCreated(uid="u", **created), Plan(steps=steps), "ada"))}, 0)
+        self.stored = begin(RunCreated(uid="u", **created), Plan(steps=steps), "ada")
+        self.core.load({"r": Adopted(1, list(self.stored))}, 0)
         self.run = self.core.runs["r"]
         self.turn()
 
@@ -47,6 +51,7 @@ class CoreHarness:
         ready = self.core.take_ready()
         for append in ready.appends:
             self.blobs.update(append.blobs)
+            self.stored += decode(append.events)
         self.answers |= {answer.entry: answer.refusal for answer in ready.answers}
         for _, message in ready.messages:
             if isinstance(message, Attempt):

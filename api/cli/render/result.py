@@ -104,8 +104,8 @@ def result_lines(result: Result, flags: Sequence[str] = ()) -> list[str]:
 
 
 def _error_lines(result: Result, error: Failure) -> list[str]:
-    if result.status == "paused":
-        heading = "Paused"
+    if result.status in ("paused", "quarantined"):
+        heading = result.status.title()
     else:
         heading = "Planning failed" if error.phase == "planning" else "Execution failed"
     first, *rest = failure_text(error).split("\n")

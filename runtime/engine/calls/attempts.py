@@ -70,6 +70,7 @@ def dispatch(
         alone=call.retry.losses >= SUSPECT_LOSSES and kind != "reconcile",
     )
     run.in_flight[node] = run.context.attempts[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
+    run.agenda.in_flight[node.top()] += 1
     run.send(attempt)
 
 
@@ -126,8 +127,11 @@ def leave_flight(sent: InFlightAttempt, phase: AttemptPhase = "ended") -> None:
     run, node, ticket = sent.run, sent.node, sent.attempt.ticket
     if sent.phase == "lost":
         del run.lost[ticket]
+    elif sent.phase == "overdue":
+        del run.overdue[node]
     else:
-        del (run.overdue if sent.phase == "overdue" else run.in_flight)[node]
+        del run.in_flight[node]
+        run.agenda.in_flight[node.top()] -= 1
     sent.move(phase)
     if phase == "overdue":
         run.overdue[node] = sent

@@ -9,7 +9,6 @@ from planray.contracts.values import preview
 from planray.runtime.engine.active_run import ActiveRun, ShownInWait
 from planray.runtime.engine.planning import versions
 from planray.runtime.language.diff import shape
-from planray.runtime.language.expressions import holds
 from planray.runtime.state import graft
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import ROUTINE_TRIGGERS, PlanningRound, PlanScope
@@ -176,7 +175,7 @@ def check_success(run: ActiveRun, owner: Node, scope: PlanScope) -> Failure | No
     """Check the finished plan's `success`. If it fails and there is a goal, the planner gets to try again."""
     success = scope.version.plan.success if scope.version else None
     try:
-        if success is None or holds(success, run.bindings(owner, inside=True)):
+        if success is None or run.bindings(owner, inside=True).holds(success):
             return None
         why = "is false"
     except PlanrayError as error:

@@ -9,9 +9,9 @@ from planray.contracts.events import StepStarted
 from planray.contracts.results import Failure, StepStatus
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.advance import advance_call, is_blocked, supervise
+from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.steps.ending import act_on_reply, fail, failure, finish, follow_fallback, pass_on
 from planray.runtime.engine.steps.kinds import KINDS
-from planray.runtime.language.expressions import holds
 from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
 
@@ -40,6 +40,11 @@ def advance_step(run: ActiveRun, node: Node) -> None:
             follow_fallback(run, node)
         elif node.status == "running" or _start(run, node):
             KINDS[node.kind].advance(run, node)
+    except Postponed as postponed:
+        # A stop need not wait minutes for an output or a check. What the step's call did stays on record.
+        if not (postponed.long and run.stops(node)):
+            raise
+        finish(run, node, "cancelled")
     except PlanrayError as error:
         fail(run, node, failure(error))
 
@@ -54,10 +59,10 @@ def _start(run: ActiveRun, node: Node) -> bool:
     if node.role in ("step", "item"):
         # With `for_each`, a `when` that names the item is tested by each item, and any other once, by the step.
         mine = node.vertex.when_per_item == (node.role == "item")
-        if step.when is not None and mine and not holds(step.when, bindings):
+        if step.when is not None and mine and not bindings.holds(step.when):
             finish(run, node, "skipped")
             return False
-        if step.requires is not None and node.kind != "each" and not holds(step.requires, bindings):
+        if step.requires is not None and node.kind != "each" and not bindings.holds(step.requires):
             raise PlanrayError("precondition_failed", f"requires: {step.requires} is false")
     if resolve := KINDS[node.kind].resolve:
         run.emit(StepStarted, step=node.key, **resolve(run, node, bindings))

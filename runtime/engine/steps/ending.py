@@ -11,7 +11,6 @@ from planray.contracts.plan import Condition, OnFailure
 from planray.contracts.results import Failure, StepStatus
 from planray.contracts.values import preview
 from planray.runtime.engine.active_run import ActiveRun
-from planray.runtime.language.expressions import holds
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
 REFUSALS = ("denied", "approval_expired")
@@ -38,7 +37,7 @@ def postcondition(run: ActiveRun, node: Node, output: Any) -> Failure | None:
     if ensures is None or node.role not in ("step", "item"):
         return None
     try:
-        if holds(ensures, run.bindings(node, output=output)):
+        if run.bindings(node, output=output).holds(ensures):
             return None
         why = f"is false; the output was {preview(run.values.get(output), 120)}"
     except PlanrayError as error:

@@ -14,10 +14,9 @@ from planray.runtime.engine.planning.request import may_nest
 from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
 from planray.runtime.engine.steps.agent import advance_task, tools_for
 from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
-from planray.runtime.language.expressions import holds
+from planray.runtime.engine.steps.size import require_room, require_room_for_items
 from planray.runtime.language.meter import CostMeter
 from planray.runtime.language.operators import opened
-from planray.runtime.language.templates import render
 from planray.runtime.language.undeclared import undeclared_in_call
 from planray.runtime.state.node import Kind, Node
 
@@ -45,7 +44,7 @@ def _nothing(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
 
 
 def _text(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
-    text = render(node.step.task or node.step.goal or node.step.ask, bindings)
+    text = bindings.render(node.step.task or node.step.goal or node.step.ask)
     return {"value": run.values.stow(text if isinstance(text, str) else to_json(text), f"the text of {node.name}")}
 
 
@@ -70,11 +69,11 @@ def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str,
         return asked.tool, asked.args
     if node.role == "undo":
         if step.undo and parent.role not in ("fallback", "inner"):
-            return step.undo.tool, render(step.undo.args, run.bindings(parent, output=parent.output))
+            return step.undo.tool, run.bindings(parent, output=parent.output).render(step.undo.args)
         return run.context.catalog[parent.own_call.tool].compensator or "", {"result": run.values.get(parent.output)}
     call = step.fallback if node.role == "fallback" else step
     assert call and call.tool
-    return call.tool, render(call.args, bindings) if call.args else {}
+    return call.tool, bindings.render(call.args) if call.args else {}
 
 
 def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
@@ -83,7 +82,7 @@ def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
         return False
     asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
     try:
-        if any(holds(above.step.approval, run.bindings(above)) for above in asking if above.step.approval):
+        if any(run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval):
             return True
     except PlanrayError:
         return True
@@ -96,12 +95,12 @@ def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
 
 
 def _advance_value(run: ActiveRun, node: Node) -> None:
-    output = render(node.step.output, run.bindings(node))
+    output = run.bindings(node).render(node.step.output)
     succeed(run, node, run.values.stow(output, f"the output of {node.name}"))
 
 
 def _advance_ask(run: ActiveRun, node: Node) -> None:
-    choices = render(node.step.choices, run.bindings(node))
+    choices = run.bindings(node).render(node.step.choices)
     if choices is not None and not isinstance(choices, list):
         raise PlanrayError("not_a_list", f"choices needs a list, and got {preview(choices, 60)}")
     untrusted = list(node.input_taint)
@@ -112,7 +111,7 @@ def _advance_ask(run: ActiveRun, node: Node) -> None:
 
 
 def _resolve_each(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
-    items = opened(CostMeter(), render(node.step.for_each, bindings))
+    items = opened(CostMeter(), bindings.render(node.step.for_each))
     if items is None:
         items = []
     if not isinstance(items, list):
@@ -120,6 +119,7 @@ def _resolve_each(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
         raise PlanrayError("not_a_list", f"for_each needs a list, and got {preview(items, 60)}{cure}")
     if len(items) > MAX_STEPS:
         raise PlanrayError("too_many_items", f"for_each got {len(items):,} items, and the limit is {MAX_STEPS:,}")
+    require_room_for_items(run.state, node, len(items))
     return {"value": run.values.stow(items, f"the items of {node.name}")}
 
 
@@ -142,16 +142,22 @@ def _advance_loop(run: ActiveRun, node: Node) -> None:
         last = rounds[-1]
         if last.error:
             return pass_on(run, node, last)
-        if holds(step.until, run.bindings(node, output=last.output)):
+        if run.bindings(node, output=last.output).holds(step.until):
             return succeed(run, node, last.output)
         if len(rounds) >= step.max_iterations:
             raise PlanrayError("out_of_rounds", f"until: {step.until} is still false after {len(rounds)} rounds")
         if run.now < last.finished_at + step.interval:
             return run.sleep(node, last.finished_at + step.interval)
+    require_room(run.state, 1)
     return run.emit(ChildAdded, step=node.key, role="round")
 
 
 # block, goal
+
+
+def _resolve_block(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    require_room(run.state, len(node.step.steps or ()))
+    return {}
 
 
 def _advance_block(run: ActiveRun, node: Node) -> None:
@@ -174,7 +180,7 @@ def output_of_steps(run: ActiveRun, node: Node, template: Any) -> Any:
     assert node.graph and node.steps is not None
     if template is None:
         return {id: run.values.output_of(node.steps[id]) for id in node.graph.sinks}
-    return render(template, run.bindings(node, inside=True))
+    return run.bindings(node, inside=True).render(template)
 
 
 def _resolve_goal(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
@@ -207,7 +213,7 @@ KINDS: dict[Kind, Behaviour] = {
     "ask": Behaviour(_text, _advance_ask),
     "each": Behaviour(_resolve_each, _advance_each),
     "loop": Behaviour(_nothing, _advance_loop),
-    "block": Behaviour(_nothing, _advance_block),
+    "block": Behaviour(_resolve_block, _advance_block),
     "task": Behaviour(_text, advance_task),
     "goal": Behaviour(_resolve_goal, _advance_goal),
 }

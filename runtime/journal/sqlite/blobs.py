@@ -3,6 +3,7 @@
 import sqlite3
 
 from planray.contracts.errors import PlanrayError
+from planray.runtime.journal.checks import checked_value
 from planray.runtime.journal.sqlite.tables import Tables
 
 
@@ -17,6 +18,9 @@ class Blobs(Tables):
         except sqlite3.Error as error:
             raise self._database.failure(error) from error
         if row is None:
-            raise PlanrayError("value_missing", f"the journal in {self.home} has no value {digest}")
-        data: bytes = row[0]
-        return data
+            raise PlanrayError("value_missing", f"the journal has no value {digest}")
+        return checked_value(digest, row[0])
+
+    async def of(self, run: str) -> list[str]:
+        """The digests of the values that the run names."""
+        return [digest for (digest,) in await self._database.rows("SELECT digest FROM links WHERE run = ?", [run])]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from planray.runtime.journal.interface import Batch
 from planray.runtime.journal.sqlite.tables import Tables
 
-_BATCHES = "SELECT position, run, first, writer, events FROM batches"
+_BATCHES = "SELECT position, run, first, count, writer, events FROM batches"
 
 
 class Feed(Tables):

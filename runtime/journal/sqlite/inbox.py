@@ -1,31 +1,45 @@
 """Decisions on their way to a run's owner, from any process."""
 
 from planray.contracts.decisions import Decision
-from planray.contracts.records import decode, encode
+from planray.contracts.errors import PlanrayError
+from planray.contracts.records import encode
 from planray.contracts.results import Failure
-from planray.contracts.values import unpack
+from planray.contracts.values import pack, unpack
+from planray.runtime.journal.checks import checked_records, checksum
 from planray.runtime.journal.interface import InboxEntry
 from planray.runtime.journal.sqlite.tables import Tables
+
+ANSWER = "UPDATE inbox SET answered = 1, failure = ? WHERE id = ? AND NOT answered"
 
 
 class Inbox(Tables):
     """An entry is answered in the same commit as the events that it causes, so it is applied exactly once."""
 
     async def post(self, run: str, decision: Decision) -> int:
-        post = "INSERT INTO inbox (run, decision) SELECT id, ? FROM runs WHERE id = ? RETURNING id"
-        rows = await self._database.rows(post, [encode([decision]), run])
+        post = "INSERT INTO inbox (run, decision, checksum) SELECT id, ?, ? FROM runs WHERE id = ? RETURNING id"
+        packed = encode([decision])
+        rows = await self._database.rows(post, [packed, checksum(packed), run])
         if not rows:
             raise self.unknown(run)
         return int(rows[0][0])
 
     async def unanswered(self, owner: str) -> list[InboxEntry]:
-        """The unanswered decisions about `owner`'s runs, oldest first. The cost does not depend on how many it has."""
+        """The unanswered decisions about `owner`'s runs, oldest first. A damaged one is refused here, and left out.
+
+        The cost does not depend on how many runs the owner has.
+        """
         rows = await self._database.rows(
-            "SELECT inbox.id, run, decision FROM inbox INDEXED BY unanswered CROSS JOIN runs ON runs.id = run "
-            "WHERE NOT answered AND owner = ? ORDER BY inbox.id",
+            "SELECT inbox.id, run, decision, checksum FROM inbox INDEXED BY unanswered "
+            "CROSS JOIN runs ON runs.id = run WHERE NOT answered AND owner = ? ORDER BY inbox.id",
             [owner],
         )
-        return [InboxEntry(row, run, decode(decision)[0]) for row, run, decision in rows]
+        entries = []
+        for id, run, packed, expected in rows:
+            try:
+                entries.append(InboxEntry(id, run, checked_records("this decision", packed, expected)[0]))
+            except PlanrayError as error:
+                await self._database.rows(ANSWER, [pack(Failure(code=error.code, message=error.message)), id])
+        return entries
 
     async def answer(self, entry: int) -> tuple[bool, Failure | None]:
         """Whether a decision has been answered, and its refusal if it was refused."""

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Collection
+from dataclasses import replace
 
 from planray.contracts.results import ACTIVE, ENDED, RunStatus, RunSummary
 from planray.runtime.journal.interface import Head, Mark
@@ -12,7 +13,7 @@ from planray.runtime.journal.sqlite.tables import EACH, Tables
 
 
 class Index(Tables):
-    """An active run that has no live owner is `interrupted` here. That status is never stored."""
+    """A run that has no live owner may be `interrupted` or `quarantined` here. Those statuses are never stored."""
 
     async def has(self, run: str) -> bool:
         return bool(await self._database.rows("SELECT 1 FROM runs WHERE id = ?", [run]))
@@ -27,14 +28,14 @@ class Index(Tables):
         return [run for (run,) in rows]
 
     async def head(self, run: str) -> Head:
-        status, events, tenant, submission, owner = await self._row("status, events, tenant, submission, owner", run)
-        if owner and locks.alive(self.home, [owner]):
-            return Head(status, events, tenant, submission, owner)
+        head = Head(*await self._row("status, events, tenant, submission, owner, quarantine", run))
+        if head.owner and locks.alive(self.home, [head.owner]):
+            return head
         # The owner may have committed the run's end, and died, after the row was read. Then the row is read again, so
         # that a finished run is not called interrupted.
-        if owner and (owner, events) != tuple(await self._row("owner, events", run)):
+        if head.owner and (head.owner, head.events) != tuple(await self._row("owner, events", run)):
             return await self.head(run)
-        return Head("interrupted" if status in ACTIVE else status, events, tenant, submission, None)
+        return replace(head, status=_without_owner(head.status, bool(head.quarantine)), owner=None)
 
     async def runs(
         self,
@@ -47,9 +48,11 @@ class Index(Tables):
         """Newest first. `after` is the last run of the page before. `text` is in the id, objective or principal."""
         rows = await self._database.rows(
             """
-            SELECT id, CASE WHEN status IN (SELECT value FROM json_each(:active))
-                             AND coalesce(owner, '') NOT IN (SELECT value FROM json_each(:alive))
-                            THEN 'interrupted' ELSE status END AS shown,
+            SELECT id, CASE WHEN owner IN (SELECT value FROM json_each(:alive)) THEN status
+                            WHEN status IN (SELECT value FROM json_each(:ended)) THEN status
+                            WHEN quarantine IS NOT NULL THEN 'quarantined'
+                            WHEN status IN (SELECT value FROM json_each(:active)) THEN 'interrupted'
+                            ELSE status END AS shown,
                    objective, tenant, principal, created, updated, in_doubt
             FROM runs
             WHERE number < :before AND (:tenant IS NULL OR tenant = :tenant)
@@ -60,6 +63,7 @@ class Index(Tables):
             """,
             {
                 "active": json.dumps(list(ACTIVE)),
+                "ended": json.dumps(list(ENDED)),
                 "alive": json.dumps(list(locks.all_alive(self.home))),
                 "before": 2**63 - 1 if after is None else (await self._row("number", after))[0],
                 "tenant": tenant,
@@ -89,12 +93,12 @@ class Index(Tables):
         alive = locks.all_alive(self.home)
         statuses: Counter[str] = Counter()
         open_runs = {}
-        for status, owner, count, runs in await self._database.rows(
-            "SELECT status, owner, count(*), "
-            f"json_group_object(id, events) FILTER (WHERE in_doubt OR status NOT IN {EACH}) FROM runs GROUP BY 1, 2",
+        for status, owner, quarantined, count, runs in await self._database.rows(
+            "SELECT status, owner, quarantine IS NOT NULL, count(*), "
+            f"json_group_object(id, events) FILTER (WHERE in_doubt OR status NOT IN {EACH}) FROM runs GROUP BY 1, 2, 3",
             [json.dumps(list(ENDED))],
         ):
-            statuses["interrupted" if status in ACTIVE and owner not in alive else status] += count
+            statuses[status if owner in alive else _without_owner(status, quarantined)] += count
             open_runs.update(json.loads(runs))
         return statuses, open_runs
 
@@ -103,9 +107,16 @@ class Index(Tables):
         await self._database.rows("UPDATE runs SET served = 1 WHERE id = ? AND NOT served", [run])
 
     async def served(self, except_of: str) -> list[tuple[str, str, RunStatus]]:
-        """The id, tenant and stored status of each unfinished run that a server answers for, but for one owner's."""
+        """The id, tenant and status of each unfinished run that a server answers for, but for one owner's."""
         return await self._database.rows(
-            "SELECT id, tenant, status FROM runs INDEXED BY served_unfinished WHERE served "
-            "AND status IN ('planning', 'running', 'waiting', 'paused') AND owner IS NOT ? ORDER BY number",
+            "SELECT id, tenant, iif(quarantine IS NULL, status, 'quarantined') FROM runs INDEXED BY served_unfinished "
+            "WHERE served AND status IN ('planning', 'running', 'waiting', 'paused') "
+            "AND owner IS NOT ? ORDER BY number",
             [except_of],
         )
+
+
+def _without_owner(status: RunStatus, quarantined: bool) -> RunStatus:
+    if quarantined and status not in ENDED:
+        return "quarantined"
+    return "interrupted" if status in ACTIVE else status

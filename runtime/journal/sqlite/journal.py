@@ -6,6 +6,7 @@ Events are appended and never edited. A commit is on disk before it returns, and
 import json
 import sqlite3
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,16 +15,22 @@ from planray.contracts.records import encode
 from planray.contracts.results import ENDED, Pruned
 from planray.contracts.values import pack
 from planray.runtime import clock
+from planray.runtime.journal.checks import checksum
 from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.blobs import Blobs
 from planray.runtime.journal.sqlite.connection import ROWS_IN_A_STATEMENT, Database, insert, storable, transaction
 from planray.runtime.journal.sqlite.feed import Feed
-from planray.runtime.journal.sqlite.inbox import Inbox
+from planray.runtime.journal.sqlite.inbox import ANSWER, Inbox
 from planray.runtime.journal.sqlite.index import Index
 from planray.runtime.journal.sqlite.leases import Leases
 from planray.runtime.journal.sqlite.log import Log
 from planray.runtime.journal.sqlite.tables import EACH, Tables
+
+_RELEASE = """
+UPDATE runs SET owner = NULL, epoch = epoch + 1, quarantine = json_extract(value, '$[1]')
+FROM json_each(?) WHERE runs.id = key AND epoch = json_extract(value, '$[0]')
+"""
 
 
 class Journal(Tables):
@@ -63,36 +70,44 @@ class Journal(Tables):
         return await self._database.transact(store)
 
     async def commit(self, commit: Commit) -> None:
-        """Raises `Fenced` if any append's run has changed hands, or `journal_failed`. Then nothing is stored."""
-        now = clock.now()
-        rows = [_append_row(append, now) for append in commit.appends]
-        large = [append for append in commit.appends if append.blobs]
+        """Raises `Fenced` if any append's run has changed hands, and then nothing is stored.
 
-        def store(db: sqlite3.Connection) -> None:
-            insert(db, "INSERT INTO appends", rows)
-            for append in large:
+        After `journal_failed` the commit may be stored or not. It is safe to send again: no part is stored twice.
+        """
+        now = clock.now()
+        releases = json.dumps({run: [epoch, reason and storable(reason)] for run, epoch, reason in commit.releases})
+
+        def store(db: sqlite3.Connection, appends: Sequence[Append]) -> None:
+            insert(db, "INSERT INTO appends", [_append_row(append, now) for append in appends])
+            for append in appends:
                 _keep(db, append.run, append.blobs)
             for entry, _, refusal in commit.answers:
-                answer = "UPDATE inbox SET answered = 1, failure = ? WHERE id = ? AND NOT answered"
-                db.execute(answer, [refusal and pack(refusal), entry])
+                db.execute(ANSWER, [refusal and pack(refusal), entry])
             if commit.releases:
-                release = "UPDATE runs SET owner = NULL, epoch = epoch + 1 FROM json_each(?) "
-                db.execute(f"{release} WHERE runs.id = key AND epoch = value", [json.dumps(dict(commit.releases))])
+                db.execute(_RELEASE, [releases])
 
-        def attempt(db: sqlite3.Connection) -> None:
+        def attempt(db: sqlite3.Connection, appends: Sequence[Append] = commit.appends) -> None:
+            large = len(appends) > ROWS_IN_A_STATEMENT or any(append.blobs for append in appends)
             try:
                 # Most commits are one statement, which is atomic by itself and quicker without BEGIN and COMMIT.
-                if commit.answers or commit.releases or large or len(rows) > ROWS_IN_A_STATEMENT:
-                    transaction(db, store)
+                if commit.answers or commit.releases or large:
+                    transaction(db, partial(store, appends=appends))
                 else:
-                    store(db)
+                    store(db, appends)
             except sqlite3.IntegrityError:
-                if stale := _stale(db, commit.appends):
+                new = [append for append in appends if not _is_stored(db, append)]
+                if len(new) < len(appends):
+                    return attempt(db, new)
+                if stale := _stale(db, appends):
                     raise Fenced(stale) from None
                 raise
 
         if not commit.empty:
             await self._database.call(attempt)
+
+    async def probe(self) -> None:
+        """Make the smallest possible commit. Raises `journal_failed` if even that cannot be stored."""
+        await self._database.rows("UPDATE probe SET count = count + 1")
 
     async def prune(self, before: float, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended before `before`, except those that are in doubt or have a live owner."""
@@ -135,13 +150,19 @@ def _first_append(new: NewRun) -> Append:
 
 
 def _append_row(append: Append, now: float) -> tuple[Any, ...]:
-    return append.run, append.epoch, append.first, append.length, append.events, append.status, append.in_doubt, now
+    run, epoch, first, length, events, status, in_doubt, _ = append
+    return run, epoch, first, length, events, checksum(events, first), status, in_doubt, now
 
 
 def _keep(db: sqlite3.Connection, run: str, blobs: Mapping[str, bytes]) -> None:
     for digest, data in blobs.items():
         db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [digest, data])
         db.execute("INSERT OR IGNORE INTO links VALUES (?, ?)", [run, digest])
+
+
+def _is_stored(db: sqlite3.Connection, append: Append) -> bool:
+    same = "SELECT 1 FROM batches WHERE run = ? AND first = ? AND epoch = ? AND events = ?"
+    return bool(db.execute(same, [append.run, append.first, append.epoch, append.events]).fetchall())
 
 
 def _stale(db: sqlite3.Connection, appends: Sequence[Append]) -> list[str]:

@@ -6,8 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.records import decode, in_bulk
+from planray.contracts.results import ENDED
 from planray.runtime import clock
+from planray.runtime.journal.checks import StoredBatch, StoredEvents
 from planray.runtime.journal.interface import Adopted
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.tables import EACH, Tables
@@ -20,11 +21,9 @@ class Leases(Tables):
     """An owner keeps its runs for as long as it lives, which its OS lock shows: see `locks.py`."""
 
     async def adopt(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
-        """Start a new epoch for those of `runs` that `owner` owns, and read them."""
-        ids = json.dumps(list(runs))
-        return await self._begin_epoch(
-            f"UPDATE runs SET epoch = epoch + 1 WHERE id IN {EACH} AND owner = ? RETURNING id, epoch", [ids, owner]
-        )
+        """Start a new epoch for those of `runs` that `owner` owns, and read them. This ends a quarantine."""
+        adopt = f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL WHERE id IN {EACH} AND owner = ?"
+        return await self._begin_epoch(adopt, [json.dumps(list(runs)), owner])
 
     async def take(self, owner: str, run: str, patience: float | None = None) -> Adopted:
         """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
@@ -32,7 +31,7 @@ class Leases(Tables):
         while True:
             holder, epoch = await self._row("owner, epoch", run)
             if holder in (None, owner) or not locks.alive(self.home, [holder]):
-                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1 WHERE id = ? AND epoch = ? RETURNING id, epoch"
+                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1 WHERE id = ? AND epoch = ?"
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
                     return taken[run]
             elif clock.monotonic() >= deadline:
@@ -45,16 +44,24 @@ class Leases(Tables):
                 await asyncio.sleep(0.05)
 
     async def _begin_epoch(self, update: str, parameters: list[Any]) -> dict[str, Adopted]:
-        epochs = dict(await self._database.rows(update, parameters))
-        adopted = {run: Adopted(epoch, []) for run, epoch in epochs.items()}
+        taken = await self._database.rows(f"{update} RETURNING id, epoch, events, quarantine", parameters)
+        batches: dict[str, list[StoredBatch]] = {row[0]: [] for row in taken}
         # The epoch has been raised, so no earlier owner can append between the two statements. If a newer one does, our
         # own first commit is refused.
-        read = f"SELECT run, events FROM batches WHERE run IN {EACH} ORDER BY run, first"
-        rows = await self._database.rows(read, [json.dumps(list(epochs))])
-        with in_bulk():
-            for run, events in rows:
-                adopted[run].events += decode(events)
-        return adopted
+        read = f"SELECT run, first, events, checksum FROM batches WHERE run IN {EACH} ORDER BY run, first"
+        for run, *batch in await self._database.rows(read, [json.dumps(list(batches))]):
+            batches[run].append(StoredBatch(*batch))
+        return {
+            run: Adopted(epoch, StoredEvents(run, [each for each in batches[run] if each.first < total], total), reason)
+            for run, epoch, total, reason in taken
+        }
+
+    async def cancel_unloaded(self, run: str, epoch: int) -> None:
+        """End a run that cannot be loaded, in its row alone, so that it can be pruned."""
+        cancel = (
+            f"UPDATE runs SET status = 'cancelled', updated = ? WHERE id = ? AND epoch = ? AND status NOT IN {EACH}"
+        )
+        await self._database.rows(cancel, [clock.now(), run, epoch, json.dumps(list(ENDED))])
 
     async def release(self, owner: str, runs: Collection[str] | None = None) -> None:
         """Give up `runs` or, without them, all that `owner` has."""

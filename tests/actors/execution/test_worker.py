@@ -233,7 +233,7 @@ def test_the_least_recently_used_value_leaves_the_cache(monkeypatch):
     asked, got = [], []
     cache = blob_fetcher.BlobFetcher(asked.append)
     for digest in "abacab":
-        cache.resolve({"x": values.Ref(digest, 2)}, got.append)
+        cache.resolve({"x": values.Ref(digest, 2)}, got.append, pytest.fail)
         cache.receive(digest, values.pack(digest))
     assert (asked, [args["x"] for args in got]) == (list("abcb"), list("abacab"))
 

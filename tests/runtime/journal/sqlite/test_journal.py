@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import os
 import sqlite3
 import subprocess
@@ -36,6 +37,10 @@ def finished(*steps, output=None):
 
 async def steps(journal, run, after=1):
     return [event.step for event in await journal.log.events(run, after)]
+
+
+def by_digest(*values):
+    return {hashlib.sha256(data).hexdigest(): data for data in values}
 
 
 def size(home):
@@ -223,8 +228,8 @@ async def test_a_tail_misses_nothing_after_a_prune(journal, owner):
 
 async def test_a_large_value_is_stored_once_and_lives_as_long_as_a_run_needs_it(journal):
     shared, own = os.urandom(2**21), os.urandom(2**21)
-    await journal.create([new("done", status="succeeded", blobs={"shared": shared, "own": own})])
-    await journal.create([new("paused", status="paused", blobs={"shared": shared})])
+    await journal.create([new("done", status="succeeded", blobs=by_digest(shared, own))])
+    await journal.create([new("paused", status="paused", blobs=by_digest(shared))])
     await journal.prune(before=0)
     assert 2 * 2**21 < size(journal.home) < 2.2 * 2**21
 
@@ -233,14 +238,14 @@ async def test_a_large_value_is_stored_once_and_lives_as_long_as_a_run_needs_it(
     assert pruned.runs == ["done"]
     assert pruned.bytes > 0.9 * 2**21
     assert size(journal.home) < 1.2 * 2**21
-    assert journal.blobs.read("shared") == shared
+    assert journal.blobs.read(*by_digest(shared)) == shared
 
 
 async def test_a_fork_keeps_its_parents_values_alive(journal):
-    await journal.create([new("parent", status="succeeded", blobs={"d": b"data"})])
+    await journal.create([new("parent", status="succeeded", blobs=by_digest(b"data"))])
     await journal.create([new("fork", status="paused", parent="parent")])
     assert (await journal.prune(time.time())).runs == ["parent"]
-    assert journal.blobs.read("d") == b"data"
+    assert journal.blobs.read(*by_digest(b"data")) == b"data"
 
 
 async def test_prune_leaves_what_is_unfinished_in_doubt_owned_or_being_decided(journal, owner):
