@@ -21,14 +21,16 @@ demo: install
 	@echo "    --goal 'Audit the licences of the installed packages, and write the report to build/licences.md'"
 
 # Real MCP servers for the tests, apart from Planray's own environment.
-mcp-servers: build/mcp/venv/bin/mcp-server-git $(if $(shell command -v npm),build/mcp/node_modules)
+mcp-servers: build/mcp/venv/bin/mcp-server-git $(if $(shell command -v npm),build/mcp/node_modules/.bin/mcp-inspector-cli)
 
 build/mcp/venv/bin/mcp-server-git: | .venv/installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/mcp/venv
 	$(BIN)/uv pip install --quiet --python build/mcp/venv/bin/python --compile-bytecode mcp-server-git==2026.10.19 mcp==2.4.1
 
-build/mcp/node_modules:
-	npm install --silent --no-audit --no-fund --prefix build/mcp @modelcontextprotocol/server-filesystem@2026.8.31
+# The newest Inspector needs Node.js 22.
+build/mcp/node_modules/.bin/mcp-inspector-cli:
+	npm install --silent --no-audit --no-fund --prefix build/mcp @modelcontextprotocol/server-filesystem@2026.8.31 \
+		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/inspector-cli@0.15.0
 
 # Many tests wait on processes, so three workers keep two cores busy.
 test: install mcp-servers

@@ -75,6 +75,7 @@ class Executor(AttemptWorker):
             step_name(attempt.step),
             attempt.number,
             resources=self._runner.resources,
+            reply=attempt.reply,
             principal=Principal(**principal),
             deps=deps,
         )

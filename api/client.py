@@ -1,6 +1,7 @@
 """A server's runs, with the methods of a Runtime's. Bodies are msgpack, so values arrive exactly as they were."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +13,7 @@ from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
-from planray.contracts.plan import Plan, PlanVersion, Step
+from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
@@ -209,5 +210,7 @@ def _sendable(plan: "PlanLike | None") -> Any:
 
     if isinstance(plan, str) and "\n" in plan:
         raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
+    if isinstance(plan, str) and re.fullmatch(PLAN_NAME, plan) and not Path(plan).is_file():
+        return plan  # It can only be one of the server's named plans.
     source = read_file(plan) if isinstance(plan, str | Path) else plan
     return source.text if isinstance(source, Source) else plain(source, "plan")

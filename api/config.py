@@ -114,6 +114,8 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name in table(data, "mcp"):
         if "command" in (server := table(data["mcp"], name)):
             server["cwd"] = anchor(server.get("cwd", "."))
+    for name, file in table(data, "plans").items():
+        data["plans"][name] = anchor(file)
     for name in table(data, "openapi"):
         if "spec" in (api := table(data["openapi"], name)):
             api["spec"] = anchor(api["spec"])

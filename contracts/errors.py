@@ -65,6 +65,18 @@ class TransientError(Exception):
         self.code = code
 
 
+class InputNeeded(Exception):
+    """A tool's question for a person. The call's next attempt gets the reply, with `state`.
+
+    With `held`, the call is still open at its service, which may act on it. That attempt must then go on with the open
+    call or fail, and never make a new one.
+    """
+
+    def __init__(self, message: str, choices: list[Any] | None, state: dict[str, Any], *, held: bool) -> None:
+        super().__init__(message)
+        self.question = {"message": message, "choices": choices, "state": state, "held": held}
+
+
 class NotApplied(Enum):
     NOT_APPLIED = "NOT_APPLIED"
 

@@ -34,6 +34,7 @@ Outcome = Literal[
     "lost",  # Its executor died.
     "interrupted",  # The run's owner died.
     "aborted",  # A read that was cancelled, or a call that never began.
+    "asked",  # The tool needs a person's input. The output is its question.
     "not_applied",  # The answer of `reconcile`.
 ]
 Ground = Literal["proof", "fence", "time_bound"]

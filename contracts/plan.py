@@ -9,6 +9,9 @@ from planray.contracts.units import AnyCase, Duration, OneOrMany, Risk, Texts
 from planray.contracts.usage import Budget
 from planray.contracts.values import pack, unpack
 
+PLAN_NAME = r"^[A-Za-z][A-Za-z0-9_-]{0,63}$"
+"""What a named plan may be called. It is also a tool's name for MCP clients."""
+
 ID_PUNCTUATION = "./[]@"
 """What an id cannot hold, because the names of child steps are built with it."""
 

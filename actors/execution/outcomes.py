@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal
 
-from planray.contracts.errors import NOT_APPLIED, PlanrayError, ToolError, TransientError
+from planray.contracts.errors import NOT_APPLIED, InputNeeded, PlanrayError, ToolError, TransientError
 from planray.contracts.events import Outcome, step_name
 from planray.contracts.protocol import Attempt
 from planray.contracts.results import Failure
@@ -60,6 +60,10 @@ class ResultBuilder:
         return result
 
     def raised(self, attempt: Attempt, error: BaseException) -> AttemptResult:
+        if isinstance(error, InputNeeded):
+            result = self.returned(attempt, error.question)
+            result.outcome = "asked" if result.outcome == "returned" else "raised"
+            return result
         # These two errors promise that the tool did nothing. Inside an exception group they do not count, because a
         # sibling task may have done something.
         if isinstance(error, ToolError):

@@ -17,7 +17,7 @@ from planray.cli.remote import with_server
 from planray.cli.terminal import out, say
 from planray.contracts.errors import InvalidPlan, PlanrayError
 
-_LOCAL_ONLY = ("serve", "schema", "eval")
+_LOCAL_ONLY = ("serve", "mcp", "schema", "eval")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,13 +1,16 @@
 """What a command is asked to run: a plan or a goal, never both, with its inputs."""
 
+import re
 import sys
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from planray.cli import remote
 from planray.cli.assignments import assigned
 from planray.contracts.errors import PlanrayError
+from planray.contracts.plan import PLAN_NAME
 from planray.contracts.planning import Goal
 
 if TYPE_CHECKING:
@@ -19,7 +22,8 @@ if TYPE_CHECKING:
 class PlanOrGoal:
     """The plan or the goal that a command line names, with its inputs."""
 
-    plan: "Source | BuiltPlan | None"
+    plan: "Source | BuiltPlan | str | None"
+    """Text is the name of one of a server's plans."""
     goal: Goal | None
     inputs: dict[str, Any]
     name: str | None = None
@@ -42,6 +46,12 @@ def submission(
             raise PlanrayError("invalid_argument", "--constraint and --success go with --goal; a plan states its own")
         if python := _built(plan, config):
             return PlanOrGoal(python, None, assigned(inputs, _defaults(python.data()), "--input"), name=plan)
+        if re.fullmatch(PLAN_NAME, plan) and not Path(plan).is_file():
+            from planray.config import load_settings
+
+            if remote.server.get():
+                return PlanOrGoal(plan, None, assigned(inputs, {}, "--input"))
+            plan = load_settings(config).plans.get(plan, plan)
         source = _read(plan)
         return PlanOrGoal(source, None, assigned(inputs, _defaults(source.data), "--input"))
     if not goal or goal.isspace():

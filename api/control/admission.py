@@ -73,6 +73,8 @@ class Admission:
         self.stored_signatures = stow(self.signatures, self.blobs, "the tools", INLINE_REPEATED_BYTES)
         """`signatures` as a run's first event has them. If that is a reference, its value is in `blobs`."""
         self._check_policy()
+        for name in self._settings.plans.keys() & self._catalog.keys():
+            raise PlanrayError("invalid_config", f"plans.{name}: a tool has this name; give the plan another")
 
     def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:
         """Read and validate a plan. A program tends to submit one plan many times, so the result is cached."""
@@ -81,6 +83,8 @@ class Admission:
                 return self.plan(python.data(), inputs)
         if isinstance(plan, str) and "\n" in plan:
             raise PlanrayError("invalid_argument", "a plan given as text is the path of its file; parse this one first")
+        if isinstance(plan, str) and plan in self._settings.plans:
+            plan = self.named_plan(plan)
         if isinstance(plan, str | Path):
             plan = read_file(Path(plan))
         if isinstance(plan, Source):
@@ -95,6 +99,15 @@ class Admission:
                 del self._admitted[next(iter(self._admitted))]
             self._admitted[key] = replace(admitted, seconds=0)
         return admitted
+
+    def named_plan(self, name: str) -> Source:
+        """The plan that the settings call `name`, as its file is now. An error does not say where the file is."""
+        try:
+            return read_file(Path(self._settings.plans[name]).expanduser())
+        except PlanrayError as error:
+            if error.code != "unreadable_file":
+                raise
+            raise PlanrayError(error.code, f"cannot read the file of plans.{name}") from None
 
     def validated(
         self, source: Any, inputs: Collection[str], catalog: Catalog | None = None, max_steps: int = MAX_STEPS

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 import planray
 from planray.contracts.errors import PlanrayError
 from planray.control.metrics import MEDIA_TYPE
-from planray.server import errors, routes_page, routes_read, routes_write, schemas
+from planray.server import errors, routes_mcp, routes_page, routes_read, routes_write, schemas
 from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
 from planray.server.lifecycle import stopping_error
@@ -23,6 +23,7 @@ def create_app(service: Service) -> FastAPI:
     errors.install(app)
     app.include_router(probes)
     app.include_router(routes_page.site)
+    app.include_router(routes_mcp.router)
     for router in (identity, routes_read.router, routes_page.router, routes_write.router):
         app.include_router(
             router,

@@ -12,7 +12,7 @@ from planray.contracts.settings.server import Action
 from planray.contracts.units import Duration
 from planray.contracts.usage import Budget
 
-GivenPlan = Annotated[StrictStr | dict[Any, Any] | list[Any], Field(description="YAML or JSON text, or a plan's data.")]
+GivenPlan = Annotated[StrictStr | dict[Any, Any] | list[Any], Field(description="YAML or JSON text, data, or a name.")]
 
 
 class Check(Model):

@@ -4,6 +4,7 @@ Here `run` is the name under which the journal stores a run, and `id` is the nam
 """
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, nullcontext
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from planray.arguments import one_of
 from planray.config import default_home
 from planray.contracts.errors import PlanrayError
-from planray.contracts.plan import Plan
+from planray.contracts.plan import PLAN_NAME, Plan
 from planray.contracts.results import Pruned, Result
 from planray.contracts.tools import ToolSpec
 from planray.control.admission import Admitted
@@ -23,6 +24,7 @@ from planray.control.reader import run_id
 from planray.control.retention import prune_runs
 from planray.runtime.engine.preflight import Preflight
 from planray.runtime.language.source import read
+from planray.runtime.language.spelling import choice
 from planray.server import schemas
 from planray.server.lifecycle import Lifecycle
 from planray.server.quota import RunQuota
@@ -132,9 +134,15 @@ class Service:
             )
 
     async def _admit(self, caller: Caller, plan: Any, inputs: Collection[str]) -> Admitted:
-        """Validate a plan from a request. Text is parsed as the plan itself, and is never taken for a path."""
+        """Validate a plan from a request. Text is the plan itself or its name, and is never taken for a path."""
 
         def admit() -> Admitted:
+            named = self.control.settings.plans
+            if isinstance(plan, str) and re.fullmatch(PLAN_NAME, plan):
+                if plan not in named:
+                    cure = choice(plan, named, "named plans")
+                    raise PlanrayError("unknown_plan", f"there is no file or named plan {plan} ({cure})")
+                return self.control.admission.validated(self.control.admission.named_plan(plan), inputs)
             return self.control.admission.validated(read(plan) if isinstance(plan, str) else plan, inputs)
 
         return await self._in_thread(caller, plan.get("steps") if isinstance(plan, dict) else plan, admit)

@@ -33,6 +33,8 @@ class Attempt(Message):
     observed: bool = False
     """Whether the Replanner wants to hear how it went."""
     queued: float = 0
+    reply: dict[str, Any] | None = None
+    """What a person said to the question with which the last attempt ended."""
     caller: bytes = b""
     """The run's principal and deps, packed, so that only the Executor reads them and each attempt gets a copy."""
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from planray.contracts.plan import Retry
+from planray.contracts.plan import PLAN_NAME, Retry
 from planray.contracts.records import Model
 from planray.contracts.settings.integrations import Builtins, McpServer, OpenApi
 from planray.contracts.settings.server import ServerSettings
@@ -130,6 +130,8 @@ class Settings(Model):
     mcp_file: str | None = None
     """A JSON file with `mcpServers`."""
     openapi: dict[str, OpenApi] = Field(default_factory=dict)
+    plans: dict[Annotated[str, Field(pattern=PLAN_NAME)], str] = Field(default_factory=dict)
+    """The files of the plans that can be run by name."""
     builtin: Builtins = Field(default_factory=Builtins)
     server: ServerSettings = Field(default_factory=ServerSettings)
 

@@ -84,7 +84,8 @@ CALL_MOVES: dict[CallPhase, tuple[CallPhase, ...]] = {
     "awaiting_approval": ("ready", "in_doubt", "answered", "exhausted"),
     # An equal call was made under an earlier version, so this one sends nothing and takes that call's outcome.
     "following": ("ready", "answered"),
-    # Its effect is unknown. It goes back `in_flight` only if its tool is `idempotent`.
+    # Its effect is unknown. It goes back `in_flight` only if its tool is `idempotent`, or to go on with a
+    # call that is held open for a person's reply.
     "in_doubt": ("reconciling", "in_flight", "ready", "answered", "exhausted"),
     # The tool's `reconcile` is being asked what became of the write.
     "reconciling": ("in_doubt", "ready", "in_flight", "answered", "exhausted"),
@@ -183,6 +184,11 @@ class CallState:
     """When the Orchestrator heard that the latest attempt had ended. An executor's clock may be another machine's."""
     answered: bool = False
     """Whether the node's output is this call's result."""
+
+    question: dict[str, Any] | None = None
+    """What the tool has asked a person, until the reply. See `InputNeeded`."""
+    reply: dict[str, Any] | None = None
+    """The person's reply, with the question's `state` and `held`, until an attempt has used it."""
 
     matched: "Node | None" = None
     """The equal, earlier call whose outcome this one takes. See `engine/calls/matching.py`."""

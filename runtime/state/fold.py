@@ -246,7 +246,7 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
     state.affected.append(node)
     if event.verdict == "superseded":
         return
-    if opened.wait.kind in ("approval", "outcome_unknown"):
+    if opened.wait.kind in ("approval", "outcome_unknown") or (node.call and node.call.question and not opened.error):
         close_call_wait(state, node, opened, event)
     elif node.scope and node.scope.planning and not opened.error:
         close_planning_wait(state, node.scope, opened, event)

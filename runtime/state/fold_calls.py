@@ -58,6 +58,10 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     node, call = _call(state, event)
     if event.outcome == "returned" and not event.error:
         node.output, call.answered = event.output, True
+    if event.outcome not in ("aborted", "transient"):
+        call.reply = None
+    if event.outcome == "asked" and not event.late:
+        call.question = state.blobs.get(event.output)
     if not event.late:
         _first_end(state, call, event)
     else:
@@ -104,6 +108,8 @@ def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
     # `EFFECT_MOVES` is checked where this event is made, not here: whatever a release has stored must replay.
     node, call = _call(state, event)
     call.effect.status = event.effect
+    if event.effect != "unknown":
+        call.question = call.reply = None
     _list_write(state, node)
     if event.effect == "none":
         call.effect.overtaken = ()
@@ -169,9 +175,12 @@ def _edit_refused(state: RunState, event: ev.EditRefused) -> None:
 
 
 def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: ev.WaitClosed) -> None:
-    """Record what a person said of an approval or of an unknown outcome."""
+    """Record what a person said of an approval, an unknown outcome or a tool's question."""
     call = node.own_call
-    if event.verdict == "approved" and event.value:
+    if call.question and opened.wait.kind == "question":
+        said = {"answered": event.verdict == "answered", "value": event.value}
+        call.question, call.reply = None, said | {"state": call.question["state"], "held": call.question["held"]}
+    elif event.verdict == "approved" and event.value:
         if call.approval.planned_args is None:
             call.approval.planned_args = call.args
         call.approval.unedited_args, call.approval.approved = call.args, EDITED

@@ -25,17 +25,13 @@ from planray.contracts.errors import ToolError, TransientError
 from planray.contracts.limits import MAX_VALUE_BYTES
 from planray.contracts.settings.integrations import McpServer
 from planray.specialists.http_status import status_error
+from planray.specialists.mcp.calls import KEY_FIELD, Calls, Disconnected
 from planray.specialists.variables import expanded
 
-KEY_FIELD = "planray/operation-key"
 _STARTING = ""
 """Stands for the operation key in the requests that open the connection, which have none."""
 _OF_THE_RESULT = re.compile(r"output (schema|validation)|structured content", re.IGNORECASE)
 """Some servers also say "invalid params" when the tool has run, and its result does not fit its schema."""
-
-
-class Disconnected(Exception):
-    """The connection ended after a call was sent. The server may have acted on it."""
 
 
 class McpConnection:
@@ -53,6 +49,7 @@ class McpConnection:
         self._responses: dict[str, httpx2.Response | None] = {_STARTING: None}
         """By operation key, the latest HTTP response to each call under way. The SDK does not pass on its status."""
         self._server = server
+        self._calls = Calls(self.title)
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (closed by `_hold`)
         self._last_stderr = ""
         self._client: asyncio.Future[mcp.Client | Exception] = asyncio.get_running_loop().create_future()
@@ -65,15 +62,16 @@ class McpConnection:
             raise client
         return client
 
-    async def call(self, tool: str, args: dict[str, Any], key: str, reading: bool) -> CallToolResult:
+    async def call(
+        self, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
+    ) -> CallToolResult:
         """Raises `ToolError` or `TransientError` only if the server cannot have acted."""
         client = await self.ready()
         if self.ended.is_set():
             raise self._unavailable("has stopped")
-        meta: Any = {KEY_FIELD: key}
         self._responses[key] = None
         try:
-            return await client.call_tool(tool, args, meta=meta)
+            return await self._calls.make(client, tool, args, key, reply, reading)
         except SessionNotFoundError:
             self.ended.set()
             raise self._unavailable("has forgotten this session") from None
@@ -103,7 +101,9 @@ class McpConnection:
         failure: Exception = self._unavailable(f"did not answer within {self._server.start_timeout:g} s")
         try:
             with self._scope:
-                async with mcp.Client(self._streams(), validate_tool_results=False, cache=None) as client:
+                async with mcp.Client(
+                    self._streams(), validate_tool_results=False, cache=None, elicitation_callback=self._calls.elicit
+                ) as client:
                     self.instructions = client.instructions or ""
                     await self._list(client)
                     self._scope.deadline = float("inf")
@@ -118,6 +118,7 @@ class McpConnection:
             failure = error if declared else self._unavailable(f"did not start: {reason or type(reason).__name__}")
         finally:
             self.ended.set()
+            self._calls.close()
             self._stderr_tail()
             self._log.close()
             if not self._client.done():

@@ -24,7 +24,7 @@ def tools_from(thing: Any, /, *, deps: Any = None, **options: Any) -> list[Tool[
     """The tools in a Pydantic AI tool or toolset, a LangChain tool or toolkit, an object, or a list of these.
 
     `options` are those of `@tool`. Each is one value for all the tools, or a mapping from names or patterns to values,
-    as in `effect={"get_*": "read"}`. Pydantic AI's tools find `deps` in their `RunContext`.
+    as in `effect={"get_*": "read"}`. Pydantic AI's tools find `deps` in their `RunContext`; by default, the run's.
     """
     declare = Declarations(options)
     found = ToolList(_tools(thing, declare, deps))

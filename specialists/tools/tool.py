@@ -45,6 +45,8 @@ class Context:
     """Who the run acts for. On a server, the token decides that."""
     deps: Any = field(default=None, repr=False)
     """The data that the run was submitted with as `deps`."""
+    reply: dict[str, Any] | None = field(default=None, repr=False)
+    """What a person said, if the last attempt raised `InputNeeded`."""
 
     def observe(self, text: str, refutes: str | None = None) -> None:
         """Tell the Replanner something beside the result. `refutes` names an assumption that turned out false."""

@@ -92,8 +92,9 @@ def _context(deps: Any, **fields: Any) -> RunContext[Any]:
 def _caller(opened: Resource[AbstractToolset[Any]], name: str, fields: dict[str, Any], deps: Any) -> Call:
     async def call(args: dict[str, Any], ctx: Context) -> Any:
         toolset = await ctx.use(opened)
+        given = ctx.deps if deps is None else deps
         # Policy has ruled on the call, and has asked a person unless the operator chose otherwise, if its risk is high.
-        context = _context(deps, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
+        context = _context(given, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
         tool = (await toolset.get_tools(context)).get(name)
         if tool is None:
             raise ToolError(f"the toolset no longer offers {name}", code="tool_unavailable")

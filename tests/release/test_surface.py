@@ -21,7 +21,7 @@ REACHABLE = [Failure, Memory, RunSummary, Settings, StepReport, Usage, Wait]
 """Not exported, but users read their fields, write them in files or call their methods."""
 
 BETWEEN_PACKAGES = {
-    "Context": {"notes", "resources"},
+    "Context": {"notes", "reply", "resources"},
     "Memory": {"close", "expect", "learn", "recall"},
     "Tool": {"convert", "from_spec", "hidden", "invoke", "writes"},
 }

@@ -4,6 +4,7 @@ import os
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
+from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 
 server = MCPServer("notepad", log_level="ERROR")
 notes = []
@@ -28,6 +29,15 @@ def variable(name: str) -> str:
 @server.tool()
 def header(name: str, ctx: Context) -> str:
     return ctx.request_context.request.headers[name]
+
+
+@server.tool()
+def copies(ctx: Context) -> str | InputRequiredResult:
+    if answer := (ctx.input_responses or {}).get("count"):
+        return f"{answer.action} {answer.content}"
+    schema = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
+    request = ElicitRequest(params=ElicitRequestFormParams(message="How many?", requested_schema=schema))
+    return InputRequiredResult(input_requests={"count": request})
 
 
 @server.tool()

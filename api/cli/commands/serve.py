@@ -1,4 +1,4 @@
-"""The commands that are a server, or only make sense with one: `serve`, `submit` and `scale`."""
+"""The commands that are a server, or only make sense with one: `serve`, `mcp`, `submit` and `scale`."""
 
 import sys
 from contextlib import redirect_stdout, suppress
@@ -10,7 +10,7 @@ from planray.cli import options, remote
 from planray.cli.assignments import assigned, budget_from
 from planray.cli.commands.run import run
 from planray.cli.context import Setup, open_runtime
-from planray.cli.exits import FAILED
+from planray.cli.exits import BAD_INPUT, FAILED
 from planray.cli.follow import Interrupted, interruptible
 from planray.cli.submission import submission
 from planray.cli.terminal import command, counted, out, out_json, say
@@ -57,6 +57,29 @@ async def serve(
         return await interruptible(work())
     say("Stopped. Unfinished runs go on at the next start.")
     return 0
+
+
+async def mcp(
+    tools: options.Tools = None,
+    model: options.ModelName = None,
+    config: options.Config = None,
+    in_process: options.InProcess = False,
+    address: options.Address = None,
+) -> None:
+    """Offer the tools and named plans to an MCP client, on standard input and output.
+
+    Each call is a run under policy. Decide one that waits from another terminal, with `planray approve`.
+    """
+    from planray.control.options import RuntimeOptions
+    from planray.server.mcp_stdio import serve_stdio
+
+    def fail(error: Exception) -> int:
+        say(f"planray: {error}")
+        return BAD_INPUT if isinstance(error, PlanrayError) else FAILED
+
+    await interruptible(
+        serve_stdio(RuntimeOptions.from_arguments(tools or (), model, None, address, in_process, config), fail)
+    )
 
 
 async def submit(
@@ -128,4 +151,4 @@ def _require_server() -> None:
         raise PlanrayError("invalid_argument", f"name the server, with --server URL or {remote.VARIABLE}")
 
 
-COMMANDS: list[options.Command] = [serve, submit, scale]
+COMMANDS: list[options.Command] = [serve, mcp, submit, scale]

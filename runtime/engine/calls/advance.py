@@ -12,6 +12,7 @@ from planray.runtime.engine.calls import doubt
 from planray.runtime.engine.calls.attempts import abort, dispatch, recall, timeout_of
 from planray.runtime.engine.calls.claim import planned_risk
 from planray.runtime.engine.calls.matching import follow
+from planray.runtime.engine.calls.questions import put_to_a_person
 from planray.runtime.engine.planning.request import dispatch_planner
 from planray.runtime.engine.steps.agent import dispatch_turn
 from planray.runtime.engine.steps.ending import fail, succeed
@@ -81,6 +82,8 @@ def _send_attempt(run: ActiveRun, node: Node, call: CallState) -> None:
         fail(
             run, node, Failure(code="already_applied", message=f"{call.tool} has taken effect, so it is not sent again")
         )
+    elif call.question:
+        put_to_a_person(run, node)
     elif call.kind == "turn":
         dispatch_turn(run, node)
     elif call.kind == "plan":

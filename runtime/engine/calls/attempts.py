@@ -9,6 +9,7 @@ from planray.contracts.units import EffectClass
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint, pack
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
+from planray.runtime.engine.calls.questions import reply_for
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
@@ -61,6 +62,7 @@ def dispatch(
         timeout=timeout,
         observed=observed,
         queued=run.now,
+        reply=reply_for(run, node) if call.reply else None,
         caller=pack([state.created.principal, state.created.deps]),
         tenant=state.created.principal.tenant,
         priority=state.created.priority,

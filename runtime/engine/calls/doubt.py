@@ -18,6 +18,7 @@ from planray.contracts.results import Effect
 from planray.contracts.tools import ToolSpec
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch, operation_key, timeout_of
+from planray.runtime.engine.calls.questions import put_to_a_person
 from planray.runtime.state.call import EFFECT_MOVES, CallState, require_move
 from planray.runtime.state.node import Node
 
@@ -39,9 +40,13 @@ def set_effect(run: ActiveRun, node: Node, effect: Effect, ground: Ground | None
 
 
 def may_repeat(run: ActiveRun, node: Node) -> bool:
-    """Whether the write is idempotent, both as it was granted and as its tool is now, and is still wanted."""
+    """Whether the write is idempotent, both as it was granted and as its tool is now, and is still wanted.
+
+    A call that is held open for a person's reply is sent on in the same way, although that repeats nothing.
+    """
     call, spec = node.own_call, run.context.catalog.get(node.own_call.tool)
     idempotent = call.effect.declared == "idempotent" and spec is not None and spec.effect == "idempotent"
+    idempotent = not call.question and (idempotent or bool(call.reply and call.reply["held"]))
     no_more_attempts = call.retry.exhausted or node.finished or run.stops(node)
     return idempotent and not (no_more_attempts or node in run.overdue or node.waits_for("outcome_unknown"))
 
@@ -59,7 +64,9 @@ def investigate(run: ActiveRun, node: Node) -> None:
         return
     call, spec = node.own_call, run.context.catalog.get(node.own_call.tool)
     can_reconcile = spec is not None and spec.reconciles and call.effect.reconcile_at is not None
-    if node in run.overdue:
+    if call.question and not (run.stops(node) or node.finished or node.waits_for("outcome_unknown")):
+        put_to_a_person(run, node)
+    elif node in run.overdue:
         # The function is still running in a living executor, which will say when it stops.
         repeatable = call.effect.declared == "idempotent" and not call.retry.exhausted
         if (can_reconcile or repeatable) and run.now < call.ended_at + ASK_PERSON_AFTER:

@@ -31,6 +31,7 @@ EFFECTS: dict[Outcome, Effect | None] = {
     "refused": None,
     "transient": None,
     "aborted": None,
+    "asked": None,
 }
 """What each outcome of a write says about its effect."""
 
@@ -140,6 +141,8 @@ def _end(
             set_effect(run, node, effect)
         elif effect == "none" and call.effect.status == "unknown" and ground:
             set_effect(run, node, effect, ground)
+    elif outcome == "asked" and started.effect != "read" and call.question and call.question["held"]:
+        set_effect(run, node, "unknown")
     elif effect and started.effect != "read":
         set_effect(run, node, effect)
     if run.awaiting_budget:
@@ -149,7 +152,7 @@ def _end(
 def _end_late(sent: InFlightAttempt, result: Finished) -> None:
     """A write that had timed out, or was taken for lost, has stopped or returned after all."""
     run, node, call = sent.run, sent.node, sent.node.own_call
-    effect = EFFECTS[result.outcome]
+    effect = "unknown" if result.outcome == "asked" else EFFECTS[result.outcome]
     says_more = result.over and (call.unconfirmed_attempt or effect == "applied")
     # If the call has its result by now, or a later attempt has begun, this result is ignored.
     superseded = call.answered or call.attempts != sent.attempt.number or call.effect.status == "compensated"
@@ -183,7 +186,7 @@ def _plan_next_attempt(run: ActiveRun, node: Node, fields: _EndFields, alone: bo
     """Say in `fields` whether this failure uses up an attempt and, if there is to be another, when."""
     call, outcome = node.own_call, fields["outcome"]
     # When an executor dies, any of its calls may be the cause. A call is blamed only if it was there alone.
-    if outcome in ("aborted", "interrupted") or (outcome == "lost" and not alone):
+    if outcome in ("aborted", "interrupted", "asked") or (outcome == "lost" and not alone):
         return
     fields["counted"] = True
     retry = _retry(run, node)

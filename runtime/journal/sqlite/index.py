@@ -74,6 +74,16 @@ class Index(Tables):
         )
         return [RunSummary(**dict(zip(RunSummary.model_fields, row, strict=True))) for row in rows]
 
+    async def last_named(self, prefixes: Collection[str], tenant: str) -> RunSummary | None:
+        """Of the tenant's runs whose ids sort last under one of `prefixes`, the newest, with its stored status."""
+        rows = await self._database.rows(
+            "SELECT id, status, objective, tenant, principal, created, updated, in_doubt FROM runs WHERE id IN "
+            "(SELECT (SELECT max(id) FROM runs WHERE id > value AND id < value || '~') FROM json_each(?)) "
+            "AND tenant = ? ORDER BY number DESC LIMIT 1",
+            [json.dumps(list(prefixes)), tenant],
+        )
+        return RunSummary(**dict(zip(RunSummary.model_fields, rows[0], strict=True))) if rows else None
+
     async def marks(self, runs: Collection[str], tenant: str | None = None) -> list[Mark]:
         """Of those of `runs` that exist and, if one is named, are the tenant's."""
         return await self._marks(f"id IN {EACH} AND tenant = coalesce(?, tenant)", json.dumps(list(runs)), tenant)

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from planray.contracts.errors import PlanrayError, TransientError
-from planray.specialists.mcp.connection import Disconnected
+from planray.specialists.mcp.calls import Disconnected
 from planray.specialists.mcp.tools import McpError
 from support.mcp_programs import FILESYSTEM, GIT, NOTEPAD, git, needs_git, needs_node, running_in
 from support.workbench import Workbench, refused
