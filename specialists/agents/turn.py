@@ -30,6 +30,7 @@ from planray.specialists.models.messages import (
     redacted,
 )
 from planray.specialists.models.model_name import ModelName
+from planray.specialists.planning.tool_summary import tool_instructions
 
 _LEAST_ROOM = 1000
 _MISSING = "MISSING:"
@@ -43,7 +44,9 @@ _LAST_TURN = "This is your last turn. Call no tool, and answer with what you hav
 def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelCall[TurnReply]:
     """The agent's next turn or, if that would not fit the model's context, the summary that must come first."""
     name, shown = ModelName.read(model, settings), redacted(request, settings)
-    system = "\n".join(filter(None, [_RULES, _PARALLEL if shown.tools else "", shown.instructions]))
+    system = "\n".join(
+        filter(None, [_RULES, _PARALLEL if shown.tools else "", tool_instructions(shown.tools), shown.instructions])
+    )
     functions = [
         FunctionDefinition(function_name(tool.name), tool.description, tool.parameters) for tool in shown.tools
     ]
