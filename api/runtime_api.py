@@ -124,7 +124,7 @@ class Runtime(Home):
         *,
         principal: PrincipalLike | None = None,
     ) -> Plan:
-        """The plan that the planner proposes for a goal. No step runs, and nothing stays in the home."""
+        """The plan that the planner proposes for a goal. No step runs, and no run is listed."""
         self._require_open()
         return await self._control.propose(goal, inputs, principal)
 

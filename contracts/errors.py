@@ -56,7 +56,7 @@ class ToolError(Exception):
 class TransientError(Exception):
     """A tool's word that this attempt did nothing, and that a later one may work.
 
-    `retry_after` pauses every call to the tool for that many seconds.
+    The call waits `retry_after` seconds, and so do the tool's other calls, up to 30.
     """
 
     def __init__(self, message: str = "", retry_after: float | None = None, *, code: str = "transient_error") -> None:

@@ -249,6 +249,17 @@ class AttemptEnded(StepEvent):
     """Whether it used up one of the step's attempts."""
     retry_at: float | None = None
     pause_until: float | None = None
+    """Until when the tool's other calls wait, because of a `retry_after`."""
+
+
+class ToolPaused(Event):
+    """Calls of this run are held back, because a call to the same tool or model, in any run, was told to wait."""
+
+    type = "tool_paused"
+    tool: str
+    scope: str = ""
+    """The host, or other value of the tool's `pause_by`, to which the pause is confined."""
+    until: float
 
 
 class EffectChanged(StepEvent):

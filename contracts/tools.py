@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt
 
@@ -33,6 +34,8 @@ class ToolSpec(Model):
     """Whether its results hold text that strangers wrote."""
     concurrency: PositiveInt | None = None
     rate: Rate | None = None
+    pause_by: str | None = None
+    """The argument that says which service a call goes to, so that a `retry_after` pauses only the calls to that."""
     timeout: Duration | None = None
     settle: Duration = 0
     """How long after an attempt is over its write may still land."""
@@ -43,6 +46,16 @@ class ToolSpec(Model):
     """The hidden tool, `NAME/undo`, that takes this one's result as its argument `result`."""
     hidden: bool = False
     """Only the runtime calls it: no plan may name it and no model sees it."""
+
+    def scope(self, args: Mapping[str, Any]) -> str:
+        """Which calls pause together with this one: those with its `pause_by` or, if that is a URL, with its host."""
+        value = args.get(self.pause_by) if self.pause_by else None
+        if not isinstance(value, str | int):
+            return ""
+        try:
+            return urlsplit(str(value).strip()).netloc.rpartition("@")[2].lower() or str(value)
+        except ValueError:
+            return str(value)
 
     def signature(self) -> dict[str, str]:
         """What must be the same for a run to resume without `--accept-changes`."""

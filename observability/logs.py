@@ -10,7 +10,7 @@ from planray.observability.open_spans import Fields, RunListener, RunTracker, ph
 
 _LEVELS = {"debug": 0, "info": 1, "warning": 2}
 _DETAILS = frozenset({"step_started", "step_drafted", "child_added", "attempt_started", "attempt_ended"})
-_WARNINGS = frozenset({"plan_rejected", "call_denied", "undo_skipped"})
+_WARNINGS = frozenset({"plan_rejected", "call_denied", "tool_paused", "undo_skipped"})
 _UNKNOWN = "effect_changed", "unknown"
 _SHOWN = ("status", "tool", "attempt", "outcome", "late", "effect", "trigger", "cause", "verdict", "rule", "by")
 

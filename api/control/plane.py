@@ -6,14 +6,14 @@ arguments and rights. How a run is stored and started is written here, once.
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self
 
 from planray.actors.hosting.host import Deployment, Host
 from planray.arguments import GoalLike, PrincipalLike, one_of, os_user
+from planray.contracts.decisions import Cancel
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.events import Event, RunCreated, StatusChanged
 from planray.contracts.plan import Plan
@@ -31,7 +31,7 @@ from planray.control.telemetry import start_telemetry
 from planray.runtime import clock
 from planray.runtime.engine.offline import begin
 from planray.runtime.engine.policy import Policy
-from planray.runtime.journal.interface import NewRun
+from planray.runtime.journal.interface import UNLISTED, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.specialists.presets import completed
 from planray.specialists.tools.registry import Toolbox
@@ -94,7 +94,7 @@ class ControlPlane:
             exits.push_async_callback(self.memory.close)
             # Runs commit their last events as they close. Telemetry is entered before them, so it closes after them.
             telemetry = await exits.enter_async_context(AsyncExitStack())
-            self.runs = self._live_runs(self.journal, options.in_process)
+            self.runs = self._live_runs()
             exits.push_async_callback(self.runs.close)
             self.metrics = await start_telemetry(telemetry, self.runs, self.settings, self.catalog, self._measured)
             if self.metrics and options.metrics_port is not None:
@@ -155,7 +155,7 @@ class ControlPlane:
         return True
 
     async def propose(self, goal: GoalLike, inputs: Mapping[str, Any] | None, principal: PrincipalLike | None) -> Plan:
-        """The plan that memory or the planner proposes for a goal. No step runs, and nothing is stored in the home."""
+        """The plan that memory or the planner proposes for a goal. No step runs."""
         values = self.admission.inputs(inputs)
         blobs: dict[str, bytes] = {}
         created = self._run_created(RunRequest(one_of(None, goal), values, principal, review=True), blobs)
@@ -163,16 +163,15 @@ class ControlPlane:
         if remembered := await self._recall(created, values):
             return remembered.plan
 
-        # Planning is part of a run. So start one in a scratch home, under review, where it stops at its first plan.
-        events = begin(created, None, "")
-        with TemporaryDirectory(prefix="planray-") as scratch:
-            journal = await Journal.open(Path(scratch))
-            async with AsyncExitStack() as exits:
-                exits.push_async_callback(journal.close)
-                live = self._live_runs(journal, in_process=True)
-                exits.push_async_callback(live.close)
-                await live.create(NewRun("plan", events, _status(events), live.owner, blobs=blobs))
-                result = await live.result("plan")
+        # Planning is part of a run, and only a run shares the runtime's limits and has its spend counted. So start one
+        # under review, where it stops at its first plan, and cancel it there.
+        run, events = f"{UNLISTED}plan-{clock.token(6)}", begin(created, None, "")
+        try:
+            await self.runs.create(NewRun(run, events, _status(events), self.runs.owner, blobs=blobs))
+            result = await self.runs.result(run)
+        finally:
+            with suppress(PlanrayError):  # It has failed already, or was never stored.
+                await self.runs.decide(run, Cancel(by=created.principal.name))
         for wait in result.waiting:
             if wait.plan:
                 return wait.plan
@@ -196,11 +195,11 @@ class ControlPlane:
         """Set the size of a specialist's pool. This starts the actors if they have not started."""
         await (await self.runs.start()).scale(specialist, executors)
 
-    def _live_runs(self, journal: Journal, in_process: bool) -> LiveRuns:
+    def _live_runs(self) -> LiveRuns:
         def new_host(deployment: Deployment) -> Host:
             if self._options.host:
                 return self._options.host(deployment)
-            if in_process:
+            if self._options.in_process:
                 from planray.actors.hosting.in_process import InProcessHost
 
                 return InProcessHost(deployment)
@@ -208,7 +207,7 @@ class ControlPlane:
 
             return RayHost(deployment, self._options.address)
 
-        return LiveRuns(journal, self.settings, self._toolbox, self._options.planner, self.admission, new_host)
+        return LiveRuns(self.journal, self.settings, self._toolbox, self._options.planner, self.admission, new_host)
 
     def _principal(self, principal: PrincipalLike | None) -> Principal:
         return self.settings.principal if principal is None else checked(Principal, principal, "principal")

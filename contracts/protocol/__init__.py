@@ -24,6 +24,7 @@ from planray.contracts.protocol.attempts import (
     Holding,
     Observed,
     Running,
+    Suspicion,
 )
 from planray.contracts.protocol.codec import Message
 from planray.contracts.protocol.control import (
@@ -100,6 +101,7 @@ __all__ = [
     "Roster",
     "Running",
     "Stuck",
+    "Suspicion",
     "Throttle",
     "Unproven",
     "Watch",

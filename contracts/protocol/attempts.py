@@ -11,6 +11,20 @@ from planray.contracts.usage import Usage
 
 
 @message
+class Suspicion(Message):
+    """What the Scheduler makes of a call whose executor has died. See `scheduling/suspects.py`."""
+
+    deaths: int
+    """How many deaths it may have caused."""
+    cohort: str = ""
+    """The suspects with which it is to be tried. Without one, it is placed as any other call is."""
+    probation: float = 0
+    """For how many seconds it must live to be cleared."""
+    blamed: bool = False
+    """Whether the latest death was its doing."""
+
+
+@message
 class Attempt(Message):
     """Orchestrator to Scheduler, and on to an Executor: one try at one call."""
 
@@ -44,8 +58,10 @@ class Attempt(Message):
     rank: float = 0
     """The length of the longest path that this step starts."""
     not_before: float = 0
-    alone: bool = False
-    """Suspected of killing executors, so it must have one to itself."""
+    writes: bool = False
+    scope: str = ""
+    """Which of the tool's calls share a pause with this one."""
+    suspicion: Suspicion | None = None
     paced: bool = False
     """Set by the Scheduler if the call has a rate, and so it waits to be told `Begun`."""
 

@@ -1,6 +1,6 @@
 """What is said to and by the Scheduler."""
 
-from planray.contracts.protocol.attempts import Attempt
+from planray.contracts.protocol.attempts import Attempt, Suspicion
 from planray.contracts.protocol.codec import Message, message
 from planray.contracts.records import Model
 
@@ -42,6 +42,8 @@ class Throttle(Message):
 
     tool: str
     until: float
+    scope: str = ""
+    """If given, only the attempts with this scope wait."""
 
 
 @message
@@ -62,6 +64,8 @@ class Lost(Message):
 
     ticket: int
     executor: str
+    suspicion: Suspicion | None = None
+    """To be put in the call's next attempt."""
 
 
 @message

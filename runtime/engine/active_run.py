@@ -13,7 +13,7 @@ from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
 from planray.contracts.events import Event, Ground, Verdict, WaitClosed, WaitOpened
 from planray.contracts.plan import Change, Plan
-from planray.contracts.protocol import Attempt, Finished, Message, Unproven
+from planray.contracts.protocol import Attempt, Finished, Message, Suspicion, Unproven
 from planray.contracts.records import encode
 from planray.contracts.results import Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings
@@ -81,6 +81,8 @@ class EngineContext:
     """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
     unproven: dict[str, Unproven] = field(default_factory=dict)
     """The roster's `unproven`."""
+    pauses: dict[tuple[str, str], float] = field(default_factory=dict)
+    """By tool and scope, when each pause that the Scheduler was told of ends."""
     validate: bool = False
     """Whether to check `invariants.py` as runs go. It is slow, and the simulator turns it on."""
 
@@ -151,6 +153,8 @@ class ActiveRun:
         """Those that are `overdue`. Such a node is not called again until that attempt has stopped."""
         self.lost: dict[int, InFlightAttempt] = {}
         """Those that are `lost`, by ticket. They stay until their result arrives or the run is let go."""
+        self.suspicions: dict[Node, Suspicion] = {}
+        """For each call whose executor has died, what the Scheduler said of it last."""
 
         # Nodes that are not on the agenda, by what will put them back on it.
         self.alarms: dict[Node, float] = {}

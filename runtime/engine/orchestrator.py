@@ -24,6 +24,7 @@ from planray.runtime.engine import recovery
 from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold, InFlightAttempt
 from planray.runtime.engine.calls.attempts import recall
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
+from planray.runtime.engine.calls.pauses import WORTH_SHOWING, show_pauses
 from planray.runtime.engine.census import Census, Stray, Strays
 from planray.runtime.engine.decisions import answer_entry
 from planray.runtime.engine.evaluations import Postponed
@@ -135,6 +136,9 @@ class OrchestratorCore:
             self._strays.on_finished(news)
         elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
             self._strays.on_gone(news.ticket)
+        if isinstance(news, msg.Finished) and (news.retry_after or 0) > WORTH_SHOWING:
+            for run in [run for run in self.runs.values() if run.in_flight]:
+                self._guarded(run, show_pauses, run)
         over = isinstance(news, msg.Finished) and news.over
         if over or (not sent and isinstance(news, msg.Claim)):
             # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.

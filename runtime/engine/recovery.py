@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from planray.contracts.protocol import Placement, Throttle
+from planray.contracts.protocol import Placement
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
+from planray.runtime.engine.calls.pauses import pause
 from planray.runtime.engine.calls.result import interrupt
 
 
@@ -53,6 +54,6 @@ def interrupt_the_rest(run: ActiveRun, may_be_alive: Callable[[str], bool]) -> N
 
 
 def resume_throttles(run: ActiveRun) -> None:
-    for tool, until in run.state.throttles.items():
+    for node, until in run.state.throttles.items():
         if until > run.now:
-            run.send(Throttle(tool=tool, until=until))
+            pause(run, node.own_call, until)

@@ -10,6 +10,9 @@ from planray.contracts.events import Event
 from planray.contracts.results import Failure, RunStatus
 from planray.runtime.journal.checks import StoredEvents
 
+UNLISTED = "/"
+"""A run whose name starts with this is in no list, and no id leads to it over HTTP."""
+
 
 class Append(NamedTuple):
     """One run's share of a commit. It is stored only if the run still has this `epoch` and `first` events."""

@@ -17,11 +17,19 @@ from planray.contracts.protocol import Attempt
 
 
 class Lane(NamedTuple):
-    """Attempts that the same limits apply to: those of one tool in one pool, split by whether they must run alone."""
+    """Attempts that the same limits apply to: those of one tool in one pool, with each cohort of suspects apart."""
 
     pool: str
     tool: str
-    alone: bool
+    writes: bool
+    cohort: str = ""
+    first_trial: bool = False
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Lane":
+        if (suspicion := attempt.suspicion) and suspicion.cohort:
+            return cls(attempt.pool, attempt.tool, attempt.writes, suspicion.cohort, suspicion.deaths == 1)
+        return cls(attempt.pool, attempt.tool, attempt.writes)
 
 
 @dataclass(slots=True)
@@ -190,7 +198,7 @@ class FairQueue:
                 (self._leave if had_room else self._join)(run, lane)
 
     def _enqueue(self, attempt: Attempt) -> None:
-        run, lane = self._run(attempt), Lane(attempt.pool, attempt.tool, attempt.alone)
+        run, lane = self._run(attempt), Lane.of(attempt)
         if (run.priority, run.limit) != (attempt.priority, attempt.run_limit):
             self._revise(run, attempt.priority, attempt.run_limit)
         if lane not in run.backlogs:
@@ -202,7 +210,7 @@ class FairQueue:
         self._resize(run, lane, 1)
 
     def _dequeue(self, attempt: Attempt) -> None:
-        run, lane = self._runs[attempt.run], Lane(attempt.pool, attempt.tool, attempt.alone)
+        run, lane = self._runs[attempt.run], Lane.of(attempt)
         del self._attempts[attempt.ticket]
         self.queued[attempt.pool] -= 1
         self._resize(run, lane, -1)

@@ -1,7 +1,7 @@
 """The limits on each tool and model: calls at once, a rate, and pauses that a service asked for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
@@ -15,6 +15,8 @@ class ToolLimiter:
     concurrency: float = math.inf
     pace: Pace | None = None
     paused_until: float = -math.inf
+    paused_scopes: dict[str, float] = field(default_factory=dict)
+    """By scope, such as a host, the end of each pause that holds back only some of the calls."""
     running: int = 0
 
     @property
@@ -28,8 +30,12 @@ class ToolLimiter:
             return 0
         return max(0, min(self.concurrency - self.running, 1 if self.pace else math.inf))
 
-    def pause_until(self, moment: float) -> None:
-        self.paused_until = max(self.paused_until, moment)
+    def pause_until(self, moment: float, scope: str, now: float) -> None:
+        if scope:
+            self.paused_scopes = {other: end for other, end in self.paused_scopes.items() if end > now}
+            self.paused_scopes[scope] = max(self.paused_scopes.get(scope, moment), moment)
+        else:
+            self.paused_until = max(self.paused_until, moment)
 
 
 def tool_limiters(settings: Settings, catalog: Catalog) -> dict[str, ToolLimiter]:

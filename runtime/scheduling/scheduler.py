@@ -35,6 +35,7 @@ from planray.contracts.tools import Catalog
 from planray.runtime.messaging.links import FIRST_GENERATION
 from planray.runtime.scheduling.fair_queue import FairQueue, Lane
 from planray.runtime.scheduling.limits import ToolLimiter, tool_limiters
+from planray.runtime.scheduling.suspects import Trials
 
 REPORT_INTERVAL = 0.2
 """The least time between two reports of load to the host."""
@@ -51,14 +52,13 @@ class _ExecutorState:
     """Whether it has ever sent `Stuck`. It then gets no more attempts, and the host replaces it."""
     stuck: set[int] = field(default_factory=set)
     """The tickets in its latest `Stuck`."""
-    exclusive: bool = False
-    """Whether it holds an attempt that must be alone."""
+    trials: Trials = field(default_factory=Trials)
     emptied: bool = False
     """Whether the host has been told that it has finished draining."""
 
     @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.member.slots and not (self.exclusive or self.jammed or self.member.draining)
+        return len(self.attempts) < self.member.slots and not (self.jammed or self.member.draining)
 
 
 class SchedulerCore:
@@ -120,7 +120,7 @@ class SchedulerCore:
                 elif executor := self._placed.get(ticket):
                     self._note_begun(executor.attempts[ticket], now)
             case Throttle():
-                self._limiters[message.tool].pause_until(message.until)
+                self._limiters[message.tool].pause_until(message.until, message.scope, now)
             case Barrier():
                 self._outbox.append((sender, message))
             case Stuck():
@@ -138,20 +138,40 @@ class SchedulerCore:
         if not self._has_reset:
             return []
         self._queue.advance(now)
-        while startable := self._startable(now):
-            attempt = self._queue.take(list(startable))
-            executor = startable[Lane(attempt.pool, attempt.tool, attempt.alone)]
-            if pace := self._limiters[attempt.tool].pace:
-                pace.dispatched(attempt.ticket, now)
-                attempt = replace(attempt, paced=True)
-            self._place(executor, attempt)
-            self._outbox.append((executor.member.address, attempt))
+        trials = [executor.trials for executor in self._executors.values()]
+        for each in trials:
+            each.advance(now)
+        self._start_all(now)
+        if any(each.owes_turn for each in trials):
+            for each in trials:
+                each.owes_turn = False
+            self._start_all(now)
         self._report(now)
-        moments = [self._limiters[lane.tool].ready_at for lane in self._queue.lanes()]
+        lanes = self._queue.lanes()
+        moments = [self._limiters[lane.tool].ready_at for lane in lanes]
         moments += [self._queue.next_due or now, self._next_report if self._changed else now]
+        moments += [end for each in trials for end in each.ends.values()]
+        if any(lane.cohort for lane in lanes):
+            moments += [each.settled_at for each in trials]
         self.wake_at = min((moment for moment in moments if now < moment < math.inf), default=None)
         out, self._outbox = self._outbox, []
         return out
+
+    def _start_all(self, now: float) -> None:
+        while startable := self._startable(now):
+            attempt = self._queue.take(list(startable))
+            limiter = self._limiters[attempt.tool]
+            # A lane for each scope would make every dispatch slower, so a paused scope is noticed only here.
+            if (until := limiter.paused_scopes.get(attempt.scope, now)) > now:
+                self._queue.ended(attempt)
+                self._queue.add(replace(attempt, not_before=until), now)
+                continue
+            executor = startable[Lane.of(attempt)]
+            if limiter.pace:
+                limiter.pace.dispatched(attempt.ticket, now)
+                attempt = replace(attempt, paced=True)
+            self._place(executor, attempt, now)
+            self._outbox.append((executor.member.address, attempt))
 
     def _apply_roster(self, roster: Roster, now: float) -> None:
         if roster.generation != self._generation:
@@ -161,9 +181,10 @@ class SchedulerCore:
         members = roster.executors()
         for address in [address for address in self._executors if address not in members]:
             executor = self._executors.pop(address)
+            verdicts = executor.trials.verdicts(address, executor.attempts, now)
             for ticket in list(executor.attempts):
                 self._release(executor, ticket, now)
-                self._outbox.append((self._orchestrator, Lost(ticket=ticket, executor=address)))
+                self._outbox.append((self._orchestrator, Lost(ticket, address, verdicts[ticket])))
         self._pools = {}
         for address, member in members.items():
             executor = self._executors.setdefault(address, _ExecutorState(member))
@@ -180,7 +201,7 @@ class SchedulerCore:
             attempt = placement.attempt
             if executor := self._executors.get(placement.executor):
                 self._queue.started(attempt)
-                self._place(executor, attempt)
+                self._place(executor, attempt, now)
                 pace = self._limiters[attempt.tool].pace
                 if pace and attempt.paced and attempt.ticket not in self._begun_before_reset:
                     pace.dispatched(attempt.ticket, now)
@@ -189,24 +210,34 @@ class SchedulerCore:
 
     def _startable(self, now: float) -> dict[Lane, _ExecutorState]:
         """Each lane that may start an attempt now, with the executor that would get it."""
-        lanes = [lane for lane in self._queue.lanes() if self._room(lane.pool) and self._limiters[lane.tool].room(now)]
-        # An attempt that must run alone needs an empty executor, and would starve if others kept refilling them. So
-        # while one waits, the other lanes skip the pool's least loaded executor, and do not use up its tool's limit.
-        reserved_pools = {lane.pool for lane in lanes if lane.alone}
-        reserved_tools = {(lane.pool, lane.tool) for lane in lanes if lane.alone}
+        waiting = self._queue.lanes()
+        lanes = [lane for lane in waiting if self._room(lane.pool) and self._limiters[lane.tool].room(now)]
         choices = {pool: self._least_loaded(pool) for pool in {lane.pool for lane in lanes}}
+        suspects = [lane for lane in waiting if lane.cohort and self._limiters[lane.tool].paused_until <= now]
+        reserved = self._reserved(suspects) if suspects else set()
+        # While an executor is cleared for a suspect, other calls must not use up the limit of the suspect's tool.
+        contested = {lane.tool for lane in suspects if reserved and self._is_limited(lane.tool)}
         startable = {}
         for lane in lanes:
-            executors = choices[lane.pool]
-            if lane.alone:
-                executors = [executor for executor in executors[:1] if not executor.attempts]
-            elif lane.pool in reserved_pools:
-                executors = (
-                    [] if (lane.pool, lane.tool) in reserved_tools and self._is_limited(lane.tool) else executors[1:]
-                )
-            if executors:
-                startable[lane] = executors[0]
+            for executor in choices[lane.pool] if lane.cohort or lane.tool not in contested else ():
+                if executor.trials.admits(lane, executor.member.address in reserved, now):
+                    startable[lane] = executor
+                    break
         return startable
+
+    def _reserved(self, suspects: list[Lane]) -> set[str]:
+        """The executors to clear for trials: one for each cohort, but of several always one is left for other work."""
+        reserved: set[str] = set()
+        for pool in {lane.pool for lane in suspects}:
+            lanes = [lane for lane in suspects if lane.pool == pool]
+            usable = [each for each in self._pools.get(pool, ()) if not (each.jammed or each.member.draining)]
+            on_trial = [each.trials.cohort for each in usable if each.trials.ends]
+            wanted = min(len({lane.cohort for lane in lanes} - {*on_trial}), max(1, len(usable) - 1) - len(on_trial))
+            urgent = any(lane.first_trial for lane in lanes)
+            free = [each for each in usable if not each.trials.ends and (urgent or not each.trials.owes_turn)]
+            free.sort(key=lambda each: (each.trials.writes, len(each.attempts)))
+            reserved.update(each.member.address for each in free[: max(0, wanted)])
+        return reserved
 
     def _least_loaded(self, pool: str) -> list[_ExecutorState]:
         free = (executor for executor in self._pools.get(pool, ()) if executor.has_room)
@@ -220,9 +251,9 @@ class SchedulerCore:
         in_runtime = (self._settings.concurrency or math.inf) - len(self._placed)
         return max(0, min(in_runtime, self._pool_limits.get(pool, math.inf) - self._running[pool]))
 
-    def _place(self, executor: _ExecutorState, attempt: Attempt) -> None:
+    def _place(self, executor: _ExecutorState, attempt: Attempt, now: float) -> None:
         executor.attempts[attempt.ticket] = attempt
-        executor.exclusive |= attempt.alone
+        executor.trials.placed(attempt, now)
         self._placed[attempt.ticket] = executor
         self._running[attempt.pool] += 1
         self._limiters[attempt.tool].running += 1
@@ -236,7 +267,7 @@ class SchedulerCore:
         attempt = executor.attempts.pop(ticket)
         if attempt.paced:
             self._note_begun(attempt, now)
-        executor.exclusive &= not attempt.alone
+        executor.trials.released(attempt)
         del self._placed[ticket]
         self._running[attempt.pool] -= 1
         self._limiters[attempt.tool].running -= 1

@@ -127,8 +127,6 @@ class RetryState:
 
     failures: int = 0
     """Attempts that count against the step's `retry`. One that a crash or a pause cut short does not."""
-    losses: int = 0
-    """Attempts whose executor died."""
     not_before: float = 0
     """When the backoff after the latest failure ends."""
     error: Failure | None = None

@@ -71,7 +71,7 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
     if event.outcome == "unstorable":
         call.retry.error, call.retry.exhausted = event.error, True
     if event.pause_until:
-        state.throttles[call.tool] = max(event.pause_until, state.throttles.get(call.tool, 0))
+        state.throttles[node] = event.pause_until
     if call.effect.declared != "read":
         _track_write(state, node, call)
     for note in event.notes:
@@ -97,11 +97,14 @@ def _first_end(state: RunState, call: CallState, event: ev.AttemptEnded) -> None
         return
     call.unconfirmed_attempt, call.ended_at = None if event.over else started, event.at
     retry = call.retry
-    retry.losses += event.outcome == "lost"
     retry.failures += event.counted
     retry.not_before = event.retry_at or 0
     retry.exhausted = event.counted and event.retry_at is None
     retry.error, retry.raised = event.error, event.outcome == "raised"
+
+
+def _tool_paused(state: RunState, event: ev.ToolPaused) -> None:
+    state.pauses_met[event.tool, event.scope] = event.until
 
 
 def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
@@ -209,6 +212,7 @@ def reset_call(node: Node) -> None:
 CALL_FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.AttemptStarted: _attempt_started,
     ev.AttemptEnded: _attempt_ended,
+    ev.ToolPaused: _tool_paused,
     ev.EffectChanged: _effect_changed,
     ev.CallDenied: _call_denied,
     ev.CallMatched: _call_matched,

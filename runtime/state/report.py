@@ -1,13 +1,17 @@
 """A run's state as its readers see it."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from planray.contracts.records import in_bulk
 from planray.contracts.results import Effect, Result, StepReport, StepStatus
+from planray.runtime.state.call import CallState
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
 
 _GRAVITY: tuple[Effect, ...] = ("none", "compensated", "applied", "unknown")
+_LONG_BACKOFF = 30.0
+_LATEST = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
 
 @in_bulk()
@@ -91,9 +95,27 @@ def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: s
         entry.note = f"not sent again: it takes the outcome of the same call by {call.matched.name}"
     elif node.fallback and node.status == "succeeded":
         entry.note = "the output is the fallback's"
+    elif call and not (node.finished or node.wait or call.current_attempt) and (why := _why_delayed(state, call)):
+        entry.note = why
     if node.undo:
         _describe(state, node.undo, steps, f"{name or node.name}/undo")
     return entry
+
+
+def _why_delayed(state: RunState, call: CallState) -> str | None:
+    """Why a call has no attempt under way, if the cause is a long backoff or a service's request to wait."""
+    if call.retry.not_before > max(state.last_at, call.ended_at + _LONG_BACKOFF):
+        return f"the next attempt is due at {_moment(call.retry.not_before)}"
+    paused = [
+        f"{tool}{scope and f' for {scope}'} is paused until {_moment(until)}, as its service asked"
+        for (tool, scope), until in state.pauses_met.items()
+        if tool == call.tool and until > state.last_at
+    ]
+    return "; ".join(paused[:3]) or None
+
+
+def _moment(at: float) -> str:
+    return datetime.fromtimestamp(min(at, _LATEST), UTC).isoformat(timespec="seconds")
 
 
 def _describe_replaced(state: RunState, steps: dict[str, StepReport]) -> None:

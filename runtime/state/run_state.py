@@ -55,8 +55,10 @@ class RunState:
         self.replans = 0
         self.budget_reviewed = False
         """Whether the planner has been told that the budget is low. It is told once."""
-        self.throttles: dict[str, float] = {}
-        """For each tool whose service asked this run for a pause, when that ends."""
+        self.throttles: dict[Node, float] = {}
+        """For each call that got a `retry_after`, until when it has paused its tool."""
+        self.pauses_met: dict[tuple[str, str], float] = {}
+        """By tool and scope, the end of the latest pause that has held up calls of this run."""
 
         self.waits: dict[str, Node] = {}
         """The open waits, by id. Exactly these nodes have a `wait`."""

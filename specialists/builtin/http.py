@@ -35,7 +35,11 @@ async def _client() -> AsyncIterator[httpx.AsyncClient]:
 
 
 def tools(options: Http) -> list[Tool[..., Any]]:
-    shared: dict[str, Any] = {"untrusted": True, **options.model_dump(include={"specialist", "timeout", "rate"})}
+    shared: dict[str, Any] = {
+        "untrusted": True,
+        "pause_by": "url",
+        **options.model_dump(include={"specialist", "timeout", "rate"}),
+    }
 
     @tool(name="http.get", effect="read", description=f"Fetch a URL. {_terms(options)}", **shared)
     async def get(url: str, ctx: Context, params: dict[str, str | int | float | bool] | None = None) -> Reply:

@@ -81,6 +81,7 @@ class Options(TypedDict, total=False):
     untrusted: bool
     concurrency: int | None
     rate: str | None
+    pause_by: str | None
     timeout: float | str | None
     settle: float | str
 
@@ -154,6 +155,8 @@ class Tool(StepMaker[P, R]):
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise self.function.invalid("; ".join(faults)) from None
+        if (by := self._declared.pause_by) and not (by in self.function.names or self.function.takes_any):
+            raise self.function.invalid(f"pause_by: `{by}` is not one of its parameters")
         # An annotation may be a string that names a local class. It is evaluated later, when the enclosing function
         # may have returned, so keep the local names that it mentions.
         words = set(re.findall(r"\w+", repr(getattr(self.function.inner, "__annotations__", ""))))

@@ -296,11 +296,11 @@ async def test_a_full_disk_stops_the_run_clearly_and_it_resumes(desk, disk):
     assert desk.lines() == ["a", "b"]
 
 
-async def test_plan_returns_the_proposal_and_runs_and_keeps_nothing(desk):
-    async with Runtime(TOOLS, planner=Scripted([step("a", "look")])) as runtime:
+async def test_plan_returns_the_proposal_and_runs_and_lists_nothing(desk):
+    async with Runtime(TOOLS, in_process=True, planner=Scripted([step("a", "look")])) as runtime:
         plan = await runtime.plan("Look", desk.inputs)
         assert [each.tool for each in plan.steps] == ["look"]
-        assert (desk.lines(), await runtime.runs(), runtime._host) == ([], [], None)
+        assert (desk.lines(), await runtime.runs()) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -312,7 +312,7 @@ async def test_plan_returns_the_proposal_and_runs_and_keeps_nothing(desk):
     ],
 )
 async def test_plan_says_why_there_is_no_plan(answer, words):
-    async with Runtime(TOOLS, planner=Scripted(answer)) as runtime:
+    async with Runtime(TOOLS, in_process=True, planner=Scripted(answer)) as runtime:
         assert words in (await refusal(runtime.plan("Fly"))).message
 
 

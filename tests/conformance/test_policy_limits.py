@@ -1,13 +1,16 @@
 """Budgets and rates hold, however parallel the plan and whatever it says about them."""
 
 import asyncio
+import re
 import sqlite3
 import time
 from contextlib import closing
+from itertools import pairwise
 
+import httpx
 import pytest
 
-from planray import Patch, PlanrayError, tool
+from planray import Patch, PlanrayError, TransientError, tool
 from support.model_server import Dropped, Error, ModelServer, calls
 from support.probes import eventually, most_within
 from support.treasury import Recital, Treasury, call
@@ -177,3 +180,68 @@ async def test_a_failed_model_call_is_charged_unless_the_provider_refused_it(loc
         assert result.usage.cost == pytest.approx(result.usage.tokens / 1e6)
     else:
         assert result.usage.tokens == result.usage.cost == 0
+
+
+async def test_a_long_retry_after_pauses_one_host_for_a_short_while_and_is_shown(local_runtime):
+    @tool(effect="read", pause_by="url")
+    async def fetch(url: str) -> str:
+        if url.endswith("/busy"):
+            raise TransientError("429", retry_after=86_400)
+        return url
+
+    live = await local_runtime([fetch])
+    told = await live.submit([call("s", "fetch", {"url": "https://a.example/busy"})])
+    ended = await anext(event async for event in told.events(follow=True) if event.type == "attempt_ended")
+    assert ended.pause_until == pytest.approx(ended.at + 30)
+    assert ended.retry_at == pytest.approx(ended.at + 86_400)
+    assert (await told.status()).steps["s"].note.startswith("the next attempt is due at 20")
+
+    held = await live.submit([call("s", "fetch", {"url": "https://A.example/other"})], principal={"tenant": "b"})
+    free = await live.submit([call("s", "fetch", {"url": "https://b.example/"})], principal={"tenant": "b"})
+    assert (await free.result()).status == "succeeded"
+    step = (await held.status()).steps["s"]
+    assert (step.attempts, step.note[:35]) == (0, "fetch for a.example is paused until")
+
+
+async def test_a_call_that_was_queued_before_a_pause_says_why_it_waits(local_runtime):
+    go = asyncio.Event()
+
+    @tool(effect="read", concurrency=1)
+    async def fetch() -> None:
+        await go.wait()
+        raise TransientError("429", retry_after=600)
+
+    live = await local_runtime([fetch])
+    runs = [await live.submit([call("s", "fetch")]) for _ in range(2)]
+    await anext(event async for event in runs[1].events(follow=True) if event.type == "step_started")
+    go.set()
+    paused = await anext(event async for event in runs[1].events(follow=True) if event.type == "tool_paused")
+    assert paused.until <= paused.at + 30
+    assert "fetch is paused until" in (await runs[1].status()).steps["s"].note
+
+
+async def test_proposals_share_the_models_limits_and_their_spend_is_counted(local_runtime, treasury):
+    spans = []
+
+    def slow(_):
+        began = time.monotonic()
+        time.sleep(0.1)
+        spans.append((began, time.monotonic()))
+        return {"steps": [{"id": "a", "tool": "look"}]}
+
+    with ModelServer(slow) as model:
+        config = model.config({"concurrency": 1}, planning={"memory": False})
+        live = await local_runtime(treasury.tools, config=config, metrics_port=0)
+        plans = await asyncio.gather(*(live.plan(f"goal {number}") for number in range(5)))
+
+    assert [plan.steps[0].tool for plan in plans] == ["look"] * 5
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(sorted(spans)))
+    assert await live.runs() == []
+    async with httpx.AsyncClient(trust_env=False) as client:
+        metrics = (await client.get(live.metrics_url)).text
+    assert sum(map(float, re.findall(r"^planray_model_tokens_total\S* (\S+)", metrics, re.MULTILINE))) > 5 * 500
+
+
+def test_pause_by_must_name_a_parameter():
+    with pytest.raises(PlanrayError, match="`host` is not one of its parameters"):
+        tool(pause_by="host")(lambda url: url)

@@ -43,12 +43,17 @@ class Slots:
         if isinstance(message, msg.Attempt):
             limit = self._limit_on(message, now + 1e-6) or (not self._has_room(to) and "its executor's slots")
             require(not limit, LIMITS_HOLD, message.run, f"{message.step} was dispatched in spite of {limit}")
+            if message.suspicion and message.suspicion.cohort:
+                beside = [at.attempt for at in self.placed.values() if at.executor == to and at.attempt.writes]
+                cohorts = {attempt.suspicion and attempt.suspicion.cohort for attempt in beside}
+                require(cohorts <= {message.suspicion.cohort}, LIMITS_HOLD, message.run, "a suspect is beside a write")
             self.placed[message.ticket] = msg.Placement(attempt=self.queued.pop(message.ticket), executor=to)
             self._last_dispatch[message.tool] = now
 
     def check_none_is_idle(self, now):
-        # An attempt that must be alone has room cleared for it, and a rate also waits for calls to begin.
-        clearing = {attempt.pool for attempt in self.queued.values() if attempt.alone}
+        # A suspect has an executor cleared for it, and a rate also waits for calls to begin.
+        held = [*self.queued.values(), *(at.attempt for at in self.placed.values())]
+        clearing = {attempt.pool for attempt in held if attempt.suspicion}
         for attempt in self.queued.values():
             if attempt.pool in clearing or self._interval(attempt.tool):
                 continue
@@ -59,7 +64,7 @@ class Slots:
 
     def _has_room(self, executor):
         there = [at.attempt for at in self.placed.values() if at.executor == executor]
-        return len(there) < self._executors[executor].slots and not any(attempt.alone for attempt in there)
+        return len(there) < self._executors[executor].slots
 
     def _limits(self, tool):
         return CATALOG.get(tool) or self._settings.model[tool]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import planray
-from planray.cli import options
+from planray.cli import options, remote
 from planray.cli.context import Setup, configured_tenant, open_runtime
 from planray.cli.exits import BAD_INPUT, FAILED, NOT_SET_UP
 from planray.cli.render.preflight import preflight_lines
@@ -62,7 +62,7 @@ async def plan(
 
     wanted = submission(None, goal, inputs, constraints, successes)
     assert wanted.goal
-    async with open_runtime(Setup(tools, model, config)) as runtime:
+    async with open_runtime(Setup(tools, model, config, in_process=not remote.server.get())) as runtime:
         try:
             proposed = await runtime.plan(wanted.goal, wanted.inputs)
         except PlanrayError as error:

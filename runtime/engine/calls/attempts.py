@@ -9,12 +9,10 @@ from planray.contracts.units import EffectClass
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint, pack
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
+from planray.runtime.engine.calls.pauses import show_pause
 from planray.runtime.engine.calls.questions import reply_for
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
-
-SUSPECT_LOSSES = 2
-"""A call whose executor has died this often runs alone. After one death, another call is likelier to be the cause."""
 
 
 def operation_key(node: Node) -> str:
@@ -47,6 +45,7 @@ def dispatch(
     """Queue the node's next attempt. No event records this: an attempt that is only queued has done nothing."""
     call, state = node.own_call, run.state
     run_limit, runtime_limit = state.concurrency, run.context.settings.run_concurrency
+    spec = run.context.catalog.get(call.tool)
     attempt = Attempt(
         ticket=next(run.context.tickets),
         run=state.id,
@@ -69,8 +68,12 @@ def dispatch(
         run_limit=min(run_limit, runtime_limit) if run_limit and runtime_limit else run_limit or runtime_limit,
         rank=_rank(node),
         not_before=call.retry.not_before if not_before is None else not_before,
-        alone=call.retry.losses >= SUSPECT_LOSSES and kind != "reconcile",
+        writes=kind == "call" and spec is not None and spec.effect != "read",
+        scope=spec.scope(call.args) if spec else "",
+        suspicion=run.suspicions.get(node) if run.suspicions and kind != "reconcile" else None,
     )
+    if run.context.pauses:
+        show_pause(run, attempt)
     run.in_flight[node] = run.context.attempts[attempt.ticket] = InFlightAttempt(run, node, attempt, rule)
     run.agenda.in_flight[node.top()] += 1
     run.send(attempt)

@@ -33,7 +33,7 @@ def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
         case Drafted():
             on_drafted(sent, news)
         case Lost():
-            on_lost(sent, news.executor)
+            on_lost(sent, news)
             run.revisit(node)
         case Withdrawn():
             leave_flight(sent)

@@ -5,12 +5,13 @@ from typing import Any, Required, TypedDict
 from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, Ground, Outcome
 from planray.contracts.plan import Retry
 from planray.contracts.planning import Note
-from planray.contracts.protocol import Finished, Throttle
+from planray.contracts.protocol import Finished, Lost
 from planray.contracts.results import Effect, Failure
 from planray.contracts.usage import Usage
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.attempts import leave_flight, record_start
 from planray.runtime.engine.calls.doubt import set_effect
+from planray.runtime.engine.calls.pauses import pause
 from planray.runtime.engine.steps.ending import postcondition
 from planray.runtime.state.budget import NOTHING
 from planray.runtime.state.node import PLANNED_ROLES, Node
@@ -57,6 +58,8 @@ def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     """An executor says how the attempt ended. If the function has not stopped, it will say so again when it has."""
     if sent.phase == "lost" and not result.over:
         return  # The executor was wrongly taken for dead, and says only that the write is still running.
+    if sent.run.suspicions and result.outcome != "aborted" and sent.attempt.kind != "reconcile":
+        sent.run.suspicions.pop(sent.node, None)
     _record(sent, executor, result)
     call = sent.node.own_call
     running = None if result.over else call.unconfirmed_attempt
@@ -64,32 +67,34 @@ def on_finished(sent: InFlightAttempt, executor: str, result: Finished) -> None:
     leave_flight(sent, "overdue" if overdue else "ended")
 
 
-def on_lost(sent: InFlightAttempt, executor: str) -> None:
+def on_lost(sent: InFlightAttempt, news: Lost) -> None:
     """The attempt's executor died, or is taken for dead. Without proof of that, its write is not over."""
     now, error = sent.run.now, Failure(code="executor_died", message="its executor died")
     may_have_written = sent.node.own_call.writing or sent.phase == "overdue"
-    over = not (may_have_written and executor in sent.run.context.unproven)
+    over = not (may_have_written and news.executor in sent.run.context.unproven)
     if not over:
         error = Failure(code="executor_died", message="contact with its executor was lost")
     lost = Finished(ticket=sent.attempt.ticket, outcome="lost", started=now, ended=now, over=over, error=error)
-    _record(sent, executor, lost)
+    if news.suspicion and sent.attempt.kind != "reconcile":
+        sent.run.suspicions[sent.node] = news.suspicion
+    _record(sent, news.executor, lost, blamed=news.suspicion is not None and news.suspicion.blamed)
     leave_flight(sent, "lost" if may_have_written else "ended")
 
 
-def _record(sent: InFlightAttempt, executor: str, result: Finished) -> None:
+def _record(sent: InFlightAttempt, executor: str, result: Finished, *, blamed: bool = False) -> None:
     run, node, call = sent.run, sent.node, sent.node.own_call
     run.values.unsaved.update(result.blobs)
     if sent.phase in ("overdue", "lost"):
         _end_late(sent, result)
     elif sent.started:
-        _end(run, node, result, alone=sent.attempt.alone, ground=sent.ground)
+        _end(run, node, result, blamed=blamed, ground=sent.ground)
     elif result.outcome == "refused" and result.error and call.approval.unedited_args is not None:
         run.emit(EditRefused, step=node.key, error=result.error)
     elif result.outcome != "aborted":
         # It was a read that needed no claim, or it ended before it could claim: its arguments did not convert, or its
         # executor died. It is recorded as an attempt with no effect.
         record_start(sent, executor, result.started)
-        _end(run, node, result, alone=sent.attempt.alone, never_called=sent.attempt.claim, ground=sent.ground)
+        _end(run, node, result, blamed=blamed, never_called=sent.attempt.claim, ground=sent.ground)
 
 
 def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool) -> None:
@@ -107,7 +112,7 @@ def _end(
     node: Node,
     result: Finished,
     *,
-    alone: bool = False,
+    blamed: bool = False,
     never_called: bool = False,
     ground: Ground | None = None,
 ) -> None:
@@ -120,10 +125,10 @@ def _end(
     if started.kind == "reconcile":
         _plan_next_reconcile(run, node, fields)
     elif outcome != "returned":
-        _plan_next_attempt(run, node, fields, alone)
+        _plan_next_attempt(run, node, fields, blamed)
     elif rereads and (error := postcondition(run, node, result.output)):
         fields["error"] = error
-        _plan_next_attempt(run, node, fields, alone)
+        _plan_next_attempt(run, node, fields, blamed)
 
     # Without `usage`, all that was reserved at the start stays charged.
     if never_called or (outcome == "aborted" and started.effect != "read"):
@@ -131,8 +136,10 @@ def _end(
     elif started.reserved and call.tool and (result.usage or outcome in ("refused", "transient")):
         fields["usage"] = (result.usage or Usage()).model_copy(update={"model_calls": 1})
     if result.retry_after:
-        fields["pause_until"] = run.now + result.retry_after
-        run.send(Throttle(tool=call.tool, until=fields["pause_until"]))
+        asked = run.now + result.retry_after
+        fields["pause_until"] = pause(run, call, asked)
+        if "retry_at" in fields:
+            fields["retry_at"] = max(fields["retry_at"], asked)
     run.emit(AttemptEnded, step=node.key, attempt=started.attempt, **fields)
 
     effect = EFFECTS[outcome]
@@ -182,11 +189,11 @@ def _reported(result: Finished) -> _EndFields:
     return fields
 
 
-def _plan_next_attempt(run: ActiveRun, node: Node, fields: _EndFields, alone: bool) -> None:
+def _plan_next_attempt(run: ActiveRun, node: Node, fields: _EndFields, blamed: bool) -> None:
     """Say in `fields` whether this failure uses up an attempt and, if there is to be another, when."""
     call, outcome = node.own_call, fields["outcome"]
-    # When an executor dies, any of its calls may be the cause. A call is blamed only if it was there alone.
-    if outcome in ("aborted", "interrupted", "asked") or (outcome == "lost" and not alone):
+    # When an executor dies, any of its calls may be the cause. Only the one that the Scheduler blames has failed.
+    if outcome in ("aborted", "interrupted", "asked") or (outcome == "lost" and not blamed):
         return
     fields["counted"] = True
     retry = _retry(run, node)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from planray.contracts.results import ACTIVE, ENDED, RunStatus, RunSummary
-from planray.runtime.journal.interface import Head, Mark
+from planray.runtime.journal.interface import UNLISTED, Head, Mark
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.connection import storable
 from planray.runtime.journal.sqlite.tables import EACH, Tables
@@ -55,7 +55,7 @@ class Index(Tables):
                             ELSE status END AS shown,
                    objective, tenant, principal, created, updated, in_doubt
             FROM runs
-            WHERE number < :before AND (:tenant IS NULL OR tenant = :tenant)
+            WHERE number < :before AND instr(id, :unlisted) != 1 AND (:tenant IS NULL OR tenant = :tenant)
               AND (:status = '[]' OR shown IN (SELECT value FROM json_each(:status)))
               AND (:text = '' OR instr(lower(substr(id, instr(id, '/') + 1) || char(10) || principal || char(10)
                                              || coalesce(objective, '')), lower(:text)))
@@ -66,6 +66,7 @@ class Index(Tables):
                 "ended": json.dumps(list(ENDED)),
                 "alive": json.dumps(list(locks.all_alive(self.home))),
                 "before": 2**63 - 1 if after is None else (await self._row("number", after))[0],
+                "unlisted": UNLISTED,
                 "tenant": tenant,
                 "status": json.dumps(list(status)),
                 "text": storable(text),
@@ -90,7 +91,8 @@ class Index(Tables):
 
     async def unsettled(self, tenant: str) -> list[Mark]:
         """The tenant's runs that can have an open wait: those that have not ended, and those in doubt."""
-        return await self._marks(f"tenant = ? AND (in_doubt OR status NOT IN {EACH})", tenant, json.dumps(list(ENDED)))
+        where = f"tenant = ? AND instr(id, ?) != 1 AND (in_doubt OR status NOT IN {EACH})"
+        return await self._marks(where, tenant, UNLISTED, json.dumps(list(ENDED)))
 
     async def _marks(self, where: str, *parameters: str | None) -> list[Mark]:
         alive = locks.all_alive(self.home)

@@ -8,7 +8,6 @@ import pytest
 from planray.contracts.protocol import (
     HOST,
     Abort,
-    Attempt,
     Barrier,
     Begun,
     Emptied,
@@ -17,75 +16,20 @@ from planray.contracts.protocol import (
     Load,
     Loads,
     Lost,
-    Member,
     Placement,
     Release,
     Reset,
-    Roster,
     Stuck,
+    Suspicion,
     Throttle,
     Withdraw,
     Withdrawn,
 )
-from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
-from planray.runtime.scheduling.scheduler import SchedulerCore
 from support.probes import most_within
+from support.scheduling import SchedulerHarness, executor
 
-
-def executor(address, slots=1, pool="default", draining=False):
-    return Member(address=address, role="executor", pool=pool, slots=slots, draining=draining)
-
-
-class SchedulerHarness:
-    """A `SchedulerCore`, with the test in the place of the Orchestrator, the host and the clock."""
-
-    def __init__(self, *executors, tools=(), generation=1, reset=True, **settings):
-        self.core = SchedulerCore(Settings(**settings), {tool.name: tool for tool in tools})
-        self.now = 1000.0
-        self.tickets = count(1)
-        self.running = {}
-        self.said = []
-        self.set_roster(*executors, generation=generation)
-        if reset:
-            self.tell(Reset(running=[]))
-
-    def set_roster(self, *executors, generation=1):
-        members = [Member(address="o", role="orchestrator"), *executors]
-        self.tell(Roster(version=1, generation=generation, members=members), HOST)
-
-    def tell(self, message, sender="o"):
-        self.core.handle(sender, message, self.now)
-
-    def attempt(self, run="r", tool="t", pool="default", **fields):
-        return Attempt(ticket=next(self.tickets), run=run, step="s", number=1, tool=tool, pool=pool, args={}, **fields)
-
-    def add(self, n=1, **fields):
-        for _ in range(n):
-            self.tell(attempt := self.attempt(**fields))
-        return attempt.ticket
-
-    def start(self):
-        out = self.core.dispatch(self.now)
-        self.said += [(to, message) for to, message in out if not isinstance(message, Attempt)]
-        started = {message.ticket: (to, message) for to, message in out if isinstance(message, Attempt)}
-        self.running |= started
-        return [attempt for _, attempt in started.values()]
-
-    def finish(self, *tickets):
-        for ticket in tickets or list(self.running):
-            del self.running[ticket]
-            self.tell(Release(ticket=ticket))
-
-    def order(self, rounds):
-        started = []
-        for _ in range(rounds):
-            started += self.start()
-            self.finish()
-        return started
-
-    def sent(self, kind):
-        return [(to, message) for to, message in self.said if isinstance(message, kind)]
+SUSPECT = Suspicion(deaths=2, cohort="c", probation=5)
 
 
 def test_nothing_starts_in_a_generation_before_its_reset():
@@ -268,7 +212,7 @@ def test_a_suspect_gets_an_executor_to_itself_while_the_others_work_on():
     harness = SchedulerHarness(executor("a", slots=3), executor("b", slots=3))
     harness.add(100)
     harness.start()
-    suspect = harness.add(alone=True)
+    suspect = harness.add(suspicion=SUSPECT)
     for _ in range(6):
         if suspect not in harness.running:
             harness.finish(next(iter(harness.running)))
@@ -284,12 +228,22 @@ def test_a_suspect_is_not_starved_by_calls_to_its_own_limited_tool():
     harness.add(100, rank=5)
     harness.add(100, tool="other", rank=5)
     harness.start()
-    suspect = harness.add(alone=True)
+    suspect = harness.add(suspicion=SUSPECT)
     for _ in range(20):
         if suspect not in harness.running:
             harness.finish(next(iter(harness.running)))
             harness.start()
     assert suspect in harness.running
+
+
+def test_a_pause_with_a_scope_holds_back_that_scope_alone():
+    harness = SchedulerHarness(executor("e", slots=9))
+    harness.add(2, scope="a.example")
+    free = harness.add(scope="b.example")
+    harness.tell(Throttle(tool="t", scope="a.example", until=1010))
+    assert [attempt.ticket for attempt in harness.start()] == [free]
+    harness.now = 1010
+    assert [attempt.scope for attempt in harness.start()] == ["a.example"] * 2
 
 
 def test_withdrawing_drops_a_queued_attempt_and_aborts_a_placed_one_only_if_asked():
@@ -317,7 +271,7 @@ def test_a_dead_executors_attempts_are_lost_and_free_their_places():
     harness.start()
     harness.set_roster(executor("b"))
     assert [attempt.ticket for attempt in harness.start()] == [second]
-    assert harness.sent(Lost) == [("o", Lost(ticket=first, executor="a"))]
+    assert [(to, lost.ticket, lost.executor) for to, lost in harness.sent(Lost)] == [("o", first, "a")]
 
 
 def test_a_stuck_executor_gets_nothing_new_and_is_empty_when_its_other_attempts_end():
@@ -393,7 +347,7 @@ def test_every_limit_holds_and_every_attempt_starts_once_under_random_traffic(se
                 tool=chance.choice(["narrow", "slow", "free"]),
                 pool=chance.choice(["default", "side"]),
                 rank=chance.random(),
-                alone=chance.random() < 0.05,
+                suspicion=Suspicion(deaths=2, cohort=str(turn), probation=9999) if chance.random() < 0.05 else None,
                 not_before=harness.now + chance.choice([0, 0, 3]),
             )
             waiting.add(ticket)
@@ -410,7 +364,7 @@ def test_every_limit_holds_and_every_attempt_starts_once_under_random_traffic(se
         limits = {"a": 3, "b": 3, "c": 3, "narrow": 2, "r0": 2, "r1": 2}
         assert all(held[key] <= limit for key, limit in limits.items())
         assert held["all"] <= (harness.core._settings.concurrency or 9)
-        assert all(held[to] == 1 for to, attempt in harness.running.values() if attempt.alone)
+        assert all(n == 1 for n in Counter(to for to, it in harness.running.values() if it.suspicion).values())
         if harness.running and chance.random() < 0.7:
             harness.finish(chance.choice(list(harness.running)))
         harness.now += 0.25
