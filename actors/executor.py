@@ -1,10 +1,12 @@
 """The Executor: makes the calls of one specialist, to its tools and to its model. It decides nothing."""
 
+import hashlib
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
 
+from planray.actors.execution.call_link import CallLink
 from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
-from planray.actors.execution.worker import AttemptWorker
+from planray.actors.execution.worker import Attempt
 from planray.actors.hosting.lease import Lease
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import ToolError
@@ -12,9 +14,10 @@ from planray.contracts.events import step_name
 from planray.contracts.planning import TurnReply, TurnRequest
 from planray.contracts.protocol import Attempt
 from planray.contracts.settings.core import Settings
+from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal
-from planray.contracts.values import filled, stow, tables_in, unpack
-from planray.specialists.tools.registry import PoolTools
+from planray.contracts.values import filled, pack, stow, tables_in, unpack
+from planray.specialists.tools.registry import AnyTool, PoolTools
 from planray.specialists.tools.tool import Context
 
 if TYPE_CHECKING:
@@ -30,6 +33,8 @@ class Executor(AttemptWorker):
         super().__init__(mailbox, settings, own_process)
         self._tools = pool_tools.tools
         self._lease = lease
+        self._identities: dict[str, bytes] = {}
+        """For each cached tool, the part of its keys that is the same in every call."""
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
         if attempt.kind == "turn":
@@ -38,13 +43,14 @@ class Executor(AttemptWorker):
         if tool is None:
             raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")
         converted = tool.convert(args)
-        ctx = self._context(attempt)
+        link = CallLink(attempt, self._side)
+        ctx = self._context(attempt, link)
         if attempt.kind == "reconcile":
             reconciler = tool.reconciler
             if reconciler is None:
                 raise ToolError(f"{attempt.tool} has no reconciler", code="tool_unavailable")
             kwargs = converted.kwargs | tool.function.bound
-            call = PreparedCall(lambda _: reconciler(kwargs, ctx), reconciler.is_async, notes=ctx.notes)
+            call = PreparedCall(lambda _: reconciler(kwargs, ctx), reconciler.is_async, notes=ctx.notes, link=link)
             if (tool.spec.returns or {}).get("type", "null") != "null":
                 # A reconciler that ends in `records.get(key)` returns None for a missing write. If that counted as the
                 # tool's result, the write would be reported as applied.
@@ -56,7 +62,8 @@ class Executor(AttemptWorker):
                 self._lease.require()
             return tool.invoke(converted.kwargs, ctx)
 
-        call = PreparedCall(invoke, tool.function.is_async, tool.writes, notes=ctx.notes)
+        call = PreparedCall(invoke, tool.function.is_async, tool.writes, notes=ctx.notes, link=link)
+        call.heartbeat = tool.declared.heartbeat
         if attempt.claim:
             blobs: dict[str, bytes] = {}
             redacted = self._redactor.value(converted.plain())
@@ -65,9 +72,19 @@ class Executor(AttemptWorker):
             refs = [*attempt.args.values(), *(table.data for table in tables_in(attempt.args))] if blobs else ()
             known = {getattr(value, "digest", None) for value in refs}
             call.claim.blobs = {digest: data for digest, data in blobs.items() if digest not in known}
+            if tool.declared.cache and not ctx.reply:
+                call.claim.cache = self._cache_slot(attempt, tool, call.claim.args, tool.declared.cache)
         return call
 
-    def _context(self, attempt: Attempt) -> Context:
+    def _cache_slot(self, attempt: Attempt, tool: AnyTool, args: dict[str, Any], lifetime: float) -> CacheSlot:
+        """The key has all that the tool can see of its call: `caller` is the tenant, the principal and the deps."""
+        if tool.name not in self._identities:
+            spec = tool.spec
+            self._identities[tool.name] = pack([spec.name, spec.signature(), spec.returns, spec.version, lifetime])
+        key = hashlib.sha256(pack([self._identities[tool.name], attempt.caller, args])).hexdigest()
+        return CacheSlot(key=key, run=attempt.run, lifetime=lifetime)
+
+    def _context(self, attempt: Attempt, link: CallLink) -> Context:
         principal, deps = unpack(attempt.caller) if attempt.caller else ({}, None)
         return Context(
             attempt.key,
@@ -78,6 +95,8 @@ class Executor(AttemptWorker):
             reply=attempt.reply,
             principal=Principal(**principal),
             deps=deps,
+            saved=decoded(attempt.saved),
+            link=link,
         )
 
     def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":

@@ -32,6 +32,10 @@ class Mailbox:
         self._links.send(to, message)
         self._flush_soon()
 
+    def is_busy(self, to: str) -> bool:
+        """Whether `to` has yet to take what was last sent to it."""
+        return self._links.in_flight(to) is not None
+
     def wake(self) -> None:
         """Make `receive` return, now or at its next call, even with nothing."""
         self._woken = True

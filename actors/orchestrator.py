@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from planray.actors.mailbox import Mailbox
+from planray.actors.read_cache import use_cache
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import HOST, JournalTrouble, Probe, Reply
 from planray.contracts.settings.core import Settings
@@ -72,6 +73,7 @@ class Orchestrator:
         times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs else None]
         wake_at = min((at for at in times if at is not None), default=None)
         batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - clock.now(), 0))
+        await use_cache(journal, batch)
         now = clock.now()
         for sender, message in batch:
             if isinstance(message, Probe):

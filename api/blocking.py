@@ -32,6 +32,7 @@ def run(
     review: bool = False,
     budget: BudgetLike | None = None,
     deps: Any = None,
+    cache: bool = True,
 ) -> Result:
     """Run a plan or a goal until it ends or can only wait. Calling again with the same `id` continues it.
 
@@ -41,7 +42,9 @@ def run(
 
     async def main() -> Result:
         async with Runtime(tools, home, model, planner, address, in_process, config) as runtime:
-            run = await runtime.submit(plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget, deps=deps)
+            run = await runtime.submit(
+                plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget, deps=deps, cache=cache
+            )
             started.append(run.id)
             return await run.result()
 

@@ -17,6 +17,7 @@ from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
+from planray.contracts.stream import Provisional
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import plain
 from planray.http_transport import HttpTransport
@@ -58,6 +59,7 @@ class Client:
         budget: BudgetLike | None = None,
         priority: int = 0,
         deps: Any = None,
+        cache: bool = True,
     ) -> Run:
         """The run is on the server's disk when this returns. With an `id`, it is safe to send again."""
         python = built(plan)
@@ -70,6 +72,8 @@ class Client:
             "budget": plain(budget, "budget"),
             "priority": priority,
         }
+        if not cache:
+            body["cache"] = False
         if deps is not None:
             body["deps"] = plain(deps, "deps")
         with python_lines(python):
@@ -143,12 +147,19 @@ class _ServedRuns:
             if result := await self._transport.get(_path(run, "result")):
                 return Result.model_validate(result)
 
-    async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
+    def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
+        return self._entries(_path(run, "events"), after, follow)
+
+    def stream(self, run: str, after: int) -> AsyncIterator[tuple[int | None, Event | Provisional]]:
+        return self._entries(_path(run, "stream"), after, follow=True)
+
+    async def _entries(self, path: str, after: int, follow: bool) -> AsyncIterator[tuple[Any, Any]]:
         while True:
             seen = after
-            async for entry in self._transport.stream(_path(run, "events"), after, follow):
-                after = entry.pop("number")
-                yield after, restore(entry.pop("type"), entry)
+            async for entry in self._transport.stream(path, after, follow):
+                number = entry.pop("number")
+                after = number or after
+                yield number, restore(entry.pop("type"), entry)
             # The caller may have answered a wait after the server closed the stream, which makes the run active again.
             # So stop only after a stream that had nothing new.
             if not follow or after == seen:
@@ -178,6 +189,9 @@ class _ServedRuns:
 
     async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str:
         return str((await self._transport.send("POST", _path(run, "fork"), {"at": at, "id": id}))["run"])
+
+    async def retry(self, run: str, by: str) -> str:
+        return str((await self._transport.send("POST", _path(run, "retry"), {}))["run"])
 
 
 def _path(run: str, *rest: str) -> str:

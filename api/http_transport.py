@@ -58,7 +58,7 @@ class HttpTransport:
                 await self._wait_or_raise(error, since := since or time.monotonic())
 
     async def stream(self, path: str, after: int, follow: bool) -> AsyncIterator[dict[str, Any]]:
-        """Numbered entries, each once and in order, however often the stream breaks."""
+        """Numbered entries, each once and in order, however often the stream breaks. A provisional one has None."""
         since = None
         while True:
             query = {"after": after, "follow": follow}
@@ -73,7 +73,7 @@ class HttpTransport:
                         for entry in entries:
                             if "number" not in entry:
                                 raise _server_error(**entry["error"])
-                            after, since = entry["number"], None
+                            after, since = entry["number"] or after, None
                             yield entry
                 return
             except httpx.ReadTimeout:

@@ -1,6 +1,7 @@
 """A handle on one run. It keeps nothing of the run's state, so it reads the same over a home, a runtime or a server."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
+from copy import copy
 from typing import Any, Protocol
 
 from planray.arguments import GoalLike, PlanLike, one_of, os_user
@@ -11,6 +12,7 @@ from planray.contracts.events import Event
 from planray.contracts.plan import Change, PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, Result, Wait
+from planray.contracts.stream import Provisional
 from planray.contracts.tables import decode
 from planray.contracts.values import Table, plain, with_tables
 from planray.validation_errors import checked
@@ -22,6 +24,7 @@ class Backend(Protocol):
     async def status(self, run: str) -> Result: ...
     async def result(self, run: str) -> Result: ...
     def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]: ...
+    def stream(self, run: str, after: int) -> AsyncIterator[tuple[int | None, Event | Provisional]]: ...
     async def versions(self, run: str) -> list[PlanVersion]: ...
     async def checkpoints(self, run: str) -> list[Checkpoint]: ...
     async def view(self, run: str) -> dict[str, Any]: ...
@@ -30,6 +33,7 @@ class Backend(Protocol):
     async def amend(self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str) -> None: ...
     async def rollback(self, run: str, to: str | None, by: str) -> Result: ...
     async def fork(self, run: str, at: str | None, id: str | None, by: str) -> str: ...
+    async def retry(self, run: str, by: str) -> str: ...
 
 
 class Run:
@@ -62,6 +66,15 @@ class Run:
     def entries(self, after: int = 0, follow: bool = True) -> AsyncIterator[tuple[int, Event]]:
         """As `events`, each with its number. They count from 1, so the last one seen is the next `after`."""
         return self._backend.entries(self.id, max(after, 0), follow)
+
+    async def stream(self, after: int = 0) -> AsyncIterator[Any]:
+        """As `events`, with provisional items between them. Each has a `type` and names its `step`.
+
+        `progress` has `done`, `total` and `message`. `reset` voids what the step streamed before. They are never
+        stored, may be dropped, and come only from the runtime or the server that runs the step.
+        """
+        async for _, item in self._backend.stream(self.id, max(after, 0)):
+            yield item
 
     async def versions(self) -> list[PlanVersion]:
         """Every version of its plan and of its sub-plans, oldest first."""
@@ -106,8 +119,9 @@ class Run:
         waits = [_id(each) for each in ([wait] if isinstance(wait, str | Wait) else wait)]
         await self._decide(Approve, by, waits=waits, args=plain(args or {}, "args"))
 
-    async def deny(self, wait: str | Wait, reason: str = "", *, by: str | None = None) -> None:
-        await self._decide(Deny, by, wait=_id(wait), reason=reason)
+    async def deny(self, wait: str | Wait, reason: str = "", *, by: str | None = None, skip: bool = False) -> None:
+        """With `skip`, its step fails as `on_failure: continue` would have it, and the rest of the run goes on."""
+        await self._decide(Deny, by, wait=_id(wait), reason=reason, skip=skip)
 
     async def answer(self, wait: str | Wait, value: Any, *, by: str | None = None) -> None:
         await self._decide(Answer, by, wait=_id(wait), value=plain(value, "the answer"))
@@ -139,6 +153,15 @@ class Run:
     async def fork(self, at: str | None = None, id: str | None = None, *, by: str | None = None) -> "Run":
         """A new, paused run with this one's past, up to the checkpoint `at` if given."""
         return Run(self._backend, await self._backend.fork(self.id, at, id, by or os_user()))
+
+    async def retry(self, *, by: str | None = None) -> "Run":
+        """Start a new run that keeps what succeeded in this one and does the rest, with the tools as they are now.
+
+        A run has one retry: asking again gives that one or, if it too has failed, the retry of that.
+        """
+        retried = copy(self)
+        retried.id = await self._backend.retry(self.id, by or os_user())
+        return retried
 
     async def _decide(self, kind: type[Decision], by: str | None, **fields: Any) -> None:
         await self._backend.decide(self.id, checked(kind, {"by": by or os_user(), **fields}, kind.type))

@@ -76,11 +76,13 @@ class Runtime(Home):
         priority: int = 0,
         principal: PrincipalLike | None = None,
         deps: Any = None,
+        cache: bool = True,
     ) -> Run:
         """Check a plan or a goal, store it as a run, and start it.
 
         With the `id` of a run that has the same plan or goal and the same inputs, this continues that run instead.
         `deps` is data for the tools, as `ctx.deps`. It is stored with the run, and no model is shown it.
+        With `cache=False` its reads take nothing from the cache, and refresh it.
         """
         self._require_open()
         goal = one_of(plan, goal)
@@ -89,7 +91,7 @@ class Runtime(Home):
         values = self._inputs_for(python, inputs)
         admitted = None if plan is None else self._control.admission.plan(python or plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
-        request = RunRequest(goal, values, principal, review, limits, priority, deps)
+        request = RunRequest(goal, values, principal, review, limits, priority, deps, cache)
         fresh = await self._control.submit(run, admitted, request)
         if not fresh and (await self._control.runs.head(run)).owner != self._control.runs.owner:
             await self._control.runs.resume(run, os_user(), limits, accept_changes=False, unpause=True)

@@ -26,6 +26,8 @@ class Deny(Decision):
     type = "deny"
     wait: str
     reason: str = ""
+    skip: bool = False
+    """Fail only this step, as `on_failure: continue` would."""
 
 
 class Answer(Decision):

@@ -62,6 +62,8 @@ class RunCreated(Event):
     """What tools find in `ctx.deps`. No plan can read it, and no model is shown it."""
     priority: int = 0
     review: bool = False
+    cache: bool = True
+    """Whether reads may take their results from the cache."""
     budget: Budget = Field(default_factory=Budget)
     replan: Replan = Field(default_factory=Replan)
     advice: Advice | None = None
@@ -88,6 +90,8 @@ class RunForked(Event):
     by: str
     kept: list[str]
     usage: Usage
+    retry: bool = False
+    """Whether all that succeeded is kept, at any depth, in place of the top-level steps in `kept`."""
 
 
 class StatusChanged(Event):
@@ -223,6 +227,8 @@ class AttemptStarted(StepEvent):
     """A fingerprint of the tool and the converted arguments."""
     reserved: Usage | None = None
     untrusted: bool = False
+    cached: bool = False
+    """Whether its result is from the cache, so that the tool was not called."""
     fences: bool = False
     """Whether the tool's `reconcile` voids the operation key."""
 
@@ -260,6 +266,14 @@ class ToolPaused(Event):
     scope: str = ""
     """The host, or other value of the tool's `pause_by`, to which the pause is confined."""
     until: float
+
+
+class StateSaved(StepEvent):
+    """The attempt called `ctx.save`."""
+
+    type = "state_saved"
+    attempt: int
+    state: Any = None
 
 
 class EffectChanged(StepEvent):
@@ -325,3 +339,5 @@ class WaitClosed(StepEvent):
     value: Any = None
     """Edited arguments, an answer or an output."""
     reason: str = ""
+    skip: bool = False
+    """For a denial: whether the rest of the run goes on, whatever the step's `on_failure`."""

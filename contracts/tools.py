@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from planray.contracts.records import Model
 from planray.contracts.units import Duration, EffectClass, Rate, Risk, Texts
@@ -37,8 +37,14 @@ class ToolSpec(Model):
     pause_by: str | None = None
     """The argument that says which service a call goes to, so that a `retry_after` pauses only the calls to that."""
     timeout: Duration | None = None
+    heartbeat: Annotated[Duration, Field(gt=0)] | None = None
+    """How long a call may go without `ctx.progress` before it has timed out."""
     settle: Duration = 0
     """How long after an attempt is over its write may still land."""
+    cache: Annotated[Duration, Field(gt=0)] | None = None
+    """How long the result of a read may be used again."""
+    version: str = ""
+    """Results that were cached under another version are not used."""
     reconciles: bool = False
     fences: bool = False
     """Whether its `reconcile` voids the operation key as it looks, so that the write cannot land afterwards."""
@@ -56,6 +62,12 @@ class ToolSpec(Model):
             return urlsplit(str(value).strip()).netloc.rpartition("@")[2].lower() or str(value)
         except ValueError:
             return str(value)
+
+    @model_validator(mode="after")
+    def _only_a_read_is_cached(self) -> Self:
+        if self.cache and self.effect != "read":
+            raise ValueError('only a tool with effect="read" can have a cache')
+        return self
 
     def signature(self) -> dict[str, str]:
         """What must be the same for a run to resume without `--accept-changes`."""

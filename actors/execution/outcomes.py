@@ -93,8 +93,9 @@ class ResultBuilder:
         code = "invalid_arguments" if attempt.kind in ("call", "reconcile") else "model_unavailable"
         return self.failed(attempt, "refused", code, _describe(error))
 
-    def timed_out(self, attempt: Attempt) -> AttemptResult:
-        return self.failed(attempt, "timeout", "timeout", f"timed out after {attempt.timeout:g} s")
+    def timed_out(self, attempt: Attempt, silent_for: float | None = None) -> AttemptResult:
+        why = f"after {attempt.timeout:g} s" if silent_for is None else f"with no progress for {silent_for:g} s"
+        return self.failed(attempt, "timeout", "timeout", f"timed out {why}")
 
     def failed(self, attempt: Attempt, outcome: Outcome, code: str, message: str) -> AttemptResult:
         phase: Literal["planning", "execution"] = "planning" if attempt.kind == "plan" else "execution"

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from planray.actors.execution.call_link import CallLink
 from planray.contracts.planning import Note
-from planray.contracts.protocol import Claim
+from planray.contracts.protocol import CacheSlot, Claim
 from planray.contracts.usage import Usage
 from planray.specialists.threads import in_thread
 
@@ -21,9 +22,12 @@ class ClaimDetails:
     blobs: dict[str, bytes] = field(default_factory=dict)
     most: Usage | None = None
     least: Usage | None = None
+    cache: CacheSlot | None = None
 
     def message(self, ticket: int) -> Claim:
-        return Claim(ticket=ticket, args=self.args, blobs=self.blobs, most=self.most, least=self.least)
+        return Claim(
+            ticket=ticket, args=self.args, blobs=self.blobs, most=self.most, least=self.least, cache=self.cache
+        )
 
 
 class ModelSpend(NamedTuple):
@@ -46,6 +50,9 @@ class PreparedCall:
     """The list that the tool's `ctx.observe` appends to."""
     if_none: Exception | None = None
     """The error to report if the function returns None."""
+    link: CallLink | None = None
+    heartbeat: float | None = None
+    """How long the function may go without a word on `link`."""
     spent: ModelSpend | None = None
     """Set by a model call when the model has answered, or has failed after it may have done the work."""
     model_call: "ModelCall[Any] | None" = None

@@ -18,6 +18,7 @@ Two rules prevent duplicate writes. A function that needs a grant begins only on
 
 import asyncio
 import contextlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
@@ -25,9 +26,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from planray.actors.execution.blob_fetcher import BlobFetcher
+from planray.actors.execution.call_link import CallLink, WorkerSide
 from planray.actors.execution.outcomes import AttemptResult, ResultBuilder
 from planray.actors.execution.prepared_call import PreparedCall
 from planray.actors.execution.running_writes import RunningWrites
+from planray.actors.execution.stream_sender import StreamSender
 from planray.actors.execution.tool_runner import CallQueue, Invocation, ToolRunner
 from planray.actors.mailbox import Mailbox
 from planray.contracts.events import step_name
@@ -47,6 +50,7 @@ from planray.contracts.protocol import (
     Role,
     Roster,
     Running,
+    Saved,
     Stuck,
 )
 from planray.contracts.results import Failure
@@ -88,8 +92,14 @@ class _Job:
     stopped: Literal["timeout", "aborted"] | None = None
     """Why the function was told to stop, if it was."""
     stopped_at: float = 0
+    silent_for: float | None = None
+    """The heartbeat that it missed, if that is why it timed out."""
     finished: Finished | None = None
     """The last result that was sent."""
+
+    @property
+    def link(self) -> CallLink | None:
+        return self.call.link if self.call else None
 
 
 class AttemptWorker(ABC):
@@ -131,6 +141,8 @@ class AttemptWorker(ABC):
         self._loop = asyncio.get_running_loop()
         self._call_on_worker_loop = CallQueue(self._loop)
         self._runner = ToolRunner(self._own_process)
+        to_orchestrator = partial(self._send, "orchestrator")
+        self._side = WorkerSide(self._call_on_worker_loop, to_orchestrator, StreamSender(self._mailbox), self._redactor)
         try:
             while True:
                 for _, message in await self._mailbox.receive():
@@ -154,6 +166,10 @@ class AttemptWorker(ABC):
                     pending.cancel()
         for job, invocation in list(self._running.items()):
             self._revoke(job, invocation)
+            if job.call and job.call.link:
+                job.call.link.should_stop |= not job.call.writes
+                job.call.link.close()
+        self._side.stream.close()
         self._jobs.clear()
         self._running.clear()
         self._unreported.clear()
@@ -166,10 +182,15 @@ class AttemptWorker(ABC):
         if isinstance(message, Attempt):
             if message.ticket not in self._jobs:
                 job = self._jobs[message.ticket] = _Job(message)
-                self._fetcher.resolve(message.args, partial(self._on_fetched, job), partial(self._on_unreadable, job))
+                if message.saved is None:
+                    self._fetch(job, message.args, self._on_fetched)
+                else:
+                    self._fetch(job, {"saved": message.saved}, self._on_saved_fetched)
         elif isinstance(message, Forget):
             if held := self._jobs.pop(message.ticket, None):
                 self._abort(held)
+                if held.link:
+                    held.link.close()
         elif isinstance(message, Grant):
             held = self._jobs.get(message.ticket)
             if held and held.call and not (held.invocation or held.finished):
@@ -179,6 +200,9 @@ class AttemptWorker(ABC):
                 self._abort(held)
         elif isinstance(message, Blob) and message.error:
             self._fetcher.fail(message.digest, message.error)
+        elif isinstance(message, Saved):
+            if (held := self._jobs.get(message.ticket)) and held.link:
+                held.link.on_saved(message)
         elif isinstance(message, Blob):
             self._fetcher.receive(message.digest, message.data)
         elif isinstance(message, Roster):
@@ -192,9 +216,11 @@ class AttemptWorker(ABC):
     def _resend_state(self) -> None:
         """The Orchestrator or the Scheduler was replaced, so messages in transit were dropped. Report all again."""
         self._fetcher.forget_waiting()
-        attempts = [replace(job.attempt, args={}) for job in self._jobs.values()]
+        attempts = [replace(job.attempt, args={}, saved=None) for job in self._jobs.values()]
         self._send("orchestrator", Holding(attempts=attempts))
         for job in self._jobs.values():
+            if job.link:
+                job.link.resend()
             if job.finished:
                 self._send("orchestrator", job.finished)
             elif not job.invocation:
@@ -208,6 +234,13 @@ class AttemptWorker(ABC):
 
     def _holds(self, job: _Job) -> bool:
         return self._jobs.get(job.attempt.ticket) is job
+
+    def _fetch(self, job: _Job, values: dict[str, Any], then: Callable[[_Job, dict[str, Any]], None]) -> None:
+        self._fetcher.resolve(values, partial(then, job), partial(self._on_unreadable, job))
+
+    def _on_saved_fetched(self, job: _Job, fetched: dict[str, Any]) -> None:
+        job.attempt = replace(job.attempt, saved=fetched["saved"])
+        self._fetch(job, job.attempt.args, self._on_fetched)
 
     def _on_fetched(self, job: _Job, args: dict[str, Any]) -> None:
         self._claim_or_start(job, partial(self._prepare, job.attempt, args))
@@ -245,13 +278,14 @@ class AttemptWorker(ABC):
             function = partial(self._tool_spans.within, job.attempt, function)
         invocation = Invocation(function, call.is_async, partial(self._on_returned, job))
         job.call, job.invocation, self._running[job] = call, invocation, invocation
+        limit = min((each for each in (job.attempt.timeout, call.heartbeat) if each is not None), default=None)
         if call.writes:
             self._writes.add(invocation)
-            if call.is_async and job.attempt.timeout is not None and not self._own_process:
+            if call.is_async and limit is not None and not self._own_process:
                 self._runner.track_threads()
         self._runner.start(invocation)
-        if job.attempt.timeout is not None:
-            job.timer = self._loop.call_later(job.attempt.timeout, self._time_out, job, invocation)
+        if limit is not None:
+            job.timer = self._loop.call_later(limit, self._time_out, job, invocation)
         if not job.attempt.claim:
             self._report_running_later(job, invocation)
         if self._own_process and not self._stuck_timer:
@@ -280,10 +314,14 @@ class AttemptWorker(ABC):
     def _on_ended(self, job: _Job, result: AttemptResult) -> None:
         if not self._running.pop(job, None):
             return
+        # A tool that returns because it saw `ctx.cancelled` has not done all its work, whatever it returns.
+        cut_short = job.link and job.link.saw_stop and result.outcome in ("returned", "unstorable", "not_applied")
         if job.stopped == "aborted":
             result = AttemptResult("aborted")
-        elif job.stopped and result.outcome == "raised":
-            result = self._results.timed_out(job.attempt)
+        elif job.stopped and (result.outcome == "raised" or cut_short):
+            result = self._results.timed_out(job.attempt, job.silent_for)
+        if job.link:
+            job.link.close()
         self._finish(job, result)
         # The invocation's callback refers back to the job. Break the cycle, so that the arguments are freed now and not
         # at the next garbage collection.
@@ -310,11 +348,15 @@ class AttemptWorker(ABC):
 
     def _time_out(self, job: _Job, invocation: Invocation) -> None:
         """The timeout counts from when the function began, which may be later than the timer was set."""
-        now, timeout = clock.monotonic(), job.attempt.timeout or 0
-        left = max(timeout, 0.01) if invocation.began is None else invocation.began + timeout - now
-        if left > 0:
+        assert job.call
+        now, timeout, heartbeat = clock.monotonic(), job.attempt.timeout, job.call.heartbeat
+        began = now + 0.01 if invocation.began is None else invocation.began
+        ends = math.inf if timeout is None else began + timeout
+        falls_silent = max(began, job.link.silent_since()) + heartbeat if job.link and heartbeat else math.inf
+        if (left := min(ends, falls_silent) - now) > 0:
             job.timer = self._loop.call_later(left, self._time_out, job, invocation)
         else:
+            job.silent_for = heartbeat if falls_silent < ends else None
             self._stop(job, invocation, "timeout")
 
     def _stop(self, job: _Job, invocation: Invocation, why: Literal["timeout", "aborted"]) -> None:
@@ -322,8 +364,10 @@ class AttemptWorker(ABC):
         job.stopped, job.stopped_at = why, clock.monotonic()
         if job.timer:
             job.timer.cancel()
+        if job.link:
+            job.link.should_stop = True
         self._runner.cancel(invocation)
-        result = self._results.timed_out(job.attempt) if why == "timeout" else AttemptResult(why)
+        result = self._results.timed_out(job.attempt, job.silent_for) if why == "timeout" else AttemptResult(why)
         result.over = False
         delay = TIME_TO_UNWIND if invocation.on_loop else 0
         job.timer = self._loop.call_later(delay, self._finish, job, result)
@@ -347,6 +391,8 @@ class AttemptWorker(ABC):
             traceback=result.traceback,
             retry_after=result.retry_after,
         )
+        if call and result.outcome == "returned":
+            finished.cache = call.claim.cache
         if call and call.spent:
             finished.usage, finished.input_tokens = call.spent
         if call and call.notes:

@@ -8,7 +8,7 @@ import contextlib
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -38,12 +38,14 @@ from planray.contracts.protocol import (
     Request,
     Role,
     Roster,
+    Streamed,
     Watch,
 )
 from planray.contracts.records import Model
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL
 from planray.runtime.messaging.links import Envelope
+from planray.runtime.messaging.listeners import Listeners
 from planray.specialists.mcp.config import servers
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class Deployment:
     settings: Settings
     toolbox: "Toolbox"
     planner: Any = None
+    listeners: Listeners = field(default_factory=Listeners)
 
 
 class PoolStats(Model):
@@ -323,7 +326,10 @@ class Host(ABC):
                         _, reply = self._requests.get(message.id, (None, None))
                         if reply and not reply.done():
                             reply.set_result(message)
+                    case Streamed():
+                        self.deployment.listeners.publish(message)
                     case Dismissed():
+                        self.deployment.listeners.forget(message.run)
                         self._on_dismissed(message)
                     case JournalTrouble():
                         self._on_journal_trouble(message)

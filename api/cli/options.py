@@ -42,6 +42,7 @@ Budgets = Annotated[
     list[str] | None,
     Option("--budget", metavar="NAME=VALUE", help="A limit on tool_calls, model_calls, tokens, cost or time."),
 ]
+NoCache = Annotated[bool, Option("--no-cache", help="Make every read, and refresh the cache with the results.")]
 Review = Annotated[bool, Option("--review", help="Hold each version of the plan until a person approves it.")]
 NewId = Annotated[str | None, Option("--id", metavar="RUN", help="The run's id. One is made up if none is given.")]
 

@@ -3,11 +3,12 @@
 Each event costs the same and the display has a fixed size, however many steps there are.
 """
 
+import asyncio
 import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -17,8 +18,10 @@ from planray.cli.render.result import failure_text, wait_title
 from planray.cli.render.versions import cause, changes_in_brief, version_name
 from planray.cli.terminal import counted, one_line, say
 from planray.contracts import events
+from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event, step_name
 from planray.contracts.results import ENDED, Wait
+from planray.contracts.stream import StepProgress, StepReset
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -26,6 +29,8 @@ if TYPE_CHECKING:
 
     from planray import Run
 
+SHOWN = 5
+"""How many running steps have a line."""
 REPEATS = 5
 """How many failures, retries or waits are announced. The result that is printed at the end has the rest."""
 
@@ -43,6 +48,7 @@ class Progress:
         self._status = "running"
         self._started: set[str] = set()
         self._running: dict[str, str] = {}
+        self._bars: dict[str, StepProgress] = {}
         self._finished: Counter[str] = Counter()
         self._announced: Counter[str] = Counter()
         self._unannounced: list[str] = []
@@ -69,7 +75,23 @@ class Progress:
 
         with Live(console=Console(stderr=True, soft_wrap=True), get_renderable=self._render, transient=True) as live:
             _displays().add(live)
-            yield
+            listening = asyncio.create_task(self._listen())
+            try:
+                yield
+            finally:
+                listening.cancel()
+
+    async def _listen(self) -> None:
+        """Keep the latest progress of each running step. `catch_up` reads the events, and reports any error."""
+        self._bars.clear()
+        with suppress(PlanrayError):
+            while True:  # The stream ends while the run only waits, and a decision from elsewhere may wake it.
+                async for item in self._run.stream(after=self._cursor):
+                    if isinstance(item, StepProgress):
+                        self._bars[item.step] = item
+                    elif isinstance(item, StepReset | events.AttemptEnded):
+                        self._bars.pop(item.step, None)
+                await asyncio.sleep(0.5)
 
     def _count(self, event: Event) -> None:
         match event:
@@ -102,15 +124,26 @@ class Progress:
         from rich.text import Text
 
         # Rich calls this from its own thread, so each collection is copied in one step before it is read.
-        finished, running = dict(self._finished), list(islice(self._running.items(), 5))
+        finished, running = dict(self._finished), dict(list(islice(self._running.items(), SHOWN)))
+        bars = dict(self._bars)
         counts = finished | {"under way": len(self._started), "waiting for you": len(self.waits)}
         elapsed = time.time() - self._since
         picture = Text(no_wrap=True, overflow="ellipsis")
         picture.append(f"{'⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'[int(elapsed * 4) % 10]} {self._status} {elapsed:.0f}s  ", "bold")
         picture.append(", ".join(f"{number:,} {label}" for label, number in counts.items() if number))
-        for step, tool in running:
-            picture.append("\n" + one_line(f"  {step_name(step)}  {tool}"), "dim")
+        for step in list(bars | running)[:SHOWN]:
+            detail = _bar(bars[step]) if step in bars else running[step]
+            picture.append("\n" + one_line(f"  {step_name(step)}  {detail}"), "" if step in bars else "dim")
         return picture
+
+
+def _bar(progress: StepProgress, width: int = 20) -> str:
+    done, total = round(progress.done, 2), progress.total
+    if not total:
+        return f"{done:,}  {progress.message}"
+    share = min(max(done / total, 0), 1)
+    bar = ("█" * int(share * width)).ljust(width, "░")
+    return f"{bar} {int(share * 100):3}%  {done:,}/{round(total, 2):,}  {progress.message}"
 
 
 @cache

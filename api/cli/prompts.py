@@ -100,7 +100,11 @@ class Prompts:
         return choice
 
     async def _approve(self, wait: Wait, rest: Sequence[Wait]) -> Decide | None:
-        options = {"a": "approve", "d": "deny"} | ({"e": "edit and approve"} if wait.args else {})
+        options = (
+            {"a": "approve", "d": "deny"}
+            | ({"s": "deny and go on"} if wait.tool else {})
+            | ({"e": "edit and approve"} if wait.args else {})
+        )
         alike = list(islice((other for other in rest if _fits_a_line(other, wait)), LISTED - 1))
         if alike:
             say("Also waiting, for the same reason:")
@@ -113,6 +117,8 @@ class Prompts:
                 return partial(self._run.approve, [shown.id for shown in (wait, *alike)])
             case "d":
                 return partial(self._run.deny, wait.id, await read_line("Reason (optional):"))
+            case "s":
+                return partial(self._run.deny, wait.id, await read_line("Reason (optional):"), skip=True)
             case "e":
                 say("Type a new value, or press Enter to keep the old one.")
                 edits = {}

@@ -5,6 +5,7 @@ first run needs them.
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -22,6 +23,7 @@ from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import answer_inbox, deliver, resume_offline, take_offline
 from planray.control.reader import StoredRuns
+from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner
@@ -48,7 +50,7 @@ class LiveRuns(StoredRuns):
         super().__init__(journal)
         self.host: Host | None = None
         self._owner = Owner(journal.home)
-        self._deployment = Deployment(journal.home, self._owner.name, settings, toolbox, planner)
+        self._deployment = Deployment(journal.home, self._owner.name, settings, toolbox, planner, self._listeners)
         self._admission = admission
         self._new_host = new_host
         self._exits = AsyncExitStack()
@@ -191,6 +193,26 @@ class LiveRuns(StoredRuns):
             self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
             await self.decide(run, Amend(by=by, plan=admitted.plan))
 
+    async def retry(self, run: str, by: str) -> str:
+        """Start the retry of a run, and return its id: `RUN.retry1`, then `RUN.retry2` for a retry of that.
+
+        A run has one retry. Two would each make the writes that were left, so asking again goes on with the latest.
+        """
+        uid, latest = (await self.journal.log.created(run)).uid, run
+        while await self.journal.index.has(id := _retry_id(latest)):
+            if (await self.journal.log.created(id)).uid != uid:  # A retry begins with its parent's events.
+                raise PlanrayError("id_taken", f"the retry of {latest} would be {id}, and another run has that id")
+            latest = id
+        if latest == run or (await self.head(latest)).status in ENDED - {"succeeded"}:
+            events = await self.journal.log.events(latest)
+            copy = OfflineRun(latest, events, 0, self.journal.blobs.read)
+            copy.retry(uid=clock.token(16), by=by, now=clock.now())
+            self._admission.models_to_resume(copy.state, None)
+            await self._store_copy(copy, events, latest := id)
+        if (await self.head(latest)).owner in (None, self.owner):
+            await self.resume(latest, by, None, accept_changes=True, unpause=True)
+        return latest
+
     async def rollback(self, run: str, to: str | None, by: str) -> Result:
         if (await self.head(run)).owner is None:
             self._admission.changed_tools(await self.state(run), accept=False)
@@ -204,3 +226,8 @@ class LiveRuns(StoredRuns):
                 if error.code != "run_busy":  # Another process took the run first, and will carry the rollback out.
                     raise
         return result
+
+
+def _retry_id(run: str) -> str:
+    earlier = re.fullmatch(r"(.+)\.retry([0-9]{1,9})", run)
+    return f"{earlier[1]}.retry{int(earlier[2]) + 1}" if earlier else f"{run}.retry1"

@@ -57,6 +57,7 @@ class RunRequest:
     budget: Budget | None = None
     priority: int = 0
     deps: Any = None
+    cache: bool = True
 
 
 class ControlPlane:
@@ -231,6 +232,8 @@ class ControlPlane:
             "tools": self.admission.stored_signatures,
             "launch": self._options.launch,
         }
+        if not request.cache:
+            fields["cache"] = False
         if request.deps is not None:
             fields["deps"] = self.admission.deps(request.deps)
         return checked(RunCreated, fields, "submit")

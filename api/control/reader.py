@@ -1,8 +1,8 @@
 """Serves a `Run` handle from the journal alone. It needs no Ray, no tools and no model."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -15,11 +15,13 @@ from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, Checkpoint, Result
 from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, off_loop, pauses
+from planray.control.stream import Entry, Interleaving
 from planray.runtime import clock
 from planray.runtime.engine.faults import quarantined
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.messaging.listeners import Listeners
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 from planray.runtime.state.run_state import RunState
@@ -48,6 +50,7 @@ class StoredRuns:
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self._listeners = Listeners()
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
@@ -105,15 +108,31 @@ class StoredRuns:
             # The run may end between these two reads. Reading the status first ensures that no event is missed.
             head = await self.head(run)
             fresh = await self.journal.log.events(run, after) if head.events > after else []
-            if fresh:
-                yield list(enumerate(fresh, after + 1))
-                after += len(fresh)
+            yield list(enumerate(fresh, after + 1))
+            after += len(fresh)
             # The caller may have answered a wait among these events, which makes the run active again. So stop only
             # after a read that found nothing new.
             if not follow or (head.status not in ACTIVE and not fresh):
                 return
             if head.status in ACTIVE:
                 await sleep(bool(fresh))
+
+    async def stream(self, run: str, after: int) -> AsyncIterator[Entry]:
+        async with aclosing(self.stream_batches(run, after, _sleep_between_reads)) as batches:
+            async for batch in batches:
+                for entry in batch:
+                    yield entry
+
+    async def stream_batches(
+        self, run: str, after: int, sleep: Callable[[bool], Awaitable[None]]
+    ) -> AsyncGenerator[list[Entry], None]:
+        """As `entry_batches`, with the provisional items of the attempts that this process's executors make."""
+        interleaving = Interleaving()
+        with self._listeners.listening(run) as queue:
+            async for events in self.entry_batches(run, after, True, sleep):
+                arrived = list(queue)
+                queue.clear()
+                yield interleaving.merge(events, arrived)
 
     async def versions(self, run: str) -> list[PlanVersion]:
         return list((await self.state(run)).versions)
@@ -152,12 +171,19 @@ class StoredRuns:
         events = await self.journal.log.events(run)
         fork = OfflineRun(run, events, 0, self.journal.blobs.read)
         fork.fork(at=at, uid=clock.token(16), by=by, now=clock.now())
-        state, blobs = fork.state, fork.values.unsaved
-        objective = state.goal.objective if state.goal else state.plan.objective if state.plan else None
-        new = NewRun(id, events + fork.events, state.status, None, objective, blobs, state.in_doubt, parent=run)
-        if await self.journal.create([new]):
+        if not await self._store_copy(fork, events, id):
             raise PlanrayError("id_taken", f"there is already a run {id}; choose another id")
         return id
+
+    async def retry(self, run: str, by: str) -> str:
+        raise _needs_runtime("A retry calls tools")
+
+    async def _store_copy(self, fork: OfflineRun, events: list[Event], id: str) -> bool:
+        """Store a fork of the run that has `events`. False if `id` is taken."""
+        state, blobs = fork.state, fork.values.unsaved
+        objective = state.goal.objective if state.goal else state.plan.objective if state.plan else None
+        new = NewRun(id, events + fork.events, state.status, None, objective, blobs, state.in_doubt, parent=state.id)
+        return not await self.journal.create([new])
 
     async def _deliver(self, run: str, decision: Decision) -> None:
         await deliver(self.journal, run, decision)

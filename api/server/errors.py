@@ -20,7 +20,8 @@ _CODES = {
     403: "forbidden",
     404: "unknown_run unknown_specialist",
     409: "ambiguous_wait id_taken no_plan outcome_unknown run_busy run_ended run_quarantined run_stopping "
-    "tools_changed unknown_checkpoint unknown_wait wait_closed write_under_way wrong_decision",
+    "run_unfinished tools_changed unknown_checkpoint unknown_wait wait_closed would_repeat write_under_way "
+    "wrong_decision",
     413: "body_too_large",
     429: "queue_full",
     500: "journal_damaged",

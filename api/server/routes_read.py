@@ -1,19 +1,24 @@
 """The routes that change nothing."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event, RunCreated, RunForked
+from planray.contracts.events import RunCreated, RunForked
 from planray.contracts.plan import PlanVersion
-from planray.contracts.results import ACTIVE, Checkpoint, Result, RunStatus
+from planray.contracts.records import Record
+from planray.contracts.results import ACTIVE, ENDED, Checkpoint, Result, RunStatus
 from planray.contracts.settings.server import MSGPACK
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import pack, to_json
+from planray.control.stream import Entry
 from planray.server import schemas
 from planray.server.auth import Anyone, OwnRun, Served, may
 from planray.server.encoding import reply, wants_msgpack
@@ -23,6 +28,8 @@ from planray.server.run_ids import public
 from planray.server.service import Service
 
 LINES = "application/x-ndjson"
+EVENT_STREAM = "text/event-stream"
+_KEEP_ALIVE = 15
 _EVENTS_IN_A_CHUNK = 500
 _POLL_INTERVAL = 0.05
 
@@ -106,29 +113,69 @@ async def events(
 
     async def chunks() -> AsyncIterator[bytes]:
         try:
-            async for entries in _entries(service, run, after, follow):
-                yield b"".join(map(encoded, entries))
+            batches = service.control.runs.entry_batches(run, after, follow, partial(_sleep, service))
+            async for entries in _in_chunks(batches):
+                if entries:
+                    yield b"".join(map(encoded, entries))
         except PlanrayError as error:
             yield encoded(described(request, error))
 
     return StreamingResponse(chunks(), media_type=MSGPACK if packed else LINES, headers={"X-Accel-Buffering": "no"})
 
 
-async def _entries(service: Service, run: str, after: int, follow: bool) -> AsyncIterator[list[dict[str, Any]]]:
-    async def sleep(found_events: bool) -> None:
-        # An active run makes no more progress once the server drains, so the stream would never end.
-        if service.lifecycle.stopping.is_set():
-            raise stopping_error()
-        await asyncio.sleep(_POLL_INTERVAL)
+@router.get("/runs/{run}/stream", response_class=Response, responses={200: {"content": {EVENT_STREAM: {}}}})
+async def stream(
+    request: Request,
+    service: Served,
+    run: OwnRun,
+    after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
+) -> Response:
+    """The run's events as server-sent events, with `progress` and `reset` items between them, until it ends or can
+    only wait. A stored event has its number as its id, so `Last-Event-ID` resumes the stream.
+    """
+    packed, after = wants_msgpack(request), after if last_event_id is None else last_event_id
+    head = await service.control.runs.head(run)
+    if last_event_id is not None and head.status in ENDED and head.events <= after:
+        return Response(status_code=204)  # A browser reconnects to a stream that has closed, until it gets this.
 
-    async for batch in service.control.runs.entry_batches(run, after, follow, sleep):
-        for start in range(0, len(batch), _EVENTS_IN_A_CHUNK):
+    def encoded(entry: dict[str, Any]) -> bytes:
+        id = f"id: {entry['number']}\n" if entry.get("number") else ""
+        return pack(entry) if packed else f"{id}data: {to_json(entry)}\n\n".encode()
+
+    async def chunks() -> AsyncIterator[bytes]:
+        sent_at = time.monotonic()
+        batches = service.control.runs.stream_batches(run, after, partial(_sleep, service))
+        try:
+            async with aclosing(batches):
+                async for entries in _in_chunks(batches):
+                    # A proxy closes a connection that stays silent, so a long step gets comments.
+                    if entries or (not packed and time.monotonic() - sent_at > _KEEP_ALIVE):
+                        yield b"".join(map(encoded, entries)) or b":\n\n"
+                        sent_at = time.monotonic()
+        except PlanrayError as error:
+            yield encoded(described(request, error))
+
+    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
+    return StreamingResponse(chunks(), media_type=MSGPACK if packed else EVENT_STREAM, headers=headers)
+
+
+async def _sleep(service: Service, found_events: bool) -> None:
+    # An active run makes no more progress once the server drains, so the stream would never end.
+    if service.lifecycle.stopping.is_set():
+        raise stopping_error()
+    await asyncio.sleep(_POLL_INTERVAL)
+
+
+async def _in_chunks(batches: AsyncIterator[Sequence[Entry]]) -> AsyncIterator[list[dict[str, Any]]]:
+    async for batch in batches:
+        for start in range(0, len(batch) or 1, _EVENTS_IN_A_CHUNK):
             chunk = batch[start : start + _EVENTS_IN_A_CHUNK]
             yield [{"number": number, "type": event.type, **_fields(event)} for number, event in chunk]
             await asyncio.sleep(0)  # A long history takes a while to encode, so let other requests run between chunks.
 
 
-def _fields(event: Event) -> dict[str, Any]:
+def _fields(event: Record) -> dict[str, Any]:
     if isinstance(event, RunCreated):
         return dict(event, launch={})  # `launch` names the server's files, which callers must not learn.
     return dict(event, parent=public(event.parent)) if isinstance(event, RunForked) else dict(event)

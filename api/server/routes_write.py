@@ -101,6 +101,12 @@ async def fork(request: Request, service: Served, caller: Submitter, run: OwnRun
     return reply(request, {"run": await service.fork(caller, run, await body(request, schemas.Fork))}, 201)
 
 
+@router.post("/runs/{run}/retry", status_code=201, response_model=schemas.Accepted)
+async def retry(request: Request, service: Served, caller: Submitter, run: OwnRun) -> Response:
+    """Start a new run that keeps what succeeded and does the rest. Asking again does not start a second."""
+    return reply(request, {"run": await service.retry(caller, run)}, 201)
+
+
 @router.post("/runs/{run}/rollback", response_model=Result, openapi_extra=takes(schemas.Rewind))
 async def rollback(
     request: Request, service: Served, caller: Annotated[Caller, may("rollback")], run: OwnRun

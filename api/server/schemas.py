@@ -45,6 +45,7 @@ class Submission(Amendment):
     budget: Budget | None = None
     priority: StrictInt = 0
     deps: Any = None
+    cache: StrictBool = True
 
 
 class Approval(Model):
@@ -59,6 +60,7 @@ class Denial(Model):
 
     wait: str
     reason: str = ""
+    skip: StrictBool = False
 
 
 class Reply(Model):

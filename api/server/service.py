@@ -73,7 +73,9 @@ class Service:
             inputs = self.control.admission.inputs(wanted.inputs)
             admitted = None if wanted.plan is None else await self._admit(caller, wanted.plan, inputs)
             run = known or await self.run_ids.new(caller.tenant, id)
-            request = RunRequest(goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps)
+            request = RunRequest(
+                goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps, wanted.cache
+            )
             fresh = await self.control.submit(run, admitted, request, served=True)
             self._quota.add(caller.tenant, run)
         if not fresh:
@@ -114,6 +116,13 @@ class Service:
             await self.control.runs.fork_as(run, wanted.at, fork, caller.name)
             await self._mark_served(caller, fork)
         return id
+
+    async def retry(self, caller: Caller, run: str) -> str:
+        await self._require_author(caller, run)
+        async with self._quota.reserve(caller.tenant):
+            retried = await self.control.runs.retry(run, caller.name)
+            await self._mark_served(caller, retried)
+        return public(retried)
 
     async def prune(self, caller: Caller, wanted: schemas.Prune) -> Pruned:
         return await prune_runs(self.control.journal, self.control.memory, wanted.older_than, caller.tenant)

@@ -16,6 +16,7 @@ An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → 
 from planray.contracts.protocol.attempts import (
     Attempt,
     Blob,
+    CacheSlot,
     Claim,
     Drafted,
     Fetch,
@@ -24,6 +25,9 @@ from planray.contracts.protocol.attempts import (
     Holding,
     Observed,
     Running,
+    Save,
+    Saved,
+    Streamed,
     Suspicion,
 )
 from planray.contracts.protocol.codec import Message
@@ -72,6 +76,7 @@ __all__ = [
     "Barrier",
     "Begun",
     "Blob",
+    "CacheSlot",
     "Claim",
     "Dismissed",
     "Drafted",
@@ -100,6 +105,9 @@ __all__ = [
     "Role",
     "Roster",
     "Running",
+    "Save",
+    "Saved",
+    "Streamed",
     "Stuck",
     "Suspicion",
     "Throttle",

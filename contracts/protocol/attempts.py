@@ -6,6 +6,7 @@ from typing import Any
 from planray.contracts.events import AttemptKind, Outcome
 from planray.contracts.planning import Note, Observation
 from planray.contracts.protocol.codec import Message, message
+from planray.contracts.records import Model
 from planray.contracts.results import Failure
 from planray.contracts.usage import Usage
 
@@ -22,6 +23,14 @@ class Suspicion(Message):
     """For how many seconds it must live to be cleared."""
     blamed: bool = False
     """Whether the latest death was its doing."""
+
+
+class CacheSlot(Model):
+    """Where the result of a read is kept, and for how many seconds. It goes when `run` is pruned."""
+
+    key: str
+    run: str
+    lifetime: float
 
 
 @message
@@ -51,6 +60,8 @@ class Attempt(Message):
     """What a person said to the question with which the last attempt ended."""
     caller: bytes = b""
     """The run's principal and deps, packed, so that only the Executor reads them and each attempt gets a copy."""
+    saved: Any = None
+    """What an earlier attempt last saved, perhaps a `Ref`."""
 
     tenant: str = "default"
     priority: int = 0
@@ -68,7 +79,7 @@ class Attempt(Message):
 
 @message
 class Holding(Message):
-    """Executor to Orchestrator, first in each generation: the attempts that are not forgotten, less `args`."""
+    """Executor to Orchestrator, first in each generation: the attempts not forgotten, less `args` and `saved`."""
 
     attempts: list[Attempt]
 
@@ -85,6 +96,9 @@ class Claim(Message):
     """For a model call, the most that it can cost."""
     least: Usage | None = None
     """For a model call, the smallest allowance that is of use."""
+    cache: CacheSlot | None = None
+    cached: bytes | None = None
+    """The output and its blobs, packed, if the Orchestrator found them in `cache`. Policy has yet to rule."""
 
 
 @message
@@ -99,6 +113,39 @@ class Running(Message):
 
     ticket: int
     started: float
+
+
+@message
+class Save(Message):
+    """Executor to Orchestrator: store this for the call's next attempt. `Saved` answers."""
+
+    ticket: int
+    number: int
+    """Counts the attempt's saves."""
+    started: float
+    state: Any
+    blobs: dict[str, bytes] = field(default_factory=dict)
+
+
+@message
+class Saved(Message):
+    """The saves up to `number` are on disk or, if not `stored`, were refused because the attempt is over."""
+
+    ticket: int
+    number: int
+    stored: bool
+
+
+@message
+class Streamed(Message):
+    """Executor to host, past the Orchestrator: an item for whoever listens to the run. It may be dropped."""
+
+    run: str
+    step: str
+    executor: str
+    ticket: int
+    item: bytes | None
+    """An encoded `Provisional`, or None when the attempt has ended."""
 
 
 @message
@@ -128,6 +175,7 @@ class Finished(Message):
     """What a model call really cost. Without it, all that was reserved is charged."""
     input_tokens: int = 0
     notes: list[Note] = field(default_factory=list)
+    cache: CacheSlot | None = None
 
 
 @message

@@ -23,6 +23,8 @@ class Release(Message):
     """Orchestrator to Scheduler: the attempt's result is committed, or its claim refused. Free its slot."""
 
     ticket: int
+    unused: bool = False
+    """Whether the cache answered it, so that it does not count against its tool's rate."""
 
 
 @message

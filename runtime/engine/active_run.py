@@ -118,6 +118,7 @@ class WaitAnswer(TypedDict, total=False):
     by: str
     value: Any
     reason: str
+    skip: bool
 
 
 class ActiveRun:

@@ -92,7 +92,12 @@ def _approve(run: ActiveRun, decision: dec.Approve) -> None:
 
 def _deny(run: ActiveRun, decision: dec.Deny) -> None:
     node = _waiting(run, decision.wait, "approval", "plan_review", "question")
-    run.close_wait(node, "denied", by=decision.by, reason=decision.reason)
+    answer: WaitAnswer = {"by": decision.by, "reason": decision.reason}
+    if decision.skip:
+        if node.scope and node.scope.planning:
+            raise PlanrayError("wrong_decision", f"{decision.wait} is about a plan, and only a step can be skipped")
+        answer["skip"] = True
+    run.close_wait(node, "denied", **answer)
 
 
 def _answer(run: ActiveRun, decision: dec.Answer) -> None:

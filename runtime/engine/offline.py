@@ -24,6 +24,7 @@ from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.ready import Ready, take_ready
 from planray.runtime.journal.interface import Adopted, Commit, InboxAnswer, InboxEntry, Ownership
+from planray.runtime.state.node import Node
 from planray.runtime.state.report import effect_of
 from planray.runtime.state.run_state import RunState
 
@@ -106,8 +107,6 @@ class OfflineRun(ActiveRun):
         state, self.context.now = self.state, now
         if state.plan is None:
             raise PlanrayError("no_plan", f"run {state.id} has no plan yet, so there is nothing to fork")
-        if any(node.own_call.writing for node in state.unresolved) or _is_undoing(state):
-            raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
         steps = state.root.steps or {}
         if at is None:
             kept = [id for id, node in steps.items() if node.status == "succeeded" and effect_of(node) != "compensated"]
@@ -115,14 +114,38 @@ class OfflineRun(ActiveRun):
             kept = compensation.kept_at(state, decisions.checkpoint_step(state, at))
         checkpoint = state.checkpoints.get(at or "")
 
-        self.emit(RunAdopted)
-        recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
-        self.close_wait(state.root)
+        self._leave_parent()
         usage = checkpoint.usage if checkpoint else state.account.usage()
         self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=kept, usage=usage)
         if checkpoint:
             run_lifecycle.restore(self, checkpoint.version, by, "fork", checkpoint.step)
         self._work()
+
+    def retry(self, *, uid: str, by: str, now: float) -> None:
+        """As `fork`, for a run that has ended short of success. `state/retry.py` says what is kept."""
+        state, self.context.now = self.state, now
+        if state.status not in ENDED:
+            raise PlanrayError("run_unfinished", f"run {state.id} has not ended; resume it, or cancel it first")
+        if state.status == "succeeded":
+            raise PlanrayError("run_ended", f"run {state.id} has succeeded, so there is nothing to retry")
+        unmatched = [node for node in state.root.subtree() if node.step.repeat and _may_have_written(node)]
+        self._leave_parent()
+        self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=[], usage=state.account.usage(), retry=True)
+        if node := next((node for node in unmatched if node.retired), None):
+            raise PlanrayError(
+                "would_repeat",
+                f"{node.name} has `repeat: true` and its write may have been made, so a retry could make it twice; "
+                "resolve it if it is unknown, or else fork the run and amend its plan",
+            )
+        self._work()
+
+    def _leave_parent(self) -> None:
+        state = self.state
+        if any(node.own_call.writing for node in state.unresolved) or _is_undoing(state):
+            raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
+        self.emit(RunAdopted)
+        recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
+        self.close_wait(state.root)
 
 
 class StandIn(NamedTuple):
@@ -156,6 +179,10 @@ def stand_in(
         answers.setdefault(entry.id, InboxAnswer(entry.id, id, refusal))
     commit = Commit(ready.appends, tuple(answers.values()), (Ownership(id, stored.epoch, reason),))
     return StandIn(commit, cancelled_unloaded=bool(cancels) and not loaded)
+
+
+def _may_have_written(node: Node) -> bool:
+    return node.call is not None and node.call.effect.status in ("applied", "unknown")
 
 
 def _is_undoing(state: RunState) -> bool:

@@ -11,6 +11,7 @@ This file only routes. What a run does with a message or a turn is decided in `c
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import count
 from typing import ParamSpec
 
@@ -136,6 +137,8 @@ class OrchestratorCore:
             self._strays.on_finished(news)
         elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
             self._strays.on_gone(news.ticket)
+        elif isinstance(news, msg.Save):
+            self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
         if isinstance(news, msg.Finished) and (news.retry_after or 0) > WORTH_SHOWING:
             for run in [run for run in self.runs.values() if run.in_flight]:
                 self._guarded(run, show_pauses, run)
@@ -383,6 +386,7 @@ class OrchestratorCore:
         ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
         self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
         self._outbox += [(to, message) for to, message in unsent if isinstance(message, msg.Release | msg.Withdraw)]
+        self._outbox += [(to, replace(each, stored=False)) for to, each in unsent if isinstance(each, msg.Saved)]
         if run := self.runs.get(id):
             for sent in (*run.in_flight.values(), *run.overdue.values()):
                 self._disown(sent, sent.attempt.ticket in ungranted)

@@ -146,3 +146,12 @@ class Fenced(PlanrayError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fenced, (self.runs,)
+
+
+class CacheEntry(NamedTuple):
+    """The result of a read, whole, with the run that made it."""
+
+    key: str
+    run: str
+    expires: float
+    result: bytes

@@ -53,6 +53,12 @@ class Pace:
             if len(self._returning) > self._permits:
                 self._returning.popleft()
 
+    def refund(self, ticket: int) -> None:
+        """The call will certainly never begin, so the next one may take its place at once."""
+        if ticket in self._taken:
+            self._taken.remove(ticket)
+            self._next_dispatch = -math.inf
+
     def restart(self, now: float) -> None:
         """Word of some calls may have been lost, so assume that every permit has just been used."""
         self._taken.clear()

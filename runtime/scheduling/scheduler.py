@@ -107,6 +107,8 @@ class SchedulerCore:
                 self._queue.add(message, now)
             case Release(ticket=ticket):
                 if executor := self._placed.get(ticket):
+                    if message.unused and (pace := self._limiters[executor.attempts[ticket].tool].pace):
+                        pace.refund(ticket)
                     self._release(executor, ticket, now)
                     self._outbox.append((executor.member.address, Forget(ticket=ticket)))
             case Withdraw(ticket=ticket):

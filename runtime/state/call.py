@@ -182,6 +182,10 @@ class CallState:
     """When the Orchestrator heard that the latest attempt had ended. An executor's clock may be another machine's."""
     answered: bool = False
     """Whether the node's output is this call's result."""
+    cached: bool = False
+    """Whether the latest attempt took its result from the cache."""
+    saved: Any = None
+    """What an attempt last gave to `ctx.save`, perhaps a `Ref`. It is dropped once the tool has returned."""
 
     question: dict[str, Any] | None = None
     """What the tool has asked a person, until the reply. See `InputNeeded`."""

@@ -13,7 +13,7 @@ from planray.contracts.planning import Goal, TurnReply
 from planray.contracts.records import in_bulk
 from planray.contracts.results import ACTIVE, Checkpoint
 from planray.contracts.usage import METERS
-from planray.runtime.state import graft, taint
+from planray.runtime.state import graft, retry, taint
 from planray.runtime.state.blobs import BlobCache
 from planray.runtime.state.call import CallState
 from planray.runtime.state.fold_calls import CALL_FOLDS, close_call_wait, reset_call
@@ -70,21 +70,24 @@ def _run_forked(state: RunState, event: ev.RunForked) -> None:
     state.not_undone.clear()
     state.replans = 0
     state.account.spent.update({meter: getattr(event.usage, meter) for meter in METERS}, time=0)
-    _rewind(state, event.kept, event.by)
+    _pause_afresh(state, event.by)
+    if event.retry:
+        retry.reopen(state)
+    else:
+        graft.rewind(state, set(event.kept))
 
 
 def _rolled_back(state: RunState, event: ev.RolledBack) -> None:
     assert state.halt
-    _rewind(state, event.kept, state.halt.by)
+    _pause_afresh(state, state.halt.by)
+    graft.rewind(state, set(event.kept))
 
 
-def _rewind(state: RunState, kept: list[str], by: str | None) -> None:
+def _pause_afresh(state: RunState, by: str | None) -> None:
     state.halt, state.pause, state.last_status = None, ev.RunPaused(by=by), ev.StatusChanged(status="running")
     state.cancel = None
     end_round(state, state.root)
-    state.scope.replan_reasons, state.scope.shapes = [], {}
-    state.scope.gave_up, state.scope.accepted, state.scope.unreviewed = None, False, 0
-    graft.rewind(state, set(kept))
+    state.scope.start_afresh()
 
 
 def _status_changed(state: RunState, event: ev.StatusChanged) -> None:
@@ -196,6 +199,8 @@ def _step_finished(state: RunState, event: ev.StepFinished) -> None:
         taint.mark_end(node)
     node.become(event.status)
     node.error, node.finished_at, node.reply = event.error, event.at, None
+    if event.error and event.error.code == "postcondition_failed":
+        state.ensures_failed = True
     if event.output is not None or node.fallback:
         node.output = node.fallback.output if node.fallback else event.output
     if node.scope:
@@ -246,6 +251,8 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
     state.affected.append(node)
     if event.verdict == "superseded":
         return
+    if event.skip:
+        (node.parent if node.role == "fallback" else node).skipped_by_person = True
     if opened.wait.kind in ("approval", "outcome_unknown") or (node.call and node.call.question and not opened.error):
         close_call_wait(state, node, opened, event)
     elif node.scope and node.scope.planning and not opened.error:

@@ -21,7 +21,7 @@ def _call(state: RunState, event: ev.StepEvent) -> tuple[Node, CallState]:
 
 
 def _reserved(started: ev.AttemptStarted) -> Usage:
-    return started.reserved or (ONE_TOOL_CALL if started.kind == "call" else NOTHING)
+    return started.reserved or (ONE_TOOL_CALL if started.kind == "call" and not started.cached else NOTHING)
 
 
 def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
@@ -36,6 +36,7 @@ def _attempt_started(state: RunState, event: ev.AttemptStarted) -> None:
     if call.unconfirmed_attempt and effect.status == "unknown":
         effect.overtaken += (call.unconfirmed_attempt.executor,)
     call.attempts, call.unconfirmed_attempt = event.attempt, None
+    call.cached = event.cached
     effect.before_attempt = effect.status
     if event.claimed:
         effect.declared, effect.fences = event.effect, event.fences
@@ -62,6 +63,8 @@ def _attempt_ended(state: RunState, event: ev.AttemptEnded) -> None:
         call.reply = None
     if event.outcome == "asked" and not event.late:
         call.question = state.blobs.get(event.output)
+    if event.outcome == "returned":
+        call.saved = None
     if not event.late:
         _first_end(state, call, event)
     else:
@@ -105,6 +108,11 @@ def _first_end(state: RunState, call: CallState, event: ev.AttemptEnded) -> None
 
 def _tool_paused(state: RunState, event: ev.ToolPaused) -> None:
     state.pauses_met[event.tool, event.scope] = event.until
+
+
+def _state_saved(state: RunState, event: ev.StateSaved) -> None:
+    _, call = _call(state, event)
+    call.saved = event.state
 
 
 def _effect_changed(state: RunState, event: ev.EffectChanged) -> None:
@@ -213,6 +221,7 @@ CALL_FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.AttemptStarted: _attempt_started,
     ev.AttemptEnded: _attempt_ended,
     ev.ToolPaused: _tool_paused,
+    ev.StateSaved: _state_saved,
     ev.EffectChanged: _effect_changed,
     ev.CallDenied: _call_denied,
     ev.CallMatched: _call_matched,

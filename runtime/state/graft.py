@@ -40,10 +40,10 @@ def _kind(role: Role, step: Step) -> Kind:
 def open_block(state: RunState, node: Node) -> None:
     graph = node.vertex.body
     assert graph
-    _link(state, node, graph, {id: add_step(state, node, vertex) for id, vertex in graph.vertices.items()})
+    link(state, node, graph, {id: add_step(state, node, vertex) for id, vertex in graph.vertices.items()})
 
 
-def _link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -> None:
+def link(state: RunState, parent: Node, graph: Graph, steps: dict[str, Node]) -> None:
     """Make `steps` the parent's, and count what each still waits for."""
     parent.graph, parent.steps, parent.open_children = graph, steps, 0
     for id, node in steps.items():
@@ -120,7 +120,7 @@ def _renew(
         if owner is state.root:
             state.checkpoints.pop(id, None)
         retire(state, node)
-    _link(state, owner, graph, steps)
+    link(state, owner, graph, steps)
 
 
 def _ended_without_success(node: Node) -> bool:

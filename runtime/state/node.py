@@ -78,6 +78,8 @@ class Node:
     """Whether a later version has replaced it, so that it only winds down."""
     draft: bool = False
     """Whether it is a read that started while the planner was still writing the plan."""
+    skipped_by_person: bool = False
+    """Whether it was denied with `skip`, which stands in for its `on_failure`."""
     wait: WaitOpened | None = None
     """What a person has been asked about it."""
     reply: tuple[WaitOpened, WaitClosed] | None = None
@@ -190,5 +192,7 @@ class Node:
 
     def on_failure(self) -> OnFailure:
         """The nearest `on_failure` at or above it. Without one, a plan that has a goal is replanned."""
+        if self.skipped_by_person:
+            return "continue"
         chosen = next((node.step.on_failure for node in self.ancestry() if node.step.on_failure), None)
         return chosen or ("replan" if self.owner()[1].goal else "fail")

@@ -68,3 +68,8 @@ class PlanScope:
     """A line for each earlier round, for the planner to read."""
     calls: int = 0
     """How many calls to the planner there have been."""
+
+    def start_afresh(self) -> None:
+        """Forget what went wrong under the current version, for a fork, a rollback or a retry."""
+        self.replan_reasons, self.shapes = [], {}
+        self.gave_up, self.accepted, self.unreviewed = None, False, 0

@@ -93,6 +93,8 @@ def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: s
         entry.effect = effect
     if call and call.matched:
         entry.note = f"not sent again: it takes the outcome of the same call by {call.matched.name}"
+    elif call and call.cached and call.answered:
+        entry.note = "from the cache"
     elif node.fallback and node.status == "succeeded":
         entry.note = "the output is the fallback's"
     elif call and not (node.finished or node.wait or call.current_attempt) and (why := _why_delayed(state, call)):

@@ -5,11 +5,13 @@ import contextlib
 import functools
 import importlib
 import inspect
+import math
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Literal, ParamSpec, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import Any, Literal, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, get_args, overload
 
 from pydantic import PydanticUserError, ValidationError
 
@@ -30,6 +32,14 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+class Link(Protocol):
+    """How a context reaches the executor that runs its call. Any thread may use it."""
+
+    def progress(self, done: float, total: float | None, message: str) -> None: ...
+    def save(self, state: Any) -> Future[None]: ...
+    def cancelled(self) -> bool: ...
+
+
 @dataclass(slots=True)
 class Context:
     """What a tool knows about the call that it is making."""
@@ -47,6 +57,43 @@ class Context:
     """The data that the run was submitted with as `deps`."""
     reply: dict[str, Any] | None = field(default=None, repr=False)
     """What a person said, if the last attempt raised `InputNeeded`."""
+    saved: Any = field(default=None, repr=False)
+    """What an earlier attempt at this call last gave to `save`. At first it is None."""
+    link: Link | None = field(default=None, repr=False)
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the call should stop: it has timed out, or it is a read that is no longer wanted.
+
+        Once a tool has seen True here, what it returns is taken to be incomplete, and is not used.
+        """
+        return self.link is not None and self.link.cancelled()
+
+    def progress(self, done: float, total: float | None = None, message: str = "") -> None:
+        """Say how far the call has got. It is cheap enough for any loop, and is the tool's `heartbeat`."""
+        if not (math.isfinite(done) and math.isfinite(total or 0)):
+            raise ValueError(f"progress needs finite numbers, not {done} of {total}")
+        if self.link:
+            self.link.progress(done, total, message)
+
+    async def save(self, state: Any) -> None:
+        """Store `state` for the next attempt, or `reconcile`, to find in `saved`. It is on disk when this returns.
+
+        Raises `PlanrayError` if it cannot be stored, or if this attempt is over.
+        """
+        if self.link:
+            await asyncio.wrap_future(self.link.save(state))
+        else:
+            self.saved = state
+
+    def save_sync(self, state: Any) -> None:
+        """`save`, for a tool that is not async."""
+        if self.resources and asyncio._get_running_loop() is self.resources.loop:
+            raise PlanrayError("invalid_tool", "an async tool must write `await ctx.save(...)`, not `ctx.save_sync`")
+        if self.link:
+            self.link.save(state).result()
+        else:
+            self.saved = state
 
     def observe(self, text: str, refutes: str | None = None) -> None:
         """Tell the Replanner something beside the result. `refutes` names an assumption that turned out false."""
@@ -83,7 +130,10 @@ class Options(TypedDict, total=False):
     rate: str | None
     pause_by: str | None
     timeout: float | str | None
+    heartbeat: float | str | None
     settle: float | str
+    cache: float | str | None
+    version: str
 
 
 class Function:
@@ -153,7 +203,7 @@ class Tool(StepMaker[P, R]):
         try:
             self._declared = ToolSpec.model_validate({"name": getattr(described, "__name__", None), **declared})
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+            faults = (f"{'.'.join(map(str, fault['loc'])) or 'options'}: {fault['msg']}" for fault in error.errors())
             raise self.function.invalid("; ".join(faults)) from None
         if (by := self._declared.pause_by) and not (by in self.function.names or self.function.takes_any):
             raise self.function.invalid(f"pause_by: `{by}` is not one of its parameters")
@@ -197,6 +247,11 @@ class Tool(StepMaker[P, R]):
     @property
     def hidden(self) -> bool:
         return self._declared.hidden
+
+    @property
+    def declared(self) -> ToolSpec:
+        """Its options, without the schemas that `spec` adds."""
+        return self._declared
 
     @property
     def writes(self) -> bool:

@@ -21,9 +21,9 @@ REACHABLE = [Failure, Memory, RunSummary, Settings, StepReport, Usage, Wait]
 """Not exported, but users read their fields, write them in files or call their methods."""
 
 BETWEEN_PACKAGES = {
-    "Context": {"notes", "reply", "resources"},
+    "Context": {"link", "notes", "reply", "resources"},
     "Memory": {"close", "expect", "learn", "recall"},
-    "Tool": {"convert", "from_spec", "hidden", "invoke", "writes"},
+    "Tool": {"convert", "declared", "from_spec", "hidden", "invoke", "writes"},
 }
 """Members that Planray's own packages share, and that the manual does not offer."""
 

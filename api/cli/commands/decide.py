@@ -62,10 +62,11 @@ async def deny(
     run_id: options.RunId,
     wait: options.WaitId,
     reason: Annotated[str, Option("--reason", metavar="TEXT", help="Why. The planner is told.")] = "",
+    skip: Annotated[bool, Option("--skip", help="Fail only this step, and let the rest of the run go on.")] = False,
 ) -> None:
     """Refuse a call, or a plan under review. No later version of the plan can make that call."""
     async with open_run(run_id) as run:
-        await run.deny(wait, reason)
+        await run.deny(wait, reason, skip=skip)
         await _recorded(run, f"Denied {wait}.")
 
 

@@ -1,4 +1,4 @@
-"""The commands that start a runtime and stay with a run: `run`, `resume` and `rollback`."""
+"""The commands that start a runtime and stay with a run: `run`, `resume`, `retry` and `rollback`."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -36,6 +36,7 @@ async def run(
     successes: options.Successes = None,
     priority: options.Priority = 0,
     deps: options.Deps = None,
+    no_cache: options.NoCache = False,
     config: options.Config = None,
     in_process: options.InProcess = False,
     address: options.Address = None,
@@ -62,6 +63,7 @@ async def run(
             budget=limits,
             priority=priority,
             deps=given,
+            cache=not no_cache,
         ),
         as_json,
     )
@@ -94,6 +96,25 @@ async def resume(
     return await _start_and_follow(
         setup, lambda runtime: runtime.resume(run_id, budget=limits, accept_changes=accept_changes), as_json
     )
+
+
+async def retry(
+    run_id: options.RunId,
+    tools: options.Tools = None,
+    model: options.ModelName = None,
+    config: options.Config = None,
+    in_process: options.InProcess = False,
+    address: options.Address = None,
+    metrics_port: options.MetricsPort = None,
+    as_json: options.Json = False,
+) -> int:
+    """Finish a run that failed: a new run keeps what succeeded and does the rest, with the tools as they are now."""
+    setup = await Setup(tools, model, config, in_process, address, metrics_port).completed_from(run_id)
+
+    async def start(runtime: "Runtime | Client") -> "Run":
+        return await (await runtime.get(run_id)).retry()
+
+    return await _start_and_follow(setup, start, as_json)
 
 
 async def rollback(
@@ -176,4 +197,4 @@ def _report(result: Result, setup: Setup, as_json: bool) -> None:
         out(result.output if isinstance(result.output, str) else to_json(result.output, indent=2))
 
 
-COMMANDS: list[options.Command] = [run, resume, rollback]
+COMMANDS: list[options.Command] = [run, resume, retry, rollback]

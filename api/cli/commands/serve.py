@@ -94,6 +94,7 @@ async def submit(
     successes: options.Successes = None,
     priority: options.Priority = 0,
     deps: options.Deps = None,
+    no_cache: options.NoCache = False,
     as_json: options.Json = False,
 ) -> int:
     """Hand a plan or a goal to a server, and print the run's id.
@@ -113,6 +114,7 @@ async def submit(
             successes=successes,
             priority=priority,
             deps=deps,
+            no_cache=no_cache,
             as_json=as_json,
         )
     wanted, limits = submission(plan, goal, inputs, constraints, successes, priority), budget_from(budget)
@@ -126,6 +128,7 @@ async def submit(
             budget=limits,
             priority=priority,
             deps=assigned(deps, {}, "--deps") or None,
+            cache=not no_cache,
         )
     if as_json:
         out_json({"run": submitted.id})

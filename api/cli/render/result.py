@@ -129,6 +129,8 @@ def section(title: str, rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _next_commands(result: Result, flags: Sequence[str]) -> list[str]:
+    if result.status in ("failed", "partial"):
+        return ["", "To do the rest, once the cause is mended:", f"  $ {command('retry', result.run, *flags)}"]
     if result.status in ENDED or result.status in ("planning", "running"):
         return []
     lines = [""]

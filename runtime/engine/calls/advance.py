@@ -116,7 +116,7 @@ def _call_tool(run: ActiveRun, node: Node, call: CallState) -> None:
         ruling.rule if ruling else None,
         pool=spec.specialist,
         args=call.args,
-        claim=not free_read or state.account.budget.tool_calls is not None,
+        claim=not free_read or spec.cache is not None or state.account.budget.tool_calls is not None,
         timeout=timeout_of(node, spec),
         observed=node.on_failure() == "replan",
     )

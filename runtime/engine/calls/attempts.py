@@ -63,6 +63,7 @@ def dispatch(
         queued=run.now,
         reply=reply_for(run, node) if call.reply else None,
         caller=pack([state.created.principal, state.created.deps]),
+        saved=call.saved,
         tenant=state.created.principal.tenant,
         priority=state.created.priority,
         run_limit=min(run_limit, runtime_limit) if run_limit and runtime_limit else run_limit or runtime_limit,
@@ -99,6 +100,7 @@ class StartFields(TypedDict, total=False):
     call: str
     reserved: Usage
     untrusted: bool
+    cached: bool
     fences: bool
 
 

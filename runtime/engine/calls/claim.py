@@ -1,4 +1,4 @@
-"""The one gate before a call begins: stop, policy, write matching, approval and budget, in that order.
+"""The one gate before a call begins: stop, policy, write matching, approval, the cache and budget, in that order.
 
 An executor sends a `Claim` with the converted arguments, and calls the tool only on a `Grant`. The grant leaves only
 after the `AttemptStarted` that records it is on disk. So after a crash the journal shows every write that may have
@@ -16,6 +16,7 @@ from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownInWait
 from planray.runtime.engine.calls.attempts import StartFields, leave_flight, record_start
+from planray.runtime.engine.calls.caching import may_use_cache
 from planray.runtime.engine.calls.matching import equal_writes, restated_write
 from planray.runtime.engine.policy import Circumstances, Ruling
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
@@ -67,6 +68,10 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
     elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, EDITED):
         _ask_approval(run, node, spec, claim.args, ruling, call_fingerprint)
+    elif claim.cached and may_use_cache(run, node):
+        sent.rule = ruling.rule
+        record_start(sent, executor, run.now, cached=True)
+        run.send(Release(ticket=claim.ticket, unused=True))
     elif node.role != "undo" and (meter := state.account.shortfall(ONE_TOOL_CALL)):
         pause_for_budget(run, meter)
     else:

@@ -1,10 +1,12 @@
 """Gives each message about an attempt to the code that deals with it."""
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.protocol import Claim, Drafted, Finished, Lost, Running, Withdrawn
+from planray.contracts.events import StateSaved
+from planray.contracts.protocol import Claim, Drafted, Finished, Lost, Running, Save, Saved, Withdrawn
 from planray.contracts.results import Failure
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.attempts import leave_flight, record_start
+from planray.runtime.engine.calls.caching import cached_result
 from planray.runtime.engine.calls.claim import on_claim
 from planray.runtime.engine.calls.result import on_finished, on_lost
 from planray.runtime.engine.evaluations import Postponed
@@ -12,7 +14,7 @@ from planray.runtime.engine.faults import UNREADABLE, Unreadable
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning.versions import on_drafted
 
-AttemptNews = Finished | Claim | Running | Drafted | Lost | Withdrawn
+AttemptNews = Finished | Claim | Running | Save | Drafted | Lost | Withdrawn
 
 
 def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
@@ -28,8 +30,12 @@ def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
                 run.postponed_results[sent] = sender, news
         case Claim():
             on_claim(sent, sender, news)
+            if (started := node.own_call.current_attempt) and started.cached and started.ticket == news.ticket:
+                on_news(sent, sender, cached_result(run, news))
         case Running() if not sent.started:
             record_start(sent, sender, news.started)
+        case Save():
+            _on_save(sent, sender, news)
         case Drafted():
             on_drafted(sent, news)
         case Lost():
@@ -51,3 +57,16 @@ def go_on_with_results(run: ActiveRun) -> None:
                 return
         del run.postponed_results[sent]
         run.evaluations.forget(sent)
+
+
+def _on_save(sent: InFlightAttempt, executor: str, save: Save) -> None:
+    """Only the call's current attempt may save. A write that has timed out still is that, and what it says of itself
+    is what `reconcile` needs. One that was taken for lost may have a successor.
+    """
+    run, current = sent.run, sent.phase != "lost"
+    if current:
+        if not sent.started:
+            record_start(sent, executor, save.started)
+        run.values.unsaved.update(save.blobs)
+        run.emit(StateSaved, step=sent.node.key, attempt=sent.attempt.number, state=save.state)
+    run.send(Saved(ticket=save.ticket, number=save.number, stored=current), executor)

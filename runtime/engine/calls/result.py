@@ -126,9 +126,10 @@ def _end(
         _plan_next_reconcile(run, node, fields)
     elif outcome != "returned":
         _plan_next_attempt(run, node, fields, blamed)
-    elif rereads and (error := postcondition(run, node, result.output)):
+    elif (rereads or started.cached) and (error := postcondition(run, node, result.output)):
         fields["error"] = error
-        _plan_next_attempt(run, node, fields, blamed)
+        if not started.cached:  # A hit uses up no attempt: the tool itself is asked next.
+            _plan_next_attempt(run, node, fields, blamed)
 
     # Without `usage`, all that was reserved at the start stays charged.
     if never_called or (outcome == "aborted" and started.effect != "read"):

@@ -117,7 +117,9 @@ def act_on_reply(run: ActiveRun, node: Node) -> None:
     assert node.reply
     asked, reply = node.reply
     if asked.error:
-        _escalate(run, node, asked.error, "continue" if reply.value == "skip" or run.stops(node) else "fail")
+        _escalate(
+            run, node, asked.error, "continue" if reply.value == "skip" or reply.skip or run.stops(node) else "fail"
+        )
     elif reply.verdict == "answered":
         succeed(run, node, reply.value)
     else:

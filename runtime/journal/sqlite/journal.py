@@ -19,6 +19,7 @@ from planray.runtime.journal.checks import checksum
 from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.blobs import Blobs
+from planray.runtime.journal.sqlite.cache import Cache
 from planray.runtime.journal.sqlite.connection import ROWS_IN_A_STATEMENT, Database, insert, storable, transaction
 from planray.runtime.journal.sqlite.feed import Feed
 from planray.runtime.journal.sqlite.inbox import ANSWER, Inbox
@@ -40,6 +41,7 @@ class Journal(Tables):
         super().__init__(database)
         self.log, self.blobs, self.index = Log(database), Blobs(database), Index(database)
         self.leases, self.inbox, self.feed = Leases(database), Inbox(database), Feed(database)
+        self.cache = Cache(database)
 
     @classmethod
     async def open(cls, home: Path) -> Self:
@@ -123,7 +125,7 @@ class Journal(Tables):
                 [json.dumps(list(ENDED)), before, alive, tenant],
             )
             runs = sorted(run for (run,) in gone)
-            for table in ("batches", "inbox", "links"):
+            for table in ("batches", "cache", "inbox", "links"):
                 db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
             db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM links)")
             return runs

@@ -70,6 +70,14 @@ def debugged(answer: int) -> None:
 
 
 @tool(effect="read")
+def copy(ctx: Context) -> None:
+    """Report progress until the file `go` exists."""
+    ctx.progress(600, 1000, "rows\x1b[2J copied")
+    while not (FOLDER / "go").exists():
+        time.sleep(0.02)
+
+
+@tool(effect="read")
 def whose(ctx: Context) -> Any:
     """The run's deps."""
     return ctx.deps

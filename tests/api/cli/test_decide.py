@@ -127,3 +127,20 @@ def test_prune_deletes_only_what_has_ended(run, cli, desk):
     assert cli("prune --older-than 1d --json").json["runs"] == []
     assert cli("prune --json").json["runs"] == ["done"]
     assert [summary["run"] for summary in cli("runs --json").json] == ["r"]
+
+
+def test_a_failed_run_names_retry_which_uses_the_mended_tool(run, cli, desk):
+    run([call("a", "book", {"name": "x"}), call("b", "refuse", depends_on="a")])
+    hint = cli("resume r --in-process").err.splitlines()[-1]
+    assert hint == "  $ planray retry r --in-process"
+    tools = desk.folder / "desk.py"
+    tools.write_text(tools.read_text().replace("raise ToolError(message)", "return 'mended'"))
+    outcome = cli(hint.removeprefix("  $ "))
+    assert (outcome.code, outcome.json, desk.log) == (0, {"b": "mended"}, ["booking x", "booked x"])
+
+
+def test_deny_with_skip_fails_only_that_step(run, cli, desk):
+    run([call("pay", "refund", {"order": "${item}", "amount": 1}, for_each=["a", "b"])])
+    assert cli("deny r pay[0] --skip").code == cli("approve r pay[1]").code == 0
+    assert cli("resume r --in-process --json").json["status"] == "partial"
+    assert desk.log == ["refunded 1 for b"]

@@ -98,3 +98,10 @@ def test_a_breakpoint_in_a_tool_gets_the_terminal(terminal):
     assert "running" not in screen.expect("42")
     screen.type("c")
     assert screen.finish().code == 0
+
+
+def test_a_step_that_reports_progress_has_a_bar(terminal, desk):
+    screen = terminal([call("a", "copy")])
+    assert f"a  {'█' * 12}{'░' * 8}  60%  600/1,000  rows" in screen.expect("copied")
+    desk.open("go")
+    assert screen.finish().code == 0 and b"\x1b[2J" not in screen.raw

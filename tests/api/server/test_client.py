@@ -49,6 +49,17 @@ async def test_a_table_and_deps_go_through_the_server(server):
     assert (len(rows), rows[-1]) == (10_000, {"n": 9999, "at": "2030-01-02T00:00:00+09:00"})
 
 
+async def test_a_step_is_skipped_and_a_run_retried_through_the_server(server):
+    plan = [{"id": "q", "ask": "Well?"}, echoing("a", 1)]
+    run = await server.client("ann").submit(plan, id="r", cache=False)
+    await run.deny((await run.result()).waiting[0], skip=True)
+    assert (await run.result()).status == "partial"
+    again = await run.retry()
+    await again.answer((await again.result()).waiting[0], "yes")
+    assert (again.id, (await again.result()).output) == ("r.retry1", {"q": "yes", "a": 1})
+    assert (await anext(again.events())).cache is False
+
+
 async def test_a_plan_can_be_a_model_steps_or_a_file_whose_problems_keep_their_lines(server, tmp_path):
     client, only = server.client("ann"), Step(id="a", tool="echo", args={"value": 1})
     (path := tmp_path / "plan.yaml").write_text("- id: a\n  tool: echo\n  args: {value: 1}\n")

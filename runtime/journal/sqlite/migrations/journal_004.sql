@@ -29,3 +29,8 @@ BEGIN
     UPDATE runs SET events = events + NEW.count, status = NEW.status, in_doubt = NEW.in_doubt, updated = NEW.at
     WHERE id = NEW.run;
 END;
+
+CREATE TABLE cache (
+    key TEXT PRIMARY KEY, run TEXT NOT NULL, expires REAL NOT NULL, checksum INTEGER NOT NULL, result BLOB NOT NULL
+) STRICT;
+CREATE INDEX cache_by_expiry ON cache (expires);

@@ -1,0 +1,77 @@
+"""Puts a run's provisional items among its stored events.
+
+The two come by different ways, so either can overtake the other. In the stream, an attempt's items come before its
+`attempt_ended`, and a `reset` stands between the items of one attempt and all that the next one does.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from planray.contracts.events import AttemptEnded, AttemptStarted, Event, StepFinished
+from planray.contracts.protocol import Streamed
+from planray.contracts.records import decode
+from planray.contracts.stream import Provisional, StepReset
+
+Entry = tuple[int, Event] | tuple[None, Provisional]
+"""A stored event with its number, or a provisional item, which has none."""
+
+AttemptId = tuple[str, int]
+"""The executor and the ticket. A ticket alone may come again after a restart."""
+
+_REMEMBERED = 10_000
+
+
+class Interleaving:
+    """The state of one listener's stream."""
+
+    def __init__(self) -> None:
+        self._early: list[Streamed] = []
+        """Items of an attempt that the journal had not shown yet. They wait for one more read, to follow their step."""
+        self._latest: dict[str, AttemptId] = {}
+        """For each unfinished step that has had an attempt, the latest."""
+        self._over: dict[AttemptId, None] = {}
+        """The last few thousand attempts to end."""
+
+    def merge(self, events: Sequence[tuple[int, Event]], arrived: Sequence[Streamed]) -> list[Entry]:
+        """`arrived` has the items that came since the last call, up to the end of the read that found `events`."""
+        waiting: dict[AttemptId, list[Streamed]] = {}
+        for each in (*self._early, *arrived):
+            waiting.setdefault(_id(each), []).append(each)
+        entries: list[Entry] = []
+        for number, event in events:
+            if isinstance(event, AttemptStarted):
+                entries += self._begin(event.step, _id(event), event.attempt)
+            elif isinstance(event, AttemptEnded | StepFinished) and (latest := self._latest.get(event.step)):
+                entries += self._shown(waiting.pop(latest, ()))
+                self._end(latest)
+                if isinstance(event, StepFinished):
+                    del self._latest[event.step]
+            entries.append((number, event))
+        waited, self._early = set(map(_id, self._early)), []
+        for id, items in waiting.items():
+            if id in waited or self._latest.get(items[0].step) == id:
+                entries += self._shown(items)
+            else:
+                self._early += items
+        return entries
+
+    def _shown(self, items: Sequence[Streamed]) -> Iterator[Entry]:
+        for each in items:
+            if each.item and _id(each) not in self._over:
+                (item,) = decode(each.item)
+                yield from self._begin(each.step, _id(each), item.attempt)
+                yield None, item
+
+    def _begin(self, step: str, id: AttemptId, attempt: int) -> Iterator[Entry]:
+        # A listener that has reconnected may have seen items of an attempt that this stream knows nothing of.
+        if self._latest.get(step) != id and (step in self._latest or attempt > 1):
+            yield None, StepReset(step=step, attempt=attempt)
+        self._latest[step] = id
+
+    def _end(self, id: AttemptId) -> None:
+        self._over[id] = None
+        if len(self._over) > _REMEMBERED:
+            del self._over[next(iter(self._over))]
+
+
+def _id(about: Streamed | AttemptStarted) -> AttemptId:
+    return about.executor, about.ticket

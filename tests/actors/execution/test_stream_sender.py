@@ -1,0 +1,32 @@
+import asyncio
+
+from planray.actors.execution.stream_sender import INTERVAL, MOST_WAITING, StreamSender
+from planray.actors.mailbox import Mailbox
+from planray.contracts.protocol import HOST, Attempt, Streamed
+from planray.contracts.protocol.codec import unpack_messages
+from planray.contracts.stream import StepProgress
+from planray.runtime.messaging.listeners import MOST_ITEMS, Listeners
+
+
+async def test_while_the_host_takes_nothing_a_bounded_few_of_the_newest_items_wait():
+    envelopes = []
+    mailbox = Mailbox("executor", envelopes.append)
+    sender = StreamSender(mailbox)
+    for ticket in range(3 * MOST_WAITING):
+        attempt = Attempt(ticket=ticket, run="r", step="a", number=1, tool="t", pool="p", args={})
+        sender.end(attempt, lambda: [StepProgress(step="a", attempt=1, done=1)])
+        await asyncio.sleep(0)
+    mailbox.acknowledge(HOST, envelopes[0].number)
+    await asyncio.sleep(2 * INTERVAL)
+    tickets = [message.ticket for message in unpack_messages(envelopes[1].body) if message.item]
+    assert tickets == list(range(2 * MOST_WAITING, 3 * MOST_WAITING))
+
+
+def test_a_listener_that_does_not_read_keeps_only_the_newest_items_of_its_own_run():
+    listeners = Listeners()
+    with listeners.listening("r") as slow, listeners.listening("other") as other:
+        for n in range(2 * MOST_ITEMS):
+            listeners.publish(Streamed("r", "a", "executor", 1, b"%d" % n))
+        assert (len(slow), slow[-1].item, len(other)) == (MOST_ITEMS, b"1999", 0)
+    listeners.publish(Streamed("r", "a", "executor", 1, None))
+    assert vars(listeners) == vars(Listeners())

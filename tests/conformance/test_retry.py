@@ -1,0 +1,182 @@
+"""`retry`, and `deny` with `skip`."""
+
+import asyncio
+
+import pytest
+
+import planray
+from planray import PlanrayError, ToolError, tool
+
+
+class Office:
+    """Tools that note their calls, and refuse the calls listed in `broken`, each once."""
+
+    def __init__(self):
+        self.calls, self.broken = [], []
+
+    def _note(self, call):
+        if call in self.broken:
+            self.broken.remove(call)
+            raise ToolError("broken")
+        self.calls.append(call)
+        return f"{call} #{len(self.calls)}"
+
+    def tools(self):
+        @tool(effect="read")
+        async def look(at: object) -> str:
+            return self._note(f"look {at}")
+
+        @tool
+        async def pay(to: object) -> str:
+            if to == "the void":
+                self.calls.append("pay the void")
+                raise ConnectionError
+            return self._note(f"pay {to}")
+
+        @pay.compensate
+        async def take_back(receipt: str) -> None:
+            self._note(f"undo {receipt}")
+
+        return [look, pay]
+
+
+@pytest.fixture
+async def office(local_runtime):
+    office = Office()
+    office.runtime = await local_runtime(office.tools())
+    return office
+
+
+def look(id, at, **fields):
+    return {"id": id, "tool": "look", "args": {"at": at}, **fields}
+
+
+def pay(id, to, **fields):
+    return {"id": id, "tool": "pay", "args": {"to": to}, **fields}
+
+
+async def retried(office, plan, *broken, status="failed"):
+    """The result of the retry, and the calls that it made."""
+    office.broken += broken
+    run = await office.runtime.submit(plan)
+    assert (await run.result()).status == status
+    before = len(office.calls)
+    result = await (await run.retry()).result()
+    assert (await run.status()).status == status
+    return result, office.calls[before:]
+
+
+async def test_a_retry_uses_the_tool_as_it_is_now(runtime):
+    @tool(effect="read")
+    def first(ctx: planray.Context) -> str:
+        return ctx.run
+
+    @tool(effect="read", name="second")
+    def broken(text: str) -> str:
+        raise ToolError("broken")
+
+    @tool(effect="read", name="second")
+    def mended(text: str, end: str = "!") -> str:
+        return text + end
+
+    plan = [{"id": "a", "tool": "first"}, {"id": "b", "tool": "second", "args": {"text": "${a}"}}]
+    assert (await (await (await runtime([first, broken])).submit(plan, id="r")).result()).status == "failed"
+    again = await (await (await runtime([first, mended])).get("r")).retry()
+    assert (again.id, (await again.result()).output) == ("r.retry1", {"b": "r!"})
+
+
+async def test_only_the_failed_part_of_a_failed_item_is_done_again(office):
+    block = [look("l", "${item}"), pay("p", "${item}", depends_on="l")]
+    plan = [{"id": "each", "for_each": ["a", "b", "c"], "steps": block, "on_failure": "continue"}]
+    result, calls = await retried(office, plan, "pay b", status="partial")
+    assert (result.status, calls) == ("succeeded", ["pay b"])
+    assert [item["p"][:5] for item in result.output["each"]] == ["pay a", "pay b", "pay c"]
+
+
+async def test_an_equal_write_by_another_item_does_not_stand_in_for_the_one_that_failed(office):
+    plan = [pay("each", "${item}", for_each=["a", "a"], on_failure="continue")]
+    assert (await retried(office, plan, "pay a", status="partial"))[1] == ["pay a"]
+
+
+async def test_what_used_a_list_with_a_hole_is_brought_up_to_date_and_no_write_is_made_twice(office):
+    plan = [
+        look("each", "${item}", for_each=["a", "b"], on_failure="continue"),
+        {"id": "found", "value": "${[name[:6] for name in each if name]}"},
+        pay("rest", "${item}", for_each="${found}"),
+        pay("report", "${len(found)}"),
+        look("never", "x", when=False),
+        look("apart", "y", depends_on="never", after="any"),
+    ]
+    result, calls = await retried(office, plan, "look b", status="partial")
+    assert (result.steps["found"].output, calls) == (["look a", "look b"], ["look b", "pay look b"])
+
+
+async def test_a_loop_goes_on_from_the_round_that_failed(office):
+    plan = [look("poll", "${len(previous)}", until="${len(previous) == 2}")]
+    assert (await retried(office, plan, "look 1"))[1] == ["look 1", "look 2"]
+
+
+async def test_an_undone_write_is_made_again_and_so_is_what_read_its_result(office):
+    plan = [pay("a", "a"), {"id": "v", "value": "${a}"}, look("b", "b", depends_on="v", on_failure="compensate")]
+    result, calls = await retried(office, plan, "look b")
+    assert (calls, result.steps["v"].output) == (["pay a", "look b"], "pay a #3")
+
+
+async def test_a_write_that_failed_its_ensures_is_not_made_again(office):
+    result, calls = await retried(office, [pay("a", "a", ensures="${output == ''}")])
+    assert (result.status, calls) == ("failed", [])
+
+
+@pytest.mark.parametrize("repeat", [False, True])
+async def test_an_unknown_write_is_not_made_again(office, repeat):
+    run = await office.runtime.submit([pay("a", "the void", repeat=repeat)])
+    await run.result()
+    await run.cancel()
+    await run.result()
+    if repeat:
+        with pytest.raises(PlanrayError, match="could make it twice"):
+            await run.retry()
+    else:
+        again = await run.retry()
+        await again.resolve((await again.result()).waiting[0], True, "found")
+        assert (await again.result()).output == {"a": "found"}
+    assert office.calls == ["pay the void"]
+
+
+async def test_asking_twice_makes_one_retry_and_a_failed_retry_is_retried_in_its_turn(office):
+    office.broken += ["pay a", "pay b"]
+    run = await office.runtime.submit([pay("a", "a"), pay("b", "b", depends_on="a")], id="r")
+    await run.result()
+    both = await asyncio.gather(run.retry(), run.retry())
+    assert [each.id for each in both] == ["r.retry1"] * 2 and (await both[0].result()).status == "failed"
+    for _ in range(2):
+        last = await run.retry()
+        assert (last.id, (await last.result()).status) == ("r.retry2", "succeeded")
+    assert office.calls == ["pay a", "pay b"]
+    with pytest.raises(PlanrayError, match="nothing to retry"):
+        await last.retry()
+
+
+async def test_a_denial_with_skip_lets_the_other_items_go_on_and_outlives_a_retry(office):
+    run = await office.runtime.submit([pay("each", "${item}", for_each=["a", "b", "c"], approval=True)])
+    waits = sorted((await run.result()).waiting, key=lambda wait: wait.step)
+    with pytest.raises(PlanrayError, match="has not ended"):
+        await run.retry()
+    await run.deny(waits[1], "a duplicate", skip=True)
+    await run.approve([waits[0], waits[2]])
+    result = await run.result()
+    assert (result.status, result.steps["each[1]"].error.code, result.output["each"][1]) == ("partial", "denied", None)
+    assert (await (await run.retry()).result()).steps["each[1]"].error.code == "denied"
+    assert sorted(office.calls) == ["pay a", "pay c"]
+
+
+async def test_a_question_can_be_skipped_and_a_plan_under_review_cannot(office):
+    run = await office.runtime.submit(
+        [{"id": "q", "ask": "How many?"}, look("a", "a", depends_on="q", after="any")], review=True
+    )
+    (review,) = (await run.result()).waiting
+    with pytest.raises(PlanrayError, match="only a step can be skipped"):
+        await run.deny(review, skip=True)
+    await run.approve(review)
+    await run.deny((await run.result()).waiting[0], skip=True)
+    assert ((await run.result()).status, office.calls) == ("partial", ["look a"])
