@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from planray.actors.execution.call_link import CallLink
 from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
-from planray.actors.execution.worker import Attempt
+from planray.actors.execution.worker import AttemptWorker
 from planray.actors.hosting.lease import Lease
 from planray.actors.mailbox import Mailbox
 from planray.contracts.errors import ToolError
 from planray.contracts.events import step_name
 from planray.contracts.planning import TurnReply, TurnRequest
-from planray.contracts.protocol import Attempt
+from planray.contracts.protocol import Attempt, CacheSlot
 from planray.contracts.settings.core import Settings
 from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal

@@ -23,6 +23,7 @@ from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import answer_inbox, deliver, resume_offline, take_offline
 from planray.control.reader import StoredRuns
+from planray.runtime import clock
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
