@@ -17,6 +17,9 @@ def events(text: str) -> Iterator[Any]:
 
 
 class _Scanner(Scanner):
+    # Even under `%YAML 1.1`, where the library would never get past the ? in `[?x]`.
+    scanner_processing_version = (1, 2)
+
     def fetch_more_tokens(self) -> Any:
         try:
             return super().fetch_more_tokens()

@@ -144,3 +144,8 @@ def test_oversize_file_is_refused_unparsed(tmp_path):
 
 def test_an_unknown_directive_is_ignored():
     assert read("%LATER 1\n---\na: 1").data == {"a": 1}
+
+
+@pytest.mark.timeout(20)
+def test_a_file_that_says_it_is_yaml_1_1_is_read_as_1_2():
+    assert read("%YAML 1.1\n---\na: [?x, no]").data == {"a": ["?x", "no"]}
