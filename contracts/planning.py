@@ -90,6 +90,9 @@ class PlanRequest(Model):
     """The planner's earlier questions, with their answers."""
     rejections: list[Rejection] = Field(default_factory=list)
     """Earlier proposals for this same request."""
+    searches: list[str] = Field(default_factory=list)
+    """The words with which a model, shown only some of `tools`, has asked for others."""
+    searches_left: int = 0
 
     trigger: Trigger = "initial"
     reason: str = ""
@@ -123,10 +126,11 @@ class Impossible(Model):
 class Proposal(Model):
     """A planner's answer as it reaches the Orchestrator, not yet validated."""
 
-    kind: Literal["plan", "patch", "carry_on", "question", "impossible", "unreadable"]
+    kind: Literal["plan", "patch", "carry_on", "question", "impossible", "search", "unreadable"]
     body: Any = None
     """A plan, a `Patch` or a `Question` as plain data; for `unreadable`, the reply's text."""
     reason: str = ""
+    """For `search`, the words to look for among the tools."""
 
 
 class AgentCall(Model):

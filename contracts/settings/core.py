@@ -30,6 +30,8 @@ class ModelSettings(Model):
     max_tokens: PositiveInt = 8192
     context: PositiveInt | None = None
     """Tokens that a prompt and its reply may have together. By default, the published number."""
+    simple_plans: bool | None = None
+    """Whether a `local:` planner writes only nested calls. By default, if its name gives it under 3B parameters."""
     input_price: NonNegativeFloat | None = None
     """US dollars for a million tokens."""
     output_price: NonNegativeFloat | None = None

@@ -5,6 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from planray.contracts.limits import MAX_EXPRESSION_LENGTH
+from planray.contracts.tools import Catalog, ToolSpec
+from planray.runtime.language.functions import FUNCTIONS
 from planray.runtime.language.meter import ExpressionError
 from planray.runtime.language.problems import Problems
 from planray.runtime.language.spelling import choice, nearest, quoted
@@ -41,9 +44,10 @@ class NameScope:
 class References:
     """Checks the names in expressions. Each `in_` method adds to `problems`, and returns the steps named."""
 
-    def __init__(self, problems: Problems, inputs: Collection[str], blocks: dict[str, str]) -> None:
+    def __init__(self, problems: Problems, inputs: Collection[str], blocks: dict[str, str], tools: Catalog) -> None:
         self._problems = problems
         self._inputs = inputs
+        self._tools = tools
         self._blocks = blocks
         """For each step that is inside a block, the block."""
 
@@ -65,6 +69,11 @@ class References:
         try:
             expression = parse(source)
         except ExpressionError as error:
+            if tool := self._called_tool(source, scope):
+                self._problems.add(
+                    error.code, f"{tool.name} is a tool, which no expression can call", path, _as_step(tool)
+                )
+                return []
             shell = re.match(r"\s*(?:[A-Z_][A-Z\d_]*:|env:)", source)
             self._problems.add(error.code, error.fault, path, _VARIABLE if shell else error.cure)
             return []
@@ -78,9 +87,26 @@ class References:
                 cure = nearest(name, self._inputs) or f"give it with --input {name}=VALUE, or a default under `inputs`"
                 self._problems.add("unknown_input", f"there is no input {quoted(name)}", path, cure)
         for name in expression.steps:
-            if name not in scope:
+            if name in scope:
+                continue
+            # `http.get(url)` parses, as a method of a step called http.
+            if (tool := self._called_tool(source, scope)) and tool.name.startswith(f"{name}."):
+                message = f"{tool.name} is a tool, which no expression can call"
+                self._problems.add("unknown_reference", message, path, _as_step(tool))
+            else:
                 self.unknown_step("unknown_reference", name, scope, path)
         return [name for name in expression.steps if name in scope]
+
+    def _tool(self, name: str) -> ToolSpec | None:
+        return spec if (spec := self._tools.get(name)) and not spec.hidden else None
+
+    def _called_tool(self, source: str, scope: NameScope) -> ToolSpec | None:
+        """The first tool that the expression calls as if it were a function."""
+        called = re.findall(r"(?<![\w.-])([\w.-]++)\s*+\(", re.sub(STRING, "", source[:MAX_EXPRESSION_LENGTH]))
+        others = (
+            name for name in called if name not in FUNCTIONS and not ("." in name and name.split(".")[0] in scope)
+        )
+        return next(filter(None, map(self._tool, others)), None)
 
     def unknown_step(self, code: str, name: str, scope: NameScope, path: Path) -> None:
         if name in self._blocks:
@@ -93,6 +119,8 @@ class References:
     def _cure(self, name: str, scope: NameScope) -> str:
         if name in self._inputs:
             return f"did you mean inputs.{name}?"
+        if tool := self._tool(name):
+            return f"that is a tool, and a result is named by its step's id; if no step calls it, {_as_step(tool)}"
         if name == "args":
             return "only a policy rule sees `args`; name what the argument is made from, such as item.total"
         if name.lower() in ("yes", "no", "on", "off", "true", "false"):
@@ -100,6 +128,12 @@ class References:
         ids = [step for level in scope.levels for step in level]
         close = nearest(name, [*CONTEXT & scope.context, *ids])
         return close or (_VARIABLE if name.isupper() or name == "env" else choice(name, ids, "steps in reach"))
+
+
+def _as_step(tool: ToolSpec) -> str:
+    id = re.sub(r"\W", "_", tool.name.rpartition(".")[2]) + "_result"
+    args = ", ".join(f'"{name}": …' for name in tool.parameters.get("required", ()))
+    return f'add the step {{"id": "{id}", "tool": "{tool.name}", "args": {{{args}}}}}, and write {id} here'
 
 
 def _misread_id(source: str, scope: NameScope) -> str | None:

@@ -42,6 +42,11 @@ _INSTEAD = {
     "update": "use |",
     "contains": "use `in`",
     "includes": "use `in`",
+    "strptime": "use datetime(text), which reads ISO 8601",
+    "fromisoformat": "use datetime(text) or date(text)",
+    "today": "use now.date()",
+    "utcnow": "use now",
+    "isinstance": "compare with null, or read a key with .get()",
     "now": "`now` is a name, with no brackets",
 }
 _SYNTAX_CURES = [

@@ -64,7 +64,7 @@ def validate(
     data = _data(plan)
     blocks = _survey(data, min(max_steps, MAX_STEPS), problems)
     defaults = data["inputs"] if isinstance(data.get("inputs"), dict) else {}
-    references = References(problems, {*inputs, *map(str, defaults)}, blocks)
+    references = References(problems, {*inputs, *map(str, defaults)}, blocks, catalog)
     _SemanticChecker(problems, references, catalog, specialists).plan(data)
     try:
         checked = Plan.model_validate(data)
@@ -169,7 +169,12 @@ class _SemanticChecker:
         """Checks the steps and output of a plan or block. Returns their scope, and the outer steps that they name."""
         steps = list(_steps(owner, path))
         if owner.get("steps") == [] and owner.get("output") is None:
-            self._add("no_steps", "there are no steps", (*path, "steps"), "add a step, or an `output`")
+            self._add(
+                "no_steps",
+                "there are no steps",
+                (*path, "steps"),
+                "add a step or, if there is nothing to do, an `output`",
+            )
         places: dict[str, Path] = {}
         for step, place in steps:
             if type(step.get("id")) in (str, int):

@@ -152,6 +152,10 @@ def _child_added(state: RunState, event: ev.ChildAdded) -> None:
     node = state.nodes[event.step]
     if event.role == "plan":
         assert node.scope and node.scope.planning
+        if searched := node.scope.planning.call:
+            # Every other answer is followed by an event that clears `call`.
+            node.scope.searches.append(state.blobs.get(searched.output)["reason"])
+            node.scope.planning.searches += 1
         node.scope.calls += 1
         child = node.scope.planning.call = graft.add(state, node, "plan", f"/plan{node.scope.calls}")
         node.scope.planning.reasons_seen = len(node.scope.replan_reasons)

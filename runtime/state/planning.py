@@ -36,6 +36,8 @@ class PlanningRound:
     rejections: list[Rejection] = field(default_factory=list)
     repairs: int = 0
     """How many proposals the validator has rejected."""
+    searches: int = 0
+    """How many times the planner has asked for other tools."""
     proposed: PlanVersion | None = None
     """A valid version that is committed only when a person has approved it."""
     review: WaitClosed | None = None
@@ -64,6 +66,8 @@ class PlanScope:
     shape with no more successes, it is going round in circles."""
     answers: list[tuple[str, str]] = field(default_factory=list)
     """The planner's questions, each with its answer."""
+    searches: list[str] = field(default_factory=list)
+    """The words of each search for tools that the planner has asked for."""
     history: list[str] = field(default_factory=list)
     """A line for each earlier round, for the planner to read."""
     calls: int = 0

@@ -66,6 +66,8 @@ class Prompt:
     functions: list[FunctionDefinition] = field(default_factory=list)
     schema: dict[str, Any] | None = None
     """A JSON Schema that the provider makes the reply fit."""
+    grammar: str | None = None
+    """The same in GBNF, for llama.cpp."""
 
     def most_tokens(self) -> int:
         """An upper bound on the input tokens, for any tokenizer: a token is never shorter than a byte."""
@@ -77,6 +79,8 @@ class Prompt:
     def data(self) -> dict[str, Any]:
         """The prompt as plain data, with a digest in the place of each file."""
         data = asdict(self)
+        # It follows from the tools in the messages, and the model does not read it.
+        del data["grammar"]
         for said, message in zip(data["messages"], self.messages, strict=True):
             if said.pop("files"):
                 said["files"] = [hashlib.sha256(file.data).hexdigest() for file in message.files]

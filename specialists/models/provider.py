@@ -81,6 +81,8 @@ async def ask(
         "model_request_parameters": _parameters(prompt),
         "instrument": False,
     }
+    if prompt.grammar:
+        options["model_settings"]["extra_body"] = {"grammar": prompt.grammar}
     if delivery.on_send:
         delivery.on_send()
     delivery.billable = True

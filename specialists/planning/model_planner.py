@@ -1,6 +1,7 @@
 """The model planner: one request in, one proposal out. Validation, repair and limits are the Orchestrator's."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from planray.contracts.planning import PlanRequest, Proposal
@@ -11,7 +12,11 @@ from planray.specialists.models.model_name import ModelName
 from planray.specialists.planning.parse_reply import StepStream, read_proposal
 from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
 from planray.specialists.planning.reply_schemas import exact_schema, flat_schema
+from planray.specialists.planning.simple_plans import SimplePlans, suits
 from planray.specialists.planning.tool_search import select_tools
+
+LONGEST_LOCAL_PLAN = 1024
+"""Tokens, unless `max_tokens` is set. A local model writes a few a second, and a small one may never stop."""
 
 
 def prepare_plan(
@@ -21,6 +26,13 @@ def prepare_plan(
     name = ModelName.read(model, settings)
     request = redacted(request, settings)
     tools = select_tools(request, settings.planning.shortlist)
+    if len(tools) == len(request.tools):
+        request.searches_left = 0
+    if name.local and "max_tokens" not in name.options.model_fields_set:
+        name = replace(name, options=name.options.model_copy(update={"max_tokens": LONGEST_LOCAL_PLAN}))
+    if suits(name):
+        simple = SimplePlans(request, tools)
+        return ModelCall(name, simple.prompt(), simple.read)
     messages = [*(EXAMPLES if name.local else ()), ChatMessage("user", user_text(request))]
     schema = exact_schema(request, tools) if name.local else flat_schema(request)
     return ModelCall(

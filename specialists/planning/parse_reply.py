@@ -44,10 +44,14 @@ def _proposal(reply: Any, replanning: bool) -> Proposal:
         choices = fields.get("choices")
         listed = [str(choice) for choice in choices] if isinstance(choices, list) else []
         return Proposal(kind="question", body={"text": text, "choices": listed})
+    if kind == "search" and text:
+        return Proposal(kind="search", reason=text[:500])
     if kind == "impossible" or (kind == "carry_on" and replanning):
         return Proposal(kind=kind, reason=text)
     if kind not in ("plan", "patch"):
-        raise ValueError("a question needs `text`" if kind == "question" else f"`kind` cannot be {kind!r} here")
+        raise ValueError(
+            f"a {kind} needs `text`" if kind in ("question", "search") else f"`kind` cannot be {kind!r} here"
+        )
     patch = kind == "patch" and replanning
     steps = fields.get("steps", [] if patch else None)
     if not isinstance(steps, list):

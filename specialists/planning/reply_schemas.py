@@ -54,7 +54,8 @@ def exact_schema(request: PlanRequest, tools: list[ToolSpec]) -> Schema:
 
 
 def _kinds(request: PlanRequest) -> list[str]:
-    return [*(["patch", "carry_on"] if request.plan else []), "plan", "question", "impossible"]
+    first = ["patch", "carry_on"] if request.plan else []
+    return [*first, "plan", "question", "impossible", *(["search"] if request.searches_left else [])]
 
 
 def _arguments(tool: ToolSpec) -> Schema:

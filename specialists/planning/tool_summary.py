@@ -1,28 +1,76 @@
 """Tools as one-line signatures, which cost a fraction of their JSON Schemas."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from planray.contracts.tools import ToolSpec
 from planray.specialists.models.messages import compact
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_SHORTER = re.compile(r'(?P<quoted>"(?:[^"\\]|\\.)*")|: str(?=[,)}]| =)|\bstr\((?P<format>[\w-]+)\)')
+_MANY = 12
+_WORTH_A_NAME = 24
 _DEEPEST = 4
 _LONGEST_TEXT = 1000
 
 
+def tool_list(tools: list[ToolSpec]) -> str:
+    """The tools' signatures. Where there are many, they are shortened in ways that a legend explains."""
+    if len(tools) < _MANY:
+        return "\n".join(["Tools:", *([*map(signature, tools)] or ["(none)"])])
+    heads = [_terse(_head(tool)) for tool in tools]
+    types = {_terse(text) for tool in tools for text in _types(tool)}
+    named: list[str] = []
+    # Longest first, so that a record is named before the choices inside it are counted.
+    for text in sorted(types, key=lambda text: (-len(text), text)):
+        if len(text) >= _WORTH_A_NAME and sum(line.count(text) for line in (*heads, *named)) > 1:
+            name = f"T{len(named) + 1}"
+            heads, named = ([line.replace(text, name) for line in lines] for lines in (heads, named))
+            named.append(f"{name} = {text}")
+    lines = [
+        _joined(head, _marks(tool).replace("[read]", ""), *_notes(tool))
+        for head, tool in zip(heads, tools, strict=True)
+    ]
+    return "\n".join(["Tools (no type means str; each only reads unless marked):", *lines, *named])
+
+
 def signature(tool: ToolSpec) -> str:
     """For example `refund(order: str, note?: str) -> {id: str} [write] Send money back. order: Its number.`"""
-    root = tool.parameters
+    return _joined(_head(tool), _marks(tool), *_notes(tool))
+
+
+def _head(tool: ToolSpec) -> str:
     returns = shape(tool.returns, tool.returns) if tool.returns else "any"
-    marks = ["read" if tool.effect == "read" else "write", *(["high risk"] if tool.risk == "high" else [])]
-    notes = [
-        f"{name}: {_line(schema['description'])}"
-        for name, schema in root.get("properties", {}).items()
-        if isinstance(schema, dict) and schema.get("description")
-    ]
-    head = f"{tool.name}({_fields(root, root, 0)}) -> {returns} [{', '.join(marks)}]"
-    return " ".join(filter(None, [head, _line(tool.description), *notes]))
+    return f"{tool.name}({_fields(tool.parameters, tool.parameters, 0)}) -> {returns}"
+
+
+def _marks(tool: ToolSpec) -> str:
+    return f"[{'read' if tool.effect == 'read' else 'write'}{', high risk' if tool.risk == 'high' else ''}]"
+
+
+def _notes(tool: ToolSpec) -> Iterator[str]:
+    yield _line(tool.description)
+    for name, schema in tool.parameters.get("properties", {}).items():
+        if isinstance(schema, dict) and schema.get("description"):
+            yield f"{name}: {_line(schema['description'])}"
+
+
+def _joined(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def _terse(text: str) -> str:
+    """`a: str, b: str(date)` as `a, b: date`. What stands in quotes is left alone."""
+    return _SHORTER.sub(lambda found: found["quoted"] or found["format"] or "", text)
+
+
+def _types(tool: ToolSpec) -> Iterator[str]:
+    """The type of each parameter and of the result or its items."""
+    for schema in tool.parameters.get("properties", {}).values():
+        yield shape(schema, tool.parameters).removesuffix("|None")
+    if returns := tool.returns:
+        yield shape(returns.get("items") or returns, returns)
 
 
 def tool_instructions(tools: Iterable[ToolSpec]) -> str:

@@ -18,6 +18,8 @@ from planray.runtime.state.report import effect_of, status_of
 
 MAX_STEPS = 200
 MAX_LINES = 30
+MAX_SEARCHES = 3
+"""For tools, in one round of planning."""
 MAX_INPUT_BYTES = 4000
 PREVIEW_ROOM = 24_000
 """Characters for the previews of all the steps together."""
@@ -76,6 +78,8 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
         advice=(state.created.advice if owner.role == "root" else None) or Advice(),
         answers=scope.answers[-MAX_LINES:],
         rejections=planning.rejections[-3:],
+        searches=scope.searches[-MAX_SEARCHES:],
+        searches_left=MAX_SEARCHES - planning.searches,
         trigger=planning.trigger,
         reason="\n".join(dict.fromkeys([planning.reason, *reasons])),
         plan=plan,

@@ -8,6 +8,7 @@ from planray.contracts.results import Failure
 from planray.contracts.values import preview
 from planray.runtime.engine.active_run import ActiveRun, ShownInWait
 from planray.runtime.engine.planning import versions
+from planray.runtime.engine.planning.request import MAX_SEARCHES
 from planray.runtime.language.diff import shape
 from planray.runtime.state import graft
 from planray.runtime.state.node import Node
@@ -100,6 +101,8 @@ def _on_proposal(run: ActiveRun, owner: Node, scope: PlanScope, planning: Planni
         run.open_wait(owner, "question", {"message": question.text, "choices": question.choices or None})
     elif proposal.kind == "impossible":
         _give_up(run, owner, "impossible", proposal.reason)
+    elif proposal.kind == "search" and planning.searches < MAX_SEARCHES:
+        _ask_planner(run, owner, scope, planning)
     elif proposal.kind == "carry_on" and scope.version:
         run.emit(PlanningEnded, scope=owner.key)
     else:

@@ -29,6 +29,8 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
         body = proposal.body
     elif proposal.kind == "patch" and current:
         body = patched(current, proposal.body)
+    elif proposal.kind == "search":
+        raise InvalidPlan([Problem("unreadable", "no searches are left; plan with these tools, or say impossible")])
     else:
         why = proposal.reason if proposal.kind == "unreadable" else "there is no plan yet; write a whole one"
         raise InvalidPlan([Problem("unreadable", why)])

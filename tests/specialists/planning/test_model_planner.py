@@ -13,7 +13,7 @@ from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
 from planray.specialists.planning.tool_search import select_tools
-from planray.specialists.planning.tool_summary import signature
+from planray.specialists.planning.tool_summary import signature, tool_list
 from planray.specialists.tools.tool import tool
 from support.model_requests import PLAN, STEP, WEATHER, plan_request, planner_call
 from support.model_server import Error, ModelServer
@@ -188,3 +188,18 @@ def test_the_shortlist_keeps_what_is_relevant_and_what_the_plan_uses():
     )
     assert [spec.name for spec in select_tools(request, 4)] == ["table_250", "table_299", "weather", invoices.name]
     assert [spec.name for spec in select_tools(request, 1)] == ["table_250", "table_299"]
+
+
+def test_a_long_list_of_tools_leaves_out_what_its_legend_says_and_names_what_repeats():
+    @tool(effect="read")
+    def find(placed: date, note: Literal["a: str, b"] = "a: str, b", id: str = "") -> list[Order]:
+        """Find them."""
+
+    @tool
+    def place(id: str) -> Order:
+        """Place one."""
+
+    lines = tool_list([find.spec, place.spec, *many_tools(10)]).splitlines()
+    assert lines[1] == 'find(placed: date, note: "a: str, b" = "a: str, b", id = "") -> [T1] Find them.'
+    assert lines[2] == "place(id) -> T1 [write] Place one."
+    assert lines[-1] == "T1 = {id, placed: date, parts: [any]}"
