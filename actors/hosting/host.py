@@ -179,6 +179,12 @@ class Host(ABC):
         """Why the actors cannot be started, if they cannot."""
         return self._supervisor.failure
 
+    def trouble(self) -> str | None:
+        """Why no run can make progress at this moment, if none can. The words name no file, tool or address."""
+        if self.failure:
+            return "the actors cannot be started"
+        return self._supervisor.trouble()
+
     def nudge(self) -> None:
         """Have the Orchestrator read the journal's inbox now."""
         self._send_to_orchestrator(Nudge())

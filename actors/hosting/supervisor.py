@@ -131,11 +131,26 @@ class Supervisor:
         """The unfinished tasks that supervise or stop an actor."""
         self._timer: asyncio.TimerHandle | None = None
         self._open = False
+        self._abandoned = False
 
     def start(self) -> None:
         """Start the actors; after a failure, try again."""
-        self._open, self.failure = True, None
-        self._adjust()
+        if not self._abandoned:
+            self._open, self.failure = True, None
+            self._adjust()
+
+    def abandon(self, error: PlanrayError) -> None:
+        """Fail for good, because what the actors run on has gone. Those that are left are killed."""
+        self._open, self._abandoned = False, True
+        self._fail(error)
+        for actor in self.actors.values():
+            actor.process.kill()
+
+    def trouble(self) -> str | None:
+        started = {actor.member.role for actor in self.actors.values() if actor.location}
+        if missing := [role for role in SINGLE_ROLES if role not in started]:
+            return f"the {missing[0].capitalize()} is starting"
+        return "no executor can be started" if self._failed_pools.keys() >= self.sizes.keys() else None
 
     async def close(self, graceful: bool) -> None:
         self._open = False
@@ -293,6 +308,9 @@ class Supervisor:
             self._failed_pools[kind] = reason, clock.monotonic() + POOL_RETRY_TIME
             log.warning("%s", reason)
         else:
-            self.failure = PlanrayError("actor_failed", f"The {member.role.capitalize()} keeps failing: {error}")
-            self.ready.set()
-            self._on_failure(self.failure)
+            self._fail(PlanrayError("actor_failed", f"The {member.role.capitalize()} keeps failing: {error}"))
+
+    def _fail(self, error: PlanrayError) -> None:
+        self.failure = error
+        self.ready.set()
+        self._on_failure(error)

@@ -14,7 +14,11 @@ from planray.contracts.protocol import Member
 from planray.runtime.messaging.links import Envelope
 
 if TYPE_CHECKING:
+    from planray.actors.ray.cluster_watch import ClusterWatch
     from planray.actors.ray.process import RayProcess
+
+TROUBLING_SILENCE = 12.0
+"""Seconds for which an actor may be silent before the runtime counts as unable to work."""
 
 
 class RayHost(Host):
@@ -24,6 +28,7 @@ class RayHost(Host):
         super().__init__(deployment)
         self._connection = ClusterConnection(address)
         self._transport = RayTransport(self._mailbox, self._handle_of)
+        self._cluster: ClusterWatch | None = None
 
     async def start(self) -> None:
         try:
@@ -31,6 +36,9 @@ class RayHost(Host):
         except BaseException:
             await self.close(drain=False)
             raise
+        from planray.actors.ray.cluster_watch import ClusterWatch
+
+        self._cluster = ClusterWatch(self._supervisor.abandon)
         await super().start()
 
     async def close(self, drain: bool = True) -> None:
@@ -38,13 +46,26 @@ class RayHost(Host):
             await super().close(drain)
         finally:
             self._transport.disconnect_except(())
-            await asyncio.to_thread(self._connection.close)
+            try:
+                if self._cluster:
+                    await self._cluster.close()
+            finally:
+                await asyncio.to_thread(self._connection.close)
+
+    def trouble(self) -> str | None:
+        if self._cluster and self._cluster.silence:
+            return "Ray does not answer"
+        for actor in self._supervisor.actors.values():
+            if actor.member.role != "executor" and cast("RayProcess", actor.process).silence >= TROUBLING_SILENCE:
+                return f"the {actor.member.role.capitalize()} does not answer"
+        return super().trouble()
 
     def _create_process(self, member: Member, make_spec: Callable[[], ActorSpec]) -> ActorProcess:
         from planray.actors.ray.process import RayProcess
 
+        assert self._cluster
         executor_lock = ExecutorLock(self.deployment.home, member.address)
-        return RayProcess(member, make_spec, self.deployment.settings, self._mailbox, executor_lock)
+        return RayProcess(member, make_spec, self.deployment.settings, self._mailbox, executor_lock, self._cluster)
 
     def _transmit(self, envelope: Envelope) -> None:
         self._transport.transmit(envelope)

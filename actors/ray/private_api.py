@@ -46,6 +46,21 @@ def reread_token() -> None:
     AuthenticationTokenLoader.instance().reset_cache()
 
 
+def raylet_address() -> tuple[str, int]:
+    """Where the raylet that this process is connected to listens."""
+    from ray._private.worker import global_worker
+
+    return global_worker.node.node_ip_address, global_worker.node.node_manager_port
+
+
+async def is_alive(timeout: float) -> bool:
+    """Whether the GCS counts this process's node as alive. `ray.nodes` would block, and with no timeout."""
+    from ray._private.worker import global_worker
+
+    [alive] = await global_worker.gcs_client.async_check_alive([global_worker.current_node_id], timeout=timeout)
+    return bool(alive)
+
+
 def start_bare_node(folder: str) -> str:
     """Start a head node with no dashboard, agents or monitors, and return its address.
 

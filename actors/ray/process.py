@@ -20,6 +20,7 @@ from planray.actors.hosting.supervisor import STOP_TIME, ActorFailed, ActorLocat
 from planray.actors.mailbox import Mailbox
 from planray.actors.ray import code_shipping
 from planray.actors.ray.actor import NAMESPACE, InheritedEnvironment, ProcessIdentity, RemoteActor, find
+from planray.actors.ray.cluster_watch import ClusterWatch
 from planray.contracts.protocol import Member
 from planray.contracts.settings.core import Settings
 from planray.contracts.values import unpack
@@ -30,7 +31,10 @@ log = logging.getLogger("planray.actors")
 MIN_SILENCE_LIMIT = {"executor": 5.0, "replanner": 5.0, "orchestrator": 60.0, "scheduler": 60.0}
 """Seconds that an actor may be silent however low `stall` is, so that a busy machine is not taken for a hang."""
 HEARTBEATS = 4
-"""How many polls an idle actor answers within its silence limit."""
+"""How many polls, at the least, an idle actor answers within its silence limit."""
+MAX_POLL_TIME = 4.0
+LAUNCH_TIME = 120.0
+"""How long Ray may take to find a process for an actor that needs no resources."""
 RETRY_DELAY = 0.1
 EXIT_TIME = 0.5
 """How long Ray gets to end a process itself."""
@@ -84,7 +88,9 @@ class RayProcess:
         settings: Settings,
         mailbox: Mailbox,
         executor_lock: ExecutorLock,
+        cluster: ClusterWatch,
     ) -> None:
+        self._cluster = cluster
         self._member = member
         self._make_spec = make_spec
         self._settings = settings
@@ -95,8 +101,12 @@ class RayProcess:
         self._renewer: _LeaseRenewer | None = None
         self._killed = asyncio.Event()
         self.handle: Any = None
+        self.silence = 0.0
+        """For how many seconds the latest poll has gone unanswered."""
 
     async def start(self) -> ActorLocation:
+        with contextlib.suppress(_Killed):
+            await self._wait_for(self._cluster.answer(), None)
         if self._killed.is_set():
             raise ActorFailed("it was killed before it started")
         try:
@@ -105,7 +115,10 @@ class RayProcess:
             options = self._placement(runs_tools=spec.pool_tools is not None)
             address = self._member.address
             self.handle = RemoteActor.options(name=address, namespace=NAMESPACE, **options).remote(address)
-            self._process = process = await self._call(self.handle.locate.remote())
+            located = _future(self.handle.locate.remote())
+            if not await self._wait_for(located, None if spec.pool_tools else LAUNCH_TIME):
+                raise ActorFailed(f"Ray gave it no process within {LAUNCH_TIME:g} seconds")
+            self._process = process = located.result()
             at_home = process.node == self._home_node
             if not at_home:
                 length = lease_length(self._settings)
@@ -114,6 +127,8 @@ class RayProcess:
             error = await self._call(
                 self.handle.start.remote(pickled, InheritedEnvironment.here() if at_home else None)
             )
+        except ActorFailed:
+            raise
         except _Killed:
             error = "it was killed as it started"
         except RayError as failure:
@@ -129,7 +144,7 @@ class RayProcess:
         acknowledged = 0
         while True:
             try:
-                reply = await self._poll(acknowledged, interval=silence_limit / HEARTBEATS)
+                reply = await self._poll(acknowledged, silence_limit)
             except TimeoutError:
                 address = self._member.address
                 log.warning("%s has not answered for %g seconds, and is being replaced", address, silence_limit)
@@ -143,16 +158,16 @@ class RayProcess:
                 self._mailbox.accept(envelope)
                 acknowledged = envelope.number
 
-    async def _poll(self, acknowledged: int, interval: float) -> bytes | str | None:
+    async def _poll(self, acknowledged: int, silence_limit: float) -> bytes | str | None:
         # This process may itself be paused, as when a laptop sleeps. Count the waits that timed out and not the time
         # that passed, so that such a pause is not taken for a hung actor.
-        silence, poll = 0.0, None
-        while silence <= HEARTBEATS * interval:
+        self.silence, poll, interval = 0.0, None, min(silence_limit / HEARTBEATS, MAX_POLL_TIME)
+        while self.silence <= silence_limit:
             poll = poll or _future(self.handle.poll.remote(acknowledged, interval))
             if not await self._wait_for(poll, interval):
-                silence += interval
+                self.silence += interval
             elif isinstance(poll.exception(), ActorUnavailableError):
-                silence, poll = silence + RETRY_DELAY, None
+                self.silence, poll = self.silence + RETRY_DELAY, None
                 await asyncio.sleep(RETRY_DELAY)
             else:
                 return cast(bytes | str | None, poll.result())
@@ -169,7 +184,7 @@ class RayProcess:
     def kill(self) -> None:
         if self._renewer:
             self._renewer.stop()
-        if self.handle and not self._killed.is_set():
+        if self.handle and not (self._killed.is_set() or self._cluster.lost):
             ray.kill(self.handle)
         self._killed.set()
 
@@ -177,7 +192,7 @@ class RayProcess:
         self.kill()
         if self._process and self._process.node == self._home_node:
             await asyncio.to_thread(self._process.end, EXIT_TIME)
-        elif self._process and not await end_remotely(self._process):
+        elif self._process and (self._cluster.lost or not await end_remotely(self._process)):
             return Death(proven=False, bound=lease_length(self._settings))
         self._executor_lock.erase()
         return Death(proven=True)

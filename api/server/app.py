@@ -3,12 +3,10 @@
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
-from planray.contracts.errors import PlanrayError
 from planray.control.metrics import MEDIA_TYPE
 from planray.server import errors, routes_mcp, routes_page, routes_read, routes_write, schemas
 from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
-from planray.server.lifecycle import stopping_error
 from planray.server.service import Service
 
 probes = APIRouter(tags=["probes"])
@@ -42,12 +40,8 @@ async def health() -> dict[str, str]:
 
 @probes.get("/readyz", responses={503: {"model": schemas.Refusal}})
 async def readiness(service: Served) -> dict[str, str]:
-    """The actors have started, unfinished runs have been taken up, the journal can be read, and no drain has begun."""
-    if service.lifecycle.stopping.is_set():
-        raise stopping_error()
-    if not service.lifecycle.started.is_set():
-        raise PlanrayError("server_starting", "the server is starting")
-    await service.control.journal.feed.position()
+    """Ray and the actors answer, the journal can be written, unfinished runs are taken up, and no drain has begun."""
+    await service.lifecycle.require_ready()
     return {"status": "ready"}
 
 

@@ -25,8 +25,8 @@ _CODES = {
     413: "body_too_large",
     429: "queue_full",
     500: "journal_damaged",
-    503: "actor_failed closed decision_pending internal_error journal_failed runtime_closed server_starting "
-    "server_stopping value_missing",
+    503: "actor_failed closed cluster_lost decision_pending internal_error journal_failed runtime_closed "
+    "server_starting server_stopping server_unready value_missing",
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}
 _FOR_THE_OPERATOR = ("actor_failed", "closed", "journal_failed", "value_missing")

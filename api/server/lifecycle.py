@@ -8,11 +8,16 @@ from typing import Any, TypeVar
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import Drain
 from planray.control.plane import ControlPlane
+from planray.runtime import clock
 from planray.server.quota import RunQuota
 
 T = TypeVar("T")
 
 SWEEP_INTERVAL = 2.0
+PROBE_TIME = 5.0
+"""How long a trial write to the journal may take."""
+PROBE_INTERVAL = 2.0
+"""For how long its outcome stands. Anyone may ask whether the server is ready, and each write costs a sync."""
 
 log = logging.getLogger("planray.server")
 
@@ -30,6 +35,9 @@ class Lifecycle:
         self._quota = quota
         self._unresumable: set[str] = set()
         """Runs that were refused for a lasting reason, such as changed tools. Later sweeps skip them."""
+        self._probing = asyncio.Lock()
+        self._next_probe = 0.0
+        self._writable = True
 
     async def sweep(self) -> None:
         """Start the actors, then resume every served run that has no live owner, repeatedly, until cancelled.
@@ -58,6 +66,29 @@ class Lifecycle:
             if error.code not in ("run_busy", "run_quarantined", "journal_failed"):
                 self._unresumable.add(run)
             log.warning("The run %s was not resumed: %s", run, error)
+
+    async def require_ready(self) -> None:
+        """Raises, with the reason, unless a run that was submitted now would be stored and started."""
+        if self.stopping.is_set():
+            raise stopping_error()
+        if not (self.started.is_set() and self._runs.host):
+            raise PlanrayError("server_starting", "the server is starting")
+        if trouble := self._runs.host.trouble():
+            raise PlanrayError("server_unready", trouble)
+        if self._runs.host.journal_trouble or not await self._journal_is_writable():
+            raise PlanrayError("server_unready", "the journal cannot be written")
+
+    async def _journal_is_writable(self) -> bool:
+        async with self._probing:
+            if clock.monotonic() >= self._next_probe:
+                try:
+                    await asyncio.wait_for(self._control.journal.probe(), PROBE_TIME)
+                    self._writable = True
+                except (TimeoutError, PlanrayError) as error:
+                    log.error("Not ready: %s", str(error) or f"a write to the journal took over {PROBE_TIME:g} seconds")
+                    self._writable = False
+                self._next_probe = clock.monotonic() + PROBE_INTERVAL
+            return self._writable
 
     async def drain(self) -> None:
         """Start no new attempts, and wait up to `server.drain` seconds for the writes under way to finish."""

@@ -1,7 +1,8 @@
 """The commands that are a server, or only make sense with one: `serve`, `mcp`, `submit` and `scale`."""
 
+import faulthandler
 import sys
-from contextlib import redirect_stdout, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Annotated
 
 from typer import Argument, Option
@@ -16,6 +17,9 @@ from planray.cli.submission import submission
 from planray.cli.terminal import command, counted, out, out_json, say
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.server import TOKEN_FILE
+
+EXIT_TIME = 30
+"""Seconds that a server which has failed gets to close. Ray's own shutdown can wait for ever on a silent cluster."""
 
 
 async def serve(
@@ -51,9 +55,11 @@ async def serve(
                     if not service.lifecycle.started.is_set():
                         raise
                     say(f"planray: {error}")
+                    faulthandler.dump_traceback_later(EXIT_TIME, file=2, exit=True)
+                    exits.callback(faulthandler.cancel_dump_traceback_later)
         return FAILED
 
-    with redirect_stdout(sys.stderr), suppress(Interrupted):
+    with ExitStack() as exits, redirect_stdout(sys.stderr), suppress(Interrupted):
         return await interruptible(work())
     say("Stopped. Unfinished runs go on at the next start.")
     return 0
