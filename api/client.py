@@ -171,8 +171,8 @@ class _ServedRuns:
     async def checkpoints(self, run: str) -> list[Checkpoint]:
         return [Checkpoint.model_validate(each) for each in await self._transport.get(_path(run, "checkpoints"))]
 
-    async def view(self, run: str) -> dict[str, Any]:
-        return dict(await self._transport.get(_path(run, "view")))
+    async def view(self, run: str, whole: bool) -> dict[str, Any]:
+        return dict(await self._transport.get(_path(run, "view"), whole=whole))
 
     async def launch(self, run: str) -> dict[str, Any]:
         return {}  # Its tools and settings are the server's, whose files a client is not told about.

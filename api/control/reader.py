@@ -140,15 +140,21 @@ class StoredRuns:
     async def checkpoints(self, run: str) -> list[Checkpoint]:
         return list((await self.state(run)).checkpoints.values())
 
-    async def view(self, run: str, step: str | None = None) -> dict[str, Any]:
-        from planray.page.view import view
+    async def view(self, run: str, whole: bool) -> dict[str, Any]:
+        from planray.page.history import History
+        from planray.page.view import RunView
 
         head, events = await self.head(run), await self.journal.log.events(run)
         if not events:
             raise self.journal.unknown(run)
         now = clock.now() if head.status in ACTIVE else events[-1].at
-        shown = await asyncio.to_thread(view, run, events, self.journal.blobs.read, now, step)
-        return shown | {"status": head.status} if head.events == len(events) else shown
+        status = head.status if head.events == len(events) else None
+
+        def shown() -> dict[str, Any]:
+            view = RunView(History(run, events, self.journal.blobs.read), now)
+            return view.file({}, status) if whole else view.page({}, status)
+
+        return await asyncio.to_thread(shown)
 
     async def launch(self, run: str) -> dict[str, Any]:
         return (await self.journal.log.created(run)).launch

@@ -1,7 +1,7 @@
 """The steps of one plan or block as a drawing of at most `MAX_BOXES` boxes. Every step is in exactly one of them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -53,8 +53,9 @@ def title(steps: list[Node]) -> str:
     return " … ".join(dict.fromkeys((steps[0].step.id, steps[-1].step.id)))
 
 
-def drawing(history: History, boxes: Boxes, critical: Collection[Node], path: list[Node]) -> dict[str, Any]:
-    """`path` is the part of the critical path that lies among these steps, in order."""
+def drawing(history: History, scope: Node, boxes: Boxes, critical: Mapping[Node, int]) -> dict[str, Any]:
+    """`critical` has the place of each node on the critical path."""
+    path = sorted((node for node in (scope.steps or {}).values() if node in critical), key=critical.__getitem__)
     place = {node.step.id: number for number, steps in enumerate(boxes.values()) for node in steps}
     needs = ((need, node.step.id) for steps in boxes.values() for node in steps for need in node.vertex.needs)
     edges = sorted({(place[need], place[id]) for need, id in needs if need in place and place[need] != place[id]})

@@ -8,6 +8,8 @@ _STYLES = {
     "running": "fill:#e2eefc,stroke:#0b62d0",
     "waiting": "fill:#fdf1d3,stroke:#946200",
     "partial": "fill:#fdf1d3,stroke:#c4232d",
+    "in_doubt": "fill:#fdf1d3,stroke:#c4232d",
+    "not_undone": "fill:#fdf1d3,stroke:#c4232d",
     "planning": "fill:#f0e8fd,stroke:#7540d1,stroke-dasharray:6 3",
     "idle": "fill:#f3f4f6,stroke:#7a828e",
 }
@@ -25,7 +27,7 @@ def mermaid(view: dict[str, Any]) -> str:
         status = box["status"]
         inside = ", ".join(f"{count:,} {name}" for name, count in box["inside"].items())
         style = "planning" if box["phase"] == "planning" else status if status in _STYLES else "idle"
-        node(f"s{number}", style, box["label"], box["does"], inside or status)
+        node(f"s{number}", style, box["label"], box["does"], (inside or status).replace("_", " "))
     if error and error["phase"] == "planning":
         node("planner", "planning", "planning failed", error["message"][:120])
     elif not lines:

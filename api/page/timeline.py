@@ -3,11 +3,11 @@
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from planray.page.history import History, activity, label, phase
+from planray.page.history import AttemptRecord, Gap, History, activity, label, phase
 from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
 
@@ -15,22 +15,43 @@ MAX_ROWS = 40
 _SINGLED_OUT = 10
 _MAX_BARS = 30
 _SLICES = 120
+_DIGITS = re.compile(r"\d+")
 
 Span = tuple[float, float]
+
+_STATUSES = {"aborted": "cancelled", "interrupted": "interrupted", "lost": "interrupted", "not_applied": "skipped"}
+"""Of the outcomes that are neither a success nor the call's own failure."""
+
+
+def attempt_status(attempt: AttemptRecord) -> str:
+    end = attempt.end
+    return "running" if end is None else _STATUSES.get(end.outcome) or ("failed" if end.error else "succeeded")
+
+
+def delays(attempt: AttemptRecord, before: AttemptRecord | None) -> Iterator[tuple[str, float, float]]:
+    """The stretches in which an attempt was queued, each with its cause. `before` is the step's previous attempt."""
+    since, started, failed = attempt.start.queued, attempt.start.started, before and before.end
+    if failed and (due := min(max(failed.retry_at or 0, failed.pause_until or 0), started)) > since:
+        yield "throttled" if failed.pause_until else "backoff", since, due
+        since = due
+    if started > since:
+        yield "queued", since, started
 
 
 class _Clock:
     """The run's working time. Idle time is left out, or an hour's wait would shrink every call to a sliver."""
 
-    def __init__(self, history: History) -> None:
-        self._start, self._idle = history.state.created.at, history.idle
-        self._skipped = [0, *accumulate(end - start for start, end in self._idle)]
-        self.length = max(self._worked(history.now), 0.001)
-        self.idle = self._skipped[-1]
+    def __init__(self, history: History, now: float) -> None:
+        self._start = history.state.created.at
+        self.gaps = [gap for gap in (_idle_part(history, gap) for gap in history.gaps) if gap.end > gap.start]
+        self._skipped = [0, *accumulate(gap.end - gap.start for gap in self.gaps)]
+        self.length = max(self._worked(now), 0.001)
 
     def _worked(self, moment: float) -> float:
-        begun = bisect_right(self._idle, moment, key=lambda stretch: stretch[0])
-        resumed = max(moment, self._idle[begun - 1][1]) if begun else moment
+        if not self.gaps:
+            return moment - self._start
+        begun = bisect_right(self.gaps, moment, key=lambda gap: gap.start)
+        resumed = max(moment, self.gaps[begun - 1].end) if begun else moment
         return resumed - self._start - self._skipped[begun]
 
     def share(self, moment: float) -> float:
@@ -38,109 +59,138 @@ class _Clock:
         return round(min(max(self._worked(moment) / self.length, 0), 1), 5)
 
     def bar(self, kind: str, start: float, end: float) -> dict[str, Any]:
-        return {"kind": kind, "from": self.share(start), "to": self.share(end), "took": max(end - start, 0)}
+        return {"kind": kind, "from": self.share(start), "to": self.share(max(start, end)), "took": max(end - start, 0)}
 
 
-def critical_path(history: History, parent: Node) -> Iterator[Node]:
-    """The measured critical path: start at the child that ended last, and step back to what each last waited for."""
-    spans = {node: span for node in history.children.get(parent, ()) if (span := history.span(node))}
-
-    def end(node: Node) -> float:
-        return spans[node][1]
-
-    ordered = sorted(spans, key=end)
-    plans = [node for node in ordered if node.role == "plan"]
-    path: dict[Node, None] = {}
-    node = ordered[-1] if ordered else None
-    while node:
-        path[node] = None
-        # Besides its dependencies, a step waits for the planner call that made it. A loop's item waits for nothing.
-        # Any other node is taken to wait for whatever ended just before it began.
-        before = plans if node.role == "step" else [] if node.role == "item" else ordered
-        latest = bisect_right(before, spans[node][0], key=end)
-        causes = [*needs(node), *before[max(latest - 2, 0) : latest]]
-        node = max((cause for cause in causes if cause in spans and cause not in path), key=end, default=None)
-    for node in reversed(path):
-        yield node
-        yield from critical_path(history, node)
+def _idle_part(history: History, gap: Gap) -> Gap:
+    """Executors outlive the Orchestrator. So the part of a restart in which a call went on to its end was work."""
+    if gap.cause != "restart":
+        return gap
+    ends = (
+        attempt.end.ended
+        for attempts in history.attempts.values()
+        for attempt in attempts
+        if attempt.start.started < gap.end and attempt.end and attempt_status(attempt) != "interrupted"
+    )
+    return gap._replace(start=max(gap.start, max(ends, default=0)))
 
 
-def timeline(history: History, critical: Collection[Node]) -> dict[str, Any]:
-    state = history.state
-    busy = (node for node in state.nodes.values() if node.call or (node.key and node.key in history.waits))
-    spans = {node: span for node in busy if (span := history.span(node))}
-    clock = _Clock(history)
-    rows = [
-        _row(history, clock, nodes[0], spans[nodes[0]])
-        if len(nodes) == 1
-        else _summary_row(history, clock, name, nodes, spans)
-        for name, nodes in _calls_by_row(history, spans, critical)
-    ]
-    keys = {node.key for node in critical}
-    for row in rows:
-        row["critical"] = row["key"] in keys
-    rows.sort(key=lambda row: row["span"][0])
-    return {"start": state.created.at, "length": clock.length, "idle": clock.idle, "rows": rows}
+class Timeline:
+    """The times of a history's calls, up to `now`."""
 
+    def __init__(self, history: History, now: float) -> None:
+        self._history, self._now = history, now
+        self._clock = _Clock(history, now)
+        self._spans = {node: span for node in history.state.nodes.values() if (span := history.span(node, now))}
+        self.critical = {node: place for place, node in enumerate(self._critical_path(history.state.root))}
 
-def _calls_by_row(
-    history: History, spans: dict[Node, Span], critical: Collection[Node]
-) -> list[tuple[str, list[Node]]]:
-    """The calls of each row. When there are too many, failures and the longest critical ones keep their own."""
-    if len(spans) <= MAX_ROWS:
-        return [("", [node]) for node in spans]
-    troubled = [node for node in spans if history.status(node) in ("failed", "waiting")]
-    slow = sorted((node for node in spans if node in critical), key=lambda node: spans[node][0] - spans[node][1])
-    alone = dict.fromkeys([*troubled[:_SINGLED_OUT], *slow[:_SINGLED_OUT]])
-    namings: list[Callable[[Node], str]] = [lambda node: re.sub(r"\d+", "*", label(node)), activity, lambda _: "others"]
-    for naming in namings:
-        crowds: defaultdict[str, list[Node]] = defaultdict(list)
-        for node in spans:
-            if node not in alone:
-                crowds[naming(node)].append(node)
-        if len(alone) + len(crowds) <= MAX_ROWS:
-            break
-    return [*(("", [node]) for node in alone), *crowds.items()]
+    def _critical_path(self, parent: Node) -> Iterator[Node]:
+        """As measured: start at the child that ended last, and step back to what each last waited for."""
+        spans = {node: self._spans[node] for node in self._history.children.get(parent, ()) if node in self._spans}
 
+        def end(node: Node) -> float:
+            return spans[node][1]
 
-def _row(history: History, clock: _Clock, node: Node, span: Span) -> dict[str, Any]:
-    bars = []
-    for attempt in history.attempts.get(node.key, [])[-_MAX_BARS:]:
-        start, end = attempt.start, attempt.end
-        fine = end and not end.error and node.key not in history.faults
-        kind = "running" if end is None else "succeeded" if fine else "failed"
-        bars += [("queued", start.queued, start.started), (kind, start.started, end.ended if end else history.now)]
-    for wait in history.waits.get(node.key, [])[-_MAX_BARS:]:
-        bars.append(("waiting", wait.opened.at, wait.closed.at if wait.closed else history.now))
-    status = history.status(node)
-    return {
-        "key": node.key,
-        "label": label(node)[:200],
-        "status": status,
-        "phase": phase(node),
-        "span": span,
-        "bars": [clock.bar(*bar) for bar in bars or [(status, *span)]],
-    }
+        ordered = sorted(spans, key=end)
+        plans = [node for node in ordered if node.role == "plan"]
+        path: dict[Node, None] = {}
+        node = ordered[-1] if ordered else None
+        while node:
+            path[node] = None
+            # Besides its dependencies, a step waits for the planner call that made it. A loop's item waits for nothing.
+            # Any other node is taken to wait for whatever ended just before it began.
+            before = plans if node.role == "step" else [] if node.role == "item" else ordered
+            latest = bisect_right(before, spans[node][0], key=end)
+            causes = [*needs(node), *before[max(latest - 2, 0) : latest]]
+            node = max((cause for cause in causes if cause in spans and cause not in path), key=end, default=None)
+        for node in reversed(path):
+            yield node
+            if node in self._history.children:
+                yield from self._critical_path(node)
 
+    def data(self) -> dict[str, Any]:
+        history, clock = self._history, self._clock
+        calls = [node for node in self._spans if node.call or (node.key and node.key in history.waits)]
+        rows = [
+            self._row(nodes[0]) if len(nodes) == 1 else self._summary_row(name, nodes)
+            for name, nodes in self._calls_by_row(calls)
+        ]
+        rows.sort(key=lambda row: row["span"][0])
+        left_out: defaultdict[str, float] = defaultdict(float)
+        for gap in clock.gaps:
+            left_out[gap.cause] += gap.end - gap.start
+        start = history.state.created.at
+        return {"start": start, "took": self._now - start, "length": clock.length, "left_out": left_out, "rows": rows}
 
-def _summary_row(
-    history: History, clock: _Clock, name: str, nodes: list[Node], spans: dict[Node, Span]
-) -> dict[str, Any]:
-    """One row for many calls: how many of their attempts were under way in each slice of the run."""
+    def _calls_by_row(self, calls: list[Node]) -> list[tuple[str, list[Node]]]:
+        """The calls of each row. When there are too many, failures and the longest critical ones keep their own."""
+        if len(calls) <= MAX_ROWS:
+            return [("", [node]) for node in calls]
+        spans = self._spans
+        troubled = [node for node in calls if self._history.status(node) in ("in_doubt", "failed")]
+        slow = sorted((node for node in calls if node in self.critical), key=lambda n: spans[n][0] - spans[n][1])
+        alone = dict.fromkeys([*troubled[:_SINGLED_OUT], *slow[:_SINGLED_OUT]])
+        namings: list[Callable[[Node], str]] = [
+            lambda node: _DIGITS.sub("*", label(node)),
+            activity,
+            lambda _: "others",
+        ]
+        for naming in namings:
+            crowds: defaultdict[str, list[Node]] = defaultdict(list)
+            for node in calls:
+                if node not in alone:
+                    crowds[naming(node)].append(node)
+            if len(alone) + len(crowds) <= MAX_ROWS:
+                break
+        return [*(("", [node]) for node in alone), *crowds.items()]
 
-    def slice_at(moment: float) -> int:
-        return min(int(clock.share(moment) * _SLICES), _SLICES - 1)
+    def _row(self, node: Node) -> dict[str, Any]:
+        history, span, bars = self._history, self._spans[node], []
+        attempts = history.attempts.get(node.key, [])
+        for attempt, before in list(zip(attempts, [None, *attempts], strict=False))[-_MAX_BARS:]:
+            kind = "failed" if node.key in history.faults else attempt_status(attempt)
+            if kind == "succeeded" and history.status(node) in ("undone", "not_undone"):
+                kind = history.status(node)
+            bars += [*delays(attempt, before), (kind, attempt.start.started, self._end(attempt))]
+        for wait in history.waits.get(node.key, [])[-_MAX_BARS:]:
+            bars.append(("waiting", wait.opened.at, wait.closed.at if wait.closed else self._now))
+        status = history.status(node)
+        return {
+            "key": node.key,
+            "label": label(node)[:200],
+            "status": status,
+            "phase": phase(node),
+            "critical": node in self.critical,
+            "span": span,
+            "bars": [self._clock.bar(*bar) for bar in bars or [(status, *span)]],
+        }
 
-    changes = [0] * (_SLICES + 1)
-    for attempt in (attempt for node in nodes for attempt in history.attempts.get(node.key, ())):
-        changes[slice_at(attempt.start.started)] += 1
-        changes[slice_at(attempt.end.ended if attempt.end else history.now) + 1] -= 1
-    span = min(spans[node][0] for node in nodes), max(spans[node][1] for node in nodes)
-    return {
-        "key": None,
-        "label": name[:200],
-        "inside": history.tally(nodes),
-        "span": span,
-        "bars": [clock.bar("queued", *span)],
-        "load": list(accumulate(changes))[:_SLICES],
-    }
+    def _end(self, attempt: AttemptRecord) -> float:
+        return attempt.end.ended if attempt.end else self._now
+
+    def _summary_row(self, name: str, nodes: list[Node]) -> dict[str, Any]:
+        """One row for many calls."""
+        attempts = [attempt for node in nodes for attempt in self._history.attempts.get(node.key, ())]
+        span = min(self._spans[node][0] for node in nodes), max(self._spans[node][1] for node in nodes)
+        return {
+            "key": None,
+            "label": name[:200],
+            "inside": self._history.tally(nodes),
+            "critical": False,
+            "span": span,
+            "bars": [],
+            "load": self._load(attempts),
+        }
+
+    def _load(self, attempts: list[AttemptRecord]) -> list[int]:
+        """For each slice of the run, the most attempts that were under way at one moment in it."""
+        # At one moment an end sorts before a start, because the attempt that starts took the slot that was freed.
+        moves = sorted([(each.start.started, 1) for each in attempts] + [(self._end(each), -1) for each in attempts])
+        load, under_way, last = [0] * _SLICES, 0, 0
+        for moment, move in moves:
+            here = min(int(self._clock.share(moment) * _SLICES), _SLICES - 1)
+            if here > last:
+                load[last + 1 : here + 1] = [under_way] * (here - last)
+            under_way, last = under_way + move, here
+            load[here] = max(load[here], under_way)
+        return load

@@ -22,7 +22,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(probes)
     app.include_router(routes_page.site)
     app.include_router(routes_mcp.router)
-    for router in (identity, routes_read.router, routes_page.router, routes_write.router):
+    for router in (identity, routes_read.router, routes_page.router, routes_page.own, routes_write.router):
         app.include_router(
             router,
             prefix="/v1",

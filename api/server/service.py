@@ -26,6 +26,7 @@ from planray.runtime.engine.preflight import Preflight
 from planray.runtime.language.source import read
 from planray.runtime.language.spelling import choice
 from planray.server import schemas
+from planray.server.console import Console
 from planray.server.lifecycle import Lifecycle
 from planray.server.quota import RunQuota
 from planray.server.run_ids import RunIds, public
@@ -51,6 +52,7 @@ class Service:
         self.control = control
         self.tokens = Tokens(control.home, control.settings)
         self.run_ids = RunIds(control.journal, control.settings.principal.tenant)
+        self.console = Console(control.journal, control.catalog)
         self._quota = RunQuota(control.journal, control.settings.server.queue)
         self.lifecycle = Lifecycle(control, self._quota)
         self._large_plan_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)

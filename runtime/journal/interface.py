@@ -103,6 +103,7 @@ class Mark(NamedTuple):
     """As stored, so never `interrupted`."""
     attended: bool
     """Whether a live process owns the run, or a server answers for it."""
+    quarantine: str | None
 
 
 @dataclass(slots=True)

@@ -30,3 +30,25 @@ async def chromium():
         await playwright.chromium.launch(executable_path=program, args=_FLAGS) as browser,
     ):
         yield browser
+
+
+def card(page, heading):
+    return page.locator("article", has=page.get_by_role("heading", name=heading))
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def box(page, key):
+    return page.locator(f'.box[data-key="{key}"]')
+
+
+async def centre(locator):
+    place = await locator.bounding_box()
+    return place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
+
+
+async def look_now(page):
+    """The page looks at the server at once when its tab is shown, which saves a test the rest between two looks."""
+    await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -96,9 +96,12 @@ class Index(Tables):
 
     async def _marks(self, where: str, *parameters: str | None) -> list[Mark]:
         alive = locks.all_alive(self.home)
-        read = f"SELECT id, created, events, status, served, owner FROM runs WHERE {where}"
+        read = f"SELECT id, created, events, status, served, owner, quarantine FROM runs WHERE {where}"
         rows = await self._database.rows(read, parameters)
-        return [Mark(*row[:4], attended=bool(row[4]) or row[5] in alive) for row in rows]
+        return [
+            Mark(run, created, events, status, owner in alive or bool(served), None if owner in alive else quarantine)
+            for run, created, events, status, served, owner, quarantine in rows
+        ]
 
     async def census(self) -> tuple[dict[str, int], dict[str, int]]:
         """How many runs have each status, and how many events each run has that is unfinished or in doubt."""

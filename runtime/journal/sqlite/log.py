@@ -38,7 +38,7 @@ class Log(Tables):
     ) -> dict[str, list[Event]]:
         """The events of these kinds in many runs. A span is two counts of a run's events, as commits left them.
 
-        A run in which one of them is damaged has none.
+        A run in which one of them is damaged is left out.
         """
         types = [kind.type for kind in kinds]
         # A batch holds the name of each of its events as plain bytes, so most batches need not leave the database.
@@ -59,7 +59,7 @@ class Log(Tables):
                     found[run] += checked_records("a batch", events, expected, first, partial(decode_only, types=types))
                 except PlanrayError:
                     damaged.add(run)
-            return found | {run: [] for run in damaged}
+            return {run: events for run, events in found.items() if run not in damaged}
 
         return await asyncio.to_thread(decoded)
 

@@ -13,29 +13,28 @@ from simulation.world import Simulation
 import planray
 from planray.cli import main
 from planray.page.dag import MAX_BOXES
+from planray.page.history import History
 from planray.page.layout import layout
 from planray.page.mermaid import mermaid
 from planray.page.timeline import MAX_ROWS
-from planray.page.view import MAX_WAITS
-from planray.page.view import view as view_of
-from support.probes import TOOLS, Desk, Scripted, echoing, step
+from planray.page.view import FILE_WAITS, RunView
+from support.probes import TOOLS, Scripted, echoing, step
 from support.servers import serving
 
 
 @pytest.fixture
-def desk(tmp_path):
-    return Desk(tmp_path)
-
-
-@pytest.fixture
 def viewed(desk):
-    async def run_and_view(plan=None, key=None, planner=None, **options):
+    async def run_and_view(plan=None, whole=True, planner=None, **options):
         async with planray.Runtime(TOOLS, planner=planner, in_process=True) as runtime:
             run = await runtime.submit(plan, inputs=desk.inputs, **options)
             await run.result()
-            return await runtime._backend.view(run.id, key)
+            return await runtime._backend.view(run.id, whole)
 
     return run_and_view
+
+
+def view_of(run, events, load):
+    return RunView(History(run, events, load), 0).file({})
 
 
 def critical(view):
@@ -54,7 +53,7 @@ async def test_the_critical_path_is_the_one_that_the_run_waited_for(desk):
         async for event in run.events():
             if event.type == "step_finished" and event.step == "quick":
                 desk.open("slow")
-        view = await runtime._backend.view(run.id)
+        view = await runtime._backend.view(run.id, whole=False)
     assert critical(view) == ["start", "slow", "end"]
     edges = {(edge["from"], edge["to"]): edge["critical"] for edge in view["drawings"][""]["edges"]}
     assert edges == {(0, 1): False, (0, 2): True, (1, 3): False, (2, 3): True}
@@ -64,7 +63,7 @@ async def test_a_step_shows_each_attempt_and_exact_values(viewed):
     plan = [step("shaky", "flaky", args={"failures": 2}, retry={"backoff": 0}), echoing("big", 2**64 + 1)]
     steps = (await viewed(plan))["steps"]
     assert [attempt["outcome"] for attempt in steps["shaky"]["attempts"]] == ["transient", "transient", "returned"]
-    assert json.loads(steps["shaky"]["args"])["failures"] == 2 and steps["big"]["output"] == str(2**64 + 1)
+    assert steps["shaky"]["args"][-1]["text"] == "2" and steps["big"]["output"] == str(2**64 + 1)
 
 
 async def test_a_replan_shows_the_failure_the_rejected_proposal_and_the_diff(viewed):
@@ -73,8 +72,8 @@ async def test_a_replan_shows_the_failure_the_rejected_proposal_and_the_diff(vie
     [failed], [rejected] = (view["failures"][phase]["first"] for phase in ("execution", "planning"))
     assert (view["status"], failed["key"], failed["replaced"]) == ("succeeded", "a", True)
     assert rejected["label"] == "planner call 2" and "nothing" in view["steps"][rejected["key"]]["output"]
-    [change] = view["versions"][1]["changes"]
-    assert (change["field"], change["before"], change["after"]) == ("tool", '"broken"', '"look"')
+    [change] = view["versions"][1]["changes"]["listed"]
+    assert (change["field"], change["parts"]) == ("tool", [("removed", "broken"), ("added", "look")])
     assert critical(view) == ["/plan1", "a", "/plan2", "/plan3", "a@2"]
 
 
@@ -102,9 +101,9 @@ async def test_an_hour_of_waiting_for_a_person_is_left_off_the_axis():
         await run.answer("asked", "this")
         await run.result()
         after = [event.model_copy(update={"at": event.at + 3600}) async for event in run.events(len(before))]
-    times = view_of(run.id, [*before, *after], runtime._journal.blobs.read, 0)["timeline"]
+    times = view_of(run.id, [*before, *after], runtime._journal.blobs.read)["timeline"]
     [wait] = next(row["bars"] for row in times["rows"] if row["key"] == "asked")
-    assert times["idle"] >= 3600 and times["length"] < 600 and wait["took"] >= 3600 and wait["to"] <= 1
+    assert times["left_out"]["waiting"] >= 3600 and times["length"] < 600 and wait["took"] >= 3600 and wait["to"] <= 1
 
 
 async def test_the_failure_that_ended_the_run_comes_before_those_it_survived(viewed):
@@ -123,7 +122,7 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 async def test_a_large_plan_of_any_shape_is_folded_and_loses_no_step(viewed, shape):
     plan = [echoing(f"s{n}", n, depends_on=[f"s{need}" for need in SHAPES[shape](n)]) for n in range(400)]
-    view = await viewed(plan, "s333")
+    view = await viewed(plan)
     boxes, rows = view["drawings"][""]["boxes"], view["timeline"]["rows"]
     assert len(boxes) <= MAX_BOXES and sum(sum(box["inside"].values()) or 1 for box in boxes) == 400
     assert len(rows) <= MAX_ROWS and sum(sum(row.get("inside", {"": 1}).values()) for row in rows) == 400
@@ -134,18 +133,18 @@ async def test_the_view_does_not_grow_with_the_run_or_its_values(viewed):
     def plan(items, size):
         return [{"id": "fill", "tool": "filler", "args": {"size": size}, "for_each": list(range(items))}]
 
-    small, large = [len(json.dumps(await viewed(plan(*sizes)))) for sizes in ((200, 1000), (2000, 40_000))]
+    small, large = [len(json.dumps(await viewed(plan(*sizes), whole=False))) for sizes in ((200, 1000), (2000, 40_000))]
     assert large < 1.2 * small
 
 
-async def test_waits_are_bounded_and_a_call_too_long_to_show_says_so(viewed):
+async def test_a_files_waits_are_bounded_and_a_call_too_long_to_show_says_so(viewed):
     plan = [
         echoing("long", "x" * 60_000, approval=True),
         echoing("many", "${item}", approval=True, for_each=[*range(9)]),
     ]
     assert {wait["step"] for wait in (await viewed(plan))["waits"] if not wait["whole"]} == {"long"}
-    view = await viewed([echoing("many", "${item}", approval=True, for_each=[*range(MAX_WAITS + 5)])])
-    assert (len(view["waits"]), view["more_waits"]) == (MAX_WAITS, 5)
+    view = await viewed([echoing("many", "${item}", approval=True, for_each=[*range(FILE_WAITS + 5)])])
+    assert (len(view["waits"]), view["more_waits"]) == (FILE_WAITS, 5)
 
 
 @given(st.sets(st.sampled_from(list(itertools.combinations(range(12), 2)))))
@@ -197,9 +196,9 @@ def test_any_moment_of_a_run_under_faults_has_a_view():
         simulation.run()
         journal = simulation.journal
         for run in journal.rows:
-            events = journal.log.events(run)
+            events = journal.events(run)
             for length in {*range(1, len(events), 23), len(events)}:
-                view = view_of(run, events[:length], journal.blobs.read, 0)
+                view = view_of(run, events[:length], journal.value)
                 bars = [bar for row in view["timeline"]["rows"] for bar in row["bars"]]
                 assert all(0 <= bar["from"] <= bar["to"] <= 1 for bar in bars), (seed, run, length)
                 assert all(box["key"] in view["steps"] for box in view["drawings"][""]["boxes"]), (seed, run, length)

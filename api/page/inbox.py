@@ -1,0 +1,92 @@
+"""Every open wait of a tenant, known from the events that open and close waits, with no run replayed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from planray.contracts.events import EditRefused, Event, WaitClosed, WaitOpened
+from planray.contracts.results import Wait
+from planray.contracts.values import to_json
+from planray.page.cache import Digests
+from planray.page.text import is_inline
+from planray.runtime.journal.interface import Mark
+from planray.runtime.journal.sqlite.journal import Journal
+
+ROW = 2000
+"""The most characters of a call that a row of the table shows. A longer call is approved on its own card."""
+_GROUPS = 30
+
+
+class OpenWait(NamedTuple):
+    """As much of a wait as is needed to count it, find it and put it in a table."""
+
+    opened: float
+    number: int
+    id: str
+    kind: str
+    tool: str | None
+    step: str
+    args: dict[str, str] | None
+    """As text. None if they are longer than `ROW`."""
+    caution: str | None
+    """Why it should not be approved among many without a second look."""
+
+    @property
+    def group(self) -> str:
+        return f"{self.kind} {self.tool}" if self.kind == "approval" else self.kind
+
+    def mentions(self, text: str) -> bool:
+        return text in " ".join([self.step, self.tool or "", *(self.args or {}).values()]).casefold()
+
+
+@dataclass(slots=True)
+class _RunWaits:
+    """One run's open waits."""
+
+    open: dict[str, OpenWait] = field(default_factory=dict)
+    refused: set[str] = field(default_factory=set)
+    """The keys of the calls that will ask again because an edit of their arguments was refused."""
+
+    def fold(self, event: Event) -> None:
+        if isinstance(event, WaitClosed):
+            self.open.pop(event.wait, None)
+        elif isinstance(event, EditRefused):
+            self.refused.add(event.step)
+        elif isinstance(event, WaitOpened):
+            wait, refused = event.wait, event.step in self.refused
+            caution = "an edit was refused" if refused else "shaped by strangers" if wait.untrusted else None
+            shown = wait.kind, wait.tool, wait.step, _row(wait), caution
+            self.open[wait.id] = OpenWait(wait.opened, int(wait.id[1:]), wait.id, *shown)
+
+
+class Inbox:
+    """One tenant's open waits."""
+
+    def __init__(self, journal: Journal, tenant: str) -> None:
+        self._journal, self._tenant = journal, tenant
+        self._digests = Digests(journal, (WaitOpened, WaitClosed, EditRefused), _RunWaits, _RunWaits.fold)
+
+    async def waits(self) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
+        """The waits, oldest first, and the runs that are too damaged to tell."""
+        marks = await self._journal.index.unsettled(self._tenant)
+        runs = list(zip(marks, await self._digests.of(marks), strict=True))
+        found = [(wait, mark) for mark, waits in runs if waits for wait in waits.open.values()]
+        return sorted(found, key=lambda pair: pair[0][:2]), [mark.run for mark, waits in runs if not waits]
+
+
+def groups(waits: Sequence[tuple[OpenWait, Mark]]) -> list[dict[str, Any]]:
+    """The approvals of each tool, and each other kind of wait, the largest group first."""
+    counts = Counter(wait.group for wait, _ in waits).most_common(_GROUPS)
+    return [
+        {"name": name, "kind": name.partition(" ")[0], "tool": name.partition(" ")[2], "count": count}
+        for name, count in counts
+    ]
+
+
+def _row(wait: Wait) -> dict[str, str] | None:
+    args = wait.args or {}
+    if not is_inline(args):
+        return None
+    cells = {name: value if type(value) is str else to_json(value).strip('"') for name, value in args.items()}
+    return cells if sum(map(len, cells.values())) <= ROW else None

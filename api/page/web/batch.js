@@ -1,0 +1,138 @@
+// Approving many calls of one tool. The table is read once, so a call that comes later is never approved unseen.
+
+import { html, useEffect, useMemo, useState } from "./html.js";
+import { Dialog, Pager } from "./parts.js";
+import { get, isUncertain, post, runPath } from "./server.js";
+import { counted, number } from "./words.js";
+
+const BATCH_ROWS = 100;
+const AT_ONCE = 4; // Requests. Each approves the chosen calls of one run, all or none.
+const DECIMAL = /^-?\d+(\.\d+)?$/;
+const rowName = (row) => `${row.run}/${row.id}`;
+
+// Exact, where adding floats would not be.
+function sum(cells) {
+  const places = cells.reduce((most, cell) => Math.max(most, (cell.split(".")[1] ?? "").length), 0);
+  const scaled = (cell, [whole, fraction = ""] = cell.split(".")) => BigInt(whole + fraction.padEnd(places, "0"));
+  const result = cells.reduce((so, cell) => so + scaled(cell), 0n);
+  const [size, unit] = [result < 0n ? -result : result, 10n ** BigInt(places)];
+  return `${result < 0n ? "-" : ""}${number(size / unit)}${places ? `.${String(size % unit).padStart(places, "0")}` : ""}`;
+}
+
+export function Batch({ groups, which, onClose }) {
+  const [group, setGroup] = useState(groups[0].name);
+  const [{ rows, more, error }, setTable] = useState({});
+  const [chosen, setChosen] = useState(new Set());
+  const [fates, setFates] = useState(new Map());
+  const read = () => get("page/batch", { ...which, group });
+
+  useEffect(() => {
+    let current = true;
+    const show = (table) => {
+      if (!current) return;
+      setTable(table);
+      setChosen(new Set(table.rows?.filter((row) => row.args && !row.caution)));
+    };
+    show({});
+    read().then(show, (error) => show({ error }));
+    return () => (current = false);
+  }, [group]);
+
+  const approve = async () => {
+    const failures = await approveByRun(chosen, (approved) => {
+      for (const row of approved) fates.set(row, "approved");
+      setFates(new Map(fates));
+    });
+    if (!failures.length) return true;
+    const left = [...chosen].filter((row) => !fates.has(row));
+    setChosen(new Set(left));
+    const open = new Set((await read()).rows.map(rowName));
+    for (const row of left) if (!open.has(rowName(row))) fates.set(row, "already decided");
+    setFates(new Map(fates));
+    setChosen(new Set(left.filter((row) => !fates.has(row))));
+    const [{ code, message }] = failures;
+    const why = code === "wait_closed" ? "Someone has decided some of them meanwhile. Those that are still open stay chosen." : message;
+    const result = failures.some(isUncertain) ? "may not have been approved" : "not approved";
+    throw Object.assign(new Error(`${counted(left.length, "call")} ${result}. ${why}`), { invalid: true });
+  };
+
+  const idle = [...chosen].filter((row) => row.idle).length;
+  const done = [...fates.values()].filter((fate) => fate === "approved").length;
+  return html`
+    <${Dialog} wide title="Approve many" confirm="Approve ${counted(chosen.size, "call")}" disabled=${!chosen.size} onConfirm=${approve} onClose=${onClose}>
+      <p class="toolbar">
+        <label>Tool <select value=${group} onInput=${(event) => setGroup(event.target.value)}>
+          ${groups.map(({ name, tool }) => html`<option value=${name}>${tool}</option>`)}
+        </select></label>
+        <span class="quiet" role="status">
+          ${rows ? `${number(chosen.size)} of ${number(rows.length)} chosen${done ? `, ${number(done)} approved` : ""}` : (error?.message ?? "Loading…")}
+        </span>
+      </p>
+      <p>Each chosen call is made with the arguments shown. An approval cannot be taken back.</p>
+      ${more > 0 && html`<p class="caution">${number(more)} more are not in this table, and will not be approved.</p>`}
+      ${idle > 0 && html`<p class="caution">${counted(idle, "call")} will be made only when a paused or stopped run is resumed.</p>`}
+      ${rows && html`<${Calls} key=${group} rows=${rows} fates=${fates} chosen=${chosen} onChoose=${setChosen} />`}
+    <//>`;
+}
+
+// Returns the errors of the runs that refused.
+async function approveByRun(rows, onApproved) {
+  const [runs, failures] = [Map.groupBy(rows, (row) => row.run).entries(), []];
+  const work = async () => {
+    for (const [run, calls] of runs) {
+      await post(runPath(run, "approve"), { waits: JSON.stringify(calls.map((row) => row.id)) }).then(
+        () => onApproved(calls),
+        (error) => failures.push(error),
+      );
+    }
+  };
+  await Promise.all(Array.from({ length: AT_ONCE }, work));
+  return failures;
+}
+
+function Calls({ rows, fates, chosen, onChoose }) {
+  const [offset, setOffset] = useState(0);
+  const [sortedBy, setSortedBy] = useState(null);
+  const cell = (row, name) => (row.args && Object.hasOwn(row.args, name) ? row.args[name] : "");
+  const columns = useMemo(() => [...new Set(rows.flatMap((row) => Object.keys(row.args ?? {})))], [rows]);
+  const numeric = useMemo(() => columns.filter((name) => rows.every((row) => !row.args || DECIMAL.test(cell(row, name)))), [rows]);
+  const sums = useMemo(() => new Map(numeric.map((name) => [name, sum([...chosen].map((row) => cell(row, name)))])), [chosen]);
+  const sorted = useMemo(() => {
+    const order = numeric.includes(sortedBy) ? (a, b) => b - a : (a, b) => b.localeCompare(a);
+    return sortedBy === null ? rows : rows.toSorted((a, b) => order(cell(a, sortedBy), cell(b, sortedBy)));
+  }, [rows, sortedBy]);
+  const choosable = rows.filter((row) => row.args && !fates.has(row));
+  const toggle = (row) => onChoose(new Set(chosen.has(row) ? [...chosen].filter((each) => each !== row) : [...chosen, row]));
+  const align = (name) => numeric.includes(name) && "numeric";
+
+  const line = (row) => html`
+    <tr key=${rowName(row)}>
+      <td><input type="checkbox" aria-label="${row.step} of ${row.run}" checked=${chosen.has(row)} disabled=${!row.args || fates.has(row)} onInput=${() => toggle(row)} /></td>
+      <td>
+        ${row.step} <span class="quiet">${row.run}</span>
+        ${fates.has(row) && html` <span class="badge">${fates.get(row)}</span>`}
+        ${row.caution && html` <span class="badge failed">${row.caution}</span>`}
+      </td>
+      ${row.args
+        ? columns.map((name) => html`<td class=${align(name) || "said"}>${cell(row, name)}</td>`)
+        : html`<td class="quiet" colspan=${columns.length || 1}>Too long for a table. Decide it on its card.</td>`}
+    </tr>`;
+  return html`
+    <div class="scroll" tabindex="0" role="region" aria-label="Calls">
+      <table class="calls">
+        <thead><tr>
+          <td><input type="checkbox" aria-label="Choose all" checked=${chosen.size > 0 && chosen.size === choosable.length}
+            onInput=${(event) => onChoose(new Set(event.target.checked ? choosable : []))} /></td>
+          <th>Step</th>
+          ${columns.map((name) => html`
+            <th class=${align(name)} aria-sort=${name === sortedBy ? "descending" : null}>
+              <button type="button" class="link" onClick=${() => [setSortedBy(name), setOffset(0)]}>${name}${name === sortedBy && " ↓"}</button>
+            </th>`)}
+        </tr></thead>
+        <tbody>${sorted.slice(offset, offset + BATCH_ROWS).map(line)}</tbody>
+        ${numeric.length > 0 && html`
+          <tfoot><tr><td /><th>Sum of the chosen</th>${columns.map((name) => html`<td class=${align(name)}>${sums.get(name)}</td>`)}</tr></tfoot>`}
+      </table>
+    </div>
+    <${Pager} offset=${offset} size=${BATCH_ROWS} count=${rows.length} onMove=${setOffset} />`;
+}

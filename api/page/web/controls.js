@@ -1,0 +1,127 @@
+// The decisions about a run as a whole. Each but a pause first says what it will do.
+
+import { Fields, jsonOf } from "./fields.js";
+import { html, useState } from "./html.js";
+import { Dialog, useRequest } from "./parts.js";
+import { go } from "./place.js";
+import { get, jsonObject, may, me, newRunId, post, runPath, usePoll } from "./server.js";
+import { SOURCES, SourceChoice } from "./start.js";
+import { counted, number, spaced } from "./words.js";
+
+const METERS = { cost: ["number", "US dollars"], time: ["number", "seconds"] };
+
+function Resume({ view, onClose }) {
+  const [draft, setDraft] = useState({});
+  const [toolsChanged, setToolsChanged] = useState(false);
+  const [accepted, setAccepted] = useState(false);
+  const meters = view.controls.budget.filter(({ limit }) => limit !== null);
+  const fields = meters.map(({ meter, limit, spent }) => {
+    const [kind, unit] = METERS[meter] ?? ["integer", spaced(meter)];
+    return { name: spaced(meter), kind, text: "", optional: true, example: String(limit), about: `${number(spent)} of ${number(limit)} ${unit} used` };
+  });
+  const resume = () => {
+    const budget = jsonObject(Object.fromEntries(meters.map(({ meter }, at) => [meter, jsonOf(fields[at], draft)])));
+    return post(runPath(view.run, "resume"), { budget: budget === "{}" ? undefined : budget, accept_changes: String(accepted) });
+  };
+  const onError = (error) => error.code === "tools_changed" && setToolsChanged(true);
+  return html`
+    <${Dialog} title="Resume ${view.run}" confirm="Resume the run" onConfirm=${resume} onError=${onError} onClose=${onClose}>
+      <p>The run goes on from where it stands. Calls that have been approved are made.</p>
+      ${fields.length > 0 && html`<h3>New limits, if any</h3><${Fields} fields=${fields} draft=${draft} onChange=${setDraft} />`}
+      ${toolsChanged && html`
+        <p><label>
+          <input type="checkbox" checked=${accepted} onInput=${(event) => setAccepted(event.target.checked)} />
+          ${" Accept the changed tools. Their calls must be approved again."}
+        </label></p>`}
+    <//>`;
+}
+
+const Cancel = ({ view, onClose }) => html`
+  <${Dialog} danger title="Cancel ${view.run}" confirm="Cancel the run" onConfirm=${() => post(runPath(view.run, "cancel"))} onClose=${onClose}>
+    <ul>${view.controls.cancelling.map((line) => html`<li>${line}</li>`)}</ul>
+  <//>`;
+
+const Checkpoints = ({ label, names, none, value, onChange }) => html`
+  <p><label>${label} <select value=${value} onInput=${(event) => onChange(event.target.value)}>
+    ${none && html`<option value="">${none}</option>`}
+    ${names.toReversed().map((name) => html`<option value=${name}>the checkpoint ${name}</option>`)}
+  </select></label></p>`;
+
+function RollBack({ view, onClose }) {
+  const { checkpoints } = view.controls;
+  const [to, setTo] = useState(checkpoints.at(-1) ?? "");
+  const { data } = usePoll(async () => ({ ...(await get(`page/${runPath(view.run, "rollback")}`, { to })), to }), [to]);
+  const writes = data?.to === to ? data.writes : null;
+  const rollBack = () => post(runPath(view.run, "rollback"), { to: to ? JSON.stringify(to) : undefined });
+  return html`
+    <${Dialog} danger title="Roll back ${view.run}" confirm="Roll back" disabled=${!writes} onConfirm=${rollBack} onClose=${onClose}>
+      <${Checkpoints} label="Go back to" names=${checkpoints} none=${!checkpoints.length && "the start"} value=${to} onChange=${setTo} />
+      <ul>
+        ${writes?.map(({ tool, count, obstacle }) => html`
+          <li class=${obstacle && "caution"}>${counted(count, "write")} by <code>${tool}</code> ${obstacle ? `will stay: ${obstacle}.` : "will be undone."}</li>`)}
+        ${writes?.length === 0 && html`<li>No write has been made since then.</li>`}
+        <li>${view.status === "cancelled" ? "The run stays cancelled." : "The run is then paused there. Resuming it runs the later steps again."}</li>
+      </ul>
+    <//>`;
+}
+
+function Fork({ view, onClose }) {
+  const [id] = useState(newRunId);
+  const [at, setAt] = useState("");
+  const fork = async () => go(await post(runPath(view.run, "fork"), { id: JSON.stringify(id), at: at ? JSON.stringify(at) : undefined }));
+  return html`
+    <${Dialog} title="Fork ${view.run}" confirm="Make the fork" onConfirm=${fork} onClose=${onClose}>
+      <${Checkpoints} label="Keep" names=${view.controls.checkpoints} none="every step that succeeded" value=${at} onChange=${setAt} />
+      <p>The fork is a new, paused run. Amend it, then resume it. It undoes nothing, and does not repeat the writes that this run has made.</p>
+    <//>`;
+}
+
+const Retry = ({ view, onClose }) => html`
+  <${Dialog} title="Retry ${view.run}" confirm="Start the retry" onConfirm=${async () => go(await post(runPath(view.run, "retry")))} onClose=${onClose}>
+    <p>A new run starts at once. It keeps what succeeded and does the rest, with the tools as they are now.</p>
+    <p>It does not repeat a write that this run made, or may have made.</p>
+  <//>`;
+
+function Amend({ view, onClose }) {
+  const [source, setSource] = useState("goal");
+  const [draft, setDraft] = useState({});
+  const amend = () => post(runPath(view.run, "amend"), { [source]: jsonOf(SOURCES[source], draft) });
+  return html`
+    <${Dialog} title="Amend ${view.run}" confirm="Amend the run" onConfirm=${amend} onClose=${onClose}>
+      <${SourceChoice} source=${source} onChange=${setSource} />
+      <${Fields} fields=${[SOURCES[source]]} draft=${draft} onChange=${setDraft} />
+      <p>This replaces the run's ${source}. Steps that are unchanged keep their results, and no write is undone.</p>
+    <//>`;
+}
+
+// New steps act with the rights of the run's principal, so only it or an impersonator may add them.
+const mayAuthor = (view) => may("submit") && (view.principal === me.get()?.name || may("impersonate"));
+
+// In the order in which they stand. A pause can be taken back, so it has no dialog.
+const ACTIONS = {
+  retry: { label: "Retry…", dialog: Retry, allowed: mayAuthor, onlyAtTheEnd: true },
+  amend: { label: "Amend…", dialog: Amend, allowed: mayAuthor },
+  fork: { label: "Fork…", dialog: Fork, allowed: mayAuthor },
+  rollback: { label: "Roll back…", dialog: RollBack, allowed: () => may("rollback") },
+  pause: { label: "Pause", allowed: () => may("submit") },
+  resume: { label: "Resume…", dialog: Resume, allowed: () => may("submit") },
+  cancel: { label: "Cancel…", dialog: Cancel, allowed: () => may("submit") },
+};
+
+export function RunControls({ view }) {
+  const [open, setOpen] = useState(null);
+  const request = useRequest();
+  const choose = (action) => (ACTIONS[action].dialog ? setOpen(action) : request.send(() => post(runPath(view.run, action))));
+  const possible = (action) => view.controls.actions.includes(action);
+  // While the run goes on, a button that does not apply is disabled, not removed, so that its neighbours stay put.
+  const shown = Object.entries(ACTIONS).filter(
+    ([action, { allowed, onlyAtTheEnd }]) => allowed(view) && (possible(action) || !(view.controls.ended || onlyAtTheEnd)),
+  );
+  return html`
+    <div class="toolbar" role="group" aria-label="Decisions about the run">
+      <span class="refusal" role="alert">${request.problem}</span>
+      ${shown.map(([action, { label }]) => html`
+        <button key=${action} disabled=${!possible(action)} onClick=${() => choose(action)}>${label}</button>`)}
+      ${open && html`<${ACTIONS[open].dialog} view=${view} onClose=${() => setOpen(null)} />`}
+    </div>`;
+}

@@ -1,0 +1,109 @@
+// Talking to the server. The token stays in this tab's sessionStorage, and leaves it only in a header.
+
+import { shared, useEffect, useRef, useState } from "./html.js";
+import { query } from "./place.js";
+
+const TOKEN = "planray token";
+const SILENCE = "The server does not answer.";
+
+export const token = shared(null);
+export const me = shared(null);
+export const notice = shared("");
+
+export const may = (permission) => Boolean(me.get()?.may.includes(permission));
+export const runPath = (run, rest) => `runs/${encodeURIComponent(run)}/${rest}`;
+export const newRunId = () => `r${[...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0")).join("")}`;
+
+export const restoreToken = () => token.set(sessionStorage.getItem(TOKEN));
+
+export function signIn(typed) {
+  // A header cannot hold anything else, and no token does.
+  const clean = typed.trim().replace(/[^ -~]/g, "?");
+  if (clean === token.get()) return;
+  signOut();
+  sessionStorage.setItem(TOKEN, clean);
+  token.set(clean);
+}
+
+// Unsent edits go too, so that the next person does not find them.
+export function signOut() {
+  sessionStorage.clear();
+  me.set(null);
+  token.set(null);
+}
+
+// An error with no `status` had no answer, so the request may or may not have been carried out.
+async function request(path, options) {
+  const sentWith = token.get();
+  const headers = { Authorization: `Bearer ${sentWith}`, "Content-Type": "application/json" };
+  let response, body;
+  try {
+    response = await fetch(`v1/${path}`, { headers, cache: "no-store", ...options });
+    body = response.status === 204 ? null : await response.json();
+  } catch {
+    throw new Error(SILENCE);
+  }
+  if (response.ok) return body;
+  if (response.status === 401 && sentWith === token.get()) {
+    signOut();
+    notice.set(body.error.message);
+  }
+  throw Object.assign(new Error(body.error?.message ?? SILENCE), { status: response.status, code: body.error?.code });
+}
+
+export const get = (path, fields = {}) => request(`${path}?${query(fields)}`);
+
+// Each member is JSON text already, and goes out as it was typed: parsing it here would round large numbers.
+export const jsonObject = (members) =>
+  `{${Object.entries(members).filter(([, json]) => json !== undefined).map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
+
+export const post = (path, members = {}) => request(path, { method: "POST", body: jsonObject(members) });
+
+// Whether the request that failed with this error may have been stored all the same.
+export const isUncertain = (error) => !error.status || (error.status >= 500 && error.code !== "server_stopping");
+
+const wakers = new Set();
+export const lookNow = () => wakers.forEach((wake) => wake());
+document.addEventListener("visibilitychange", lookNow);
+
+// Calls `look` again and again, and afresh whenever `inputs` change. `look` gets its own last answer for these inputs.
+// One request at a time, and a rest that grows with its cost, so that watching a huge run does not slow it much.
+export function usePoll(look, inputs, rest = 1000) {
+  const [result, setResult] = useState({});
+  const latest = useRef();
+  latest.current = look;
+  useEffect(() => {
+    let [stopped, woken, resume, data] = [false, false, () => {}, undefined];
+    const wake = () => {
+      woken = true;
+      resume();
+    };
+    const once = async () => {
+      try {
+        const fresh = await latest.current(data);
+        if (!stopped) setResult((old) => (fresh === old.data && !old.error ? old : { data: fresh }));
+        data = fresh;
+        if (notice.get().startsWith(SILENCE)) notice.set("");
+      } catch (error) {
+        if (stopped || error.status === 401) return;
+        if (error.status) setResult((old) => ({ data: error.status >= 500 ? old.data : undefined, error }));
+        else notice.set(`${SILENCE} What you see may be out of date. Trying again.`);
+      }
+    };
+    (async () => {
+      while (!stopped) {
+        const began = performance.now();
+        woken = false;
+        if (!document.hidden) await once();
+        const pause = Math.min(Math.max(rest, 4 * (performance.now() - began)), 30_000);
+        if (!woken) await new Promise((resolve) => setTimeout((resume = resolve), pause));
+      }
+    })();
+    wakers.add(wake);
+    return () => {
+      stopped = true;
+      wakers.delete(wake);
+    };
+  }, inputs);
+  return result;
+}

@@ -1,0 +1,174 @@
+"""What the live page reads. It keeps the runs that people are looking at in memory, and decides nothing."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+from planray.contracts.events import Event, RunHalted, RunPaused, RunResumed, StatusChanged
+from planray.contracts.results import ACTIVE, ENDED, Failure
+from planray.contracts.tools import Catalog
+from planray.page.cache import Digests, Views
+from planray.page.cards import card
+from planray.page.controls import controls_by_status, shown_status
+from planray.page.inbox import Inbox, OpenWait, groups
+from planray.page.text import clipped
+from planray.page.view import RunView
+from planray.runtime import clock
+from planray.runtime.journal.interface import Mark
+from planray.runtime.journal.sqlite.journal import Journal
+from planray.server.lifecycle import log
+from planray.server.run_ids import public
+
+T = TypeVar("T")
+
+RUNS = 50
+"""On one page of the list."""
+BATCH = 10_000
+"""The most calls in one table."""
+
+
+@dataclass(frozen=True)
+class WaitFilter:
+    """Which of a tenant's waits are meant. `run` is the id that the tenant uses."""
+
+    run: str | None = None
+    group: str | None = None
+    text: str = ""
+
+
+@dataclass(slots=True)
+class _Standing:
+    """What the list says of a run that its row does not."""
+
+    error: Failure | None = None
+    paused: bool = False
+    halted: bool = False
+
+    def fold(self, event: Event) -> None:
+        if isinstance(event, StatusChanged):
+            self.error, self.halted = event.error, self.halted and event.status in ACTIVE
+        elif isinstance(event, RunHalted):
+            self.halted = True
+        else:
+            self.paused = isinstance(event, RunPaused)
+
+
+class Console:
+    """Answers the page's questions. A tenant is given by the route, from the caller's token."""
+
+    def __init__(self, journal: Journal, catalog: Catalog) -> None:
+        self._journal, self._catalog = journal, catalog
+        self._views = Views(journal)
+        self._inboxes: dict[str, Inbox] = {}
+        kinds = (StatusChanged, RunHalted, RunPaused, RunResumed)
+        self._standings = defaultdict[str, Digests[_Standing]](
+            lambda: Digests(journal, kinds, _Standing, _Standing.fold)
+        )
+
+    async def look(self, run: str, at: Callable[[RunView], T]) -> T:
+        return await self._views.read(await self._mark(run), at)
+
+    async def _mark(self, run: str) -> Mark:
+        marks = await self._journal.index.marks([run])
+        if not marks:
+            raise self._journal.unknown(run)
+        return marks[0]
+
+    async def head(self, run: str) -> dict[str, Any]:
+        """What is known of a run without its events. It is enough to stop one that is slow to load, or damaged."""
+        head = await self._journal.index.head(run)
+        reason = head.quarantine if head.status == "quarantined" else None
+        shown = {"run": public(run), "status": head.status, "events": head.events, "quarantine": reason}
+        return shown | {"controls": controls_by_status(head.status)}
+
+    async def view(self, run: str, step: str | None, whole: bool) -> dict[str, Any]:
+        mark, head = await self._mark(run), await self._journal.index.head(run)
+
+        def look(view: RunView) -> dict[str, Any]:
+            status = head.status if head.events == view.history.state.event_count else None
+            return view.file(self._catalog, status) if whole else view.page(self._catalog, status, mark.attended, step)
+
+        return await self._views.read(mark, look) | {"run": public(run), "quarantine": mark.quarantine}
+
+    async def runs(self, tenant: str, status: Collection[str], text: str, after: str | None) -> dict[str, Any]:
+        found = await self._journal.index.runs(status, tenant, RUNS + 1, after, text)
+        marks = await self._journal.index.marks([each.run for each in found[:RUNS] if each.status != "succeeded"])
+        standings = dict(zip((mark.run for mark in marks), await self._standings[tenant].of(marks), strict=True))
+        quarantines, rows = {mark.run: mark.quarantine for mark in marks}, []
+        for summary in found[:RUNS]:
+            standing = standings.get(summary.run) or _Standing()
+            error = quarantines.get(summary.run) or (standing.error and standing.error.message)
+            rows.append(
+                dict(summary)
+                | {
+                    "run": public(summary.run),
+                    "status": shown_status(summary.status, paused=standing.paused, halted=standing.halted),
+                    "objective": summary.objective and clipped(summary.objective, 200),
+                    "took": (summary.updated if summary.status in ENDED else clock.now()) - summary.created,
+                    "error": error and clipped(error, 200),
+                }
+            )
+        return {"runs": rows, "next": rows[-1]["run"] if len(found) > RUNS else None}
+
+    async def inbox(self, tenant: str, which: WaitFilter, keep: Sequence[str], limit: int) -> dict[str, Any]:
+        """The cards of the waits in `keep`, each `RUN/WAIT`, whether open or not, then of the `limit` oldest open."""
+        every, unreadable = await self._open_waits(tenant, which.run)
+        matching = _matching(every, which)
+        wanted = [*(entry.rpartition("/")[::2] for entry in keep)]
+        wanted += [(public(mark.run), wait.id) for wait, mark in matching[:limit]]
+        ids: defaultdict[str, list[str]] = defaultdict(list)
+        for run, id in wanted:
+            ids[run].append(id)
+        cards = {}
+        for run, mark in (await self._marks_by_id(tenant, ids)).items():
+            try:
+                for id, shown in (await self._views.read(mark, partial(self._cards, mark, ids[run]))).items():
+                    cards[run, id] = shown | {"run": run}
+            except Exception as error:  # One run that cannot be replayed must not hide the waits of the others.
+                log.warning("The waits of the run %s cannot be shown: %r", mark.run, error)
+                unreadable.append(run)
+        in_order = {cards[each]["slot"]: cards[each] for each in wanted if each in cards}
+        counts = {"total": len(every), "matching": len(matching), "groups": groups(every)}
+        return counts | {"cards": list(in_order.values()), "unreadable": unreadable}
+
+    def _cards(self, mark: Mark, ids: list[str], view: RunView) -> dict[str, dict[str, Any]]:
+        known = [id for id in dict.fromkeys(ids) if id in view.history.waits_by_id]
+        return {id: card(view.history, id, self._catalog, mark) for id in known}
+
+    async def batch(self, tenant: str, which: WaitFilter) -> dict[str, Any]:
+        """The calls of one group, as the rows of a table."""
+        every, _ = await self._open_waits(tenant, which.run)
+        matching = [(wait, mark) for wait, mark in _matching(every, which) if wait.kind == "approval"]
+        rows = [
+            {"run": public(mark.run), "id": wait.id, "step": wait.step, "args": wait.args, "caution": wait.caution}
+            | {"idle": mark.status == "paused" or not mark.attended}
+            for wait, mark in matching[:BATCH]
+        ]
+        return {"rows": rows, "more": len(matching) - len(rows)}
+
+    async def _open_waits(self, tenant: str, run: str | None) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
+        if tenant not in self._inboxes:
+            self._inboxes[tenant] = Inbox(self._journal, tenant)
+        waits, damaged = await self._inboxes[tenant].waits()
+        # An id names `TENANT/ID` if there is such a run. A decision could not reach another that has the plain id.
+        plain = {f"{tenant}/{mark.run}" for _, mark in waits if "/" not in mark.run}
+        hidden = {public(mark.run) for mark in await self._journal.index.marks(plain, tenant)}
+        shown = [(wait, mark) for wait, mark in waits if mark.run not in hidden and run in (None, public(mark.run))]
+        return shown, [*map(public, damaged)]
+
+    async def _marks_by_id(self, tenant: str, ids: Collection[str]) -> dict[str, Mark]:
+        names = [name for id in ids if "/" not in id for name in (id, f"{tenant}/{id}")]
+        marks = await self._journal.index.marks(names, tenant)
+        return {public(mark.run): mark for mark in sorted(marks, key=lambda mark: "/" in mark.run)}
+
+
+def _matching(waits: list[tuple[OpenWait, Mark]], which: WaitFilter) -> list[tuple[OpenWait, Mark]]:
+    text = which.text.casefold()
+    return [
+        (wait, mark)
+        for wait, mark in waits
+        if which.group in (None, wait.group)
+        and (not text or text in public(mark.run).casefold() or wait.mentions(text))
+    ]
