@@ -95,7 +95,7 @@ async def test_a_hit_keeps_its_untrusted_mark(local_runtime):
         [priced(ensures="${output > 1}")],
         [{"id": "w", "tool": "order"}, priced(depends_on="w")],
         [
-            {"id": "v", "value": 1, "ensures": "${output > 1}", "on_failure": "continue"},
+            {"id": "v", "output": 1, "ensures": "${output > 1}", "on_failure": "continue"},
             priced(depends_on="v", after="any"),
         ],
     ],

@@ -1,6 +1,7 @@
 """`retry`, and `deny` with `skip`."""
 
 import asyncio
+from random import Random
 
 import pytest
 
@@ -66,7 +67,7 @@ async def retried(office, plan, *broken, status="failed"):
     return result, office.calls[before:]
 
 
-async def test_a_retry_uses_the_tool_as_it_is_now(runtime):
+async def test_a_retry_uses_the_tool_as_it_is_now(local_runtime):
     @tool(effect="read")
     def first(ctx: planray.Context) -> str:
         return ctx.run
@@ -80,8 +81,8 @@ async def test_a_retry_uses_the_tool_as_it_is_now(runtime):
         return text + end
 
     plan = [{"id": "a", "tool": "first"}, {"id": "b", "tool": "second", "args": {"text": "${a}"}}]
-    assert (await (await (await runtime([first, broken])).submit(plan, id="r")).result()).status == "failed"
-    again = await (await (await runtime([first, mended])).get("r")).retry()
+    assert (await (await (await local_runtime([first, broken])).submit(plan, id="r")).result()).status == "failed"
+    again = await (await (await local_runtime([first, mended])).get("r")).retry()
     assert (again.id, (await again.result()).output) == ("r.retry1", {"b": "r!"})
 
 
@@ -101,7 +102,7 @@ async def test_an_equal_write_by_another_item_does_not_stand_in_for_the_one_that
 async def test_what_used_a_list_with_a_hole_is_brought_up_to_date_and_no_write_is_made_twice(office):
     plan = [
         look("each", "${item}", for_each=["a", "b"], on_failure="continue"),
-        {"id": "found", "value": "${[name[:6] for name in each if name]}"},
+        {"id": "found", "output": "${[name[:6] for name in each if name]}"},
         pay("rest", "${item}", for_each="${found}"),
         pay("report", "${len(found)}"),
         look("never", "x", when=False),
@@ -117,7 +118,7 @@ async def test_a_loop_goes_on_from_the_round_that_failed(office):
 
 
 async def test_an_undone_write_is_made_again_and_so_is_what_read_its_result(office):
-    plan = [pay("a", "a"), {"id": "v", "value": "${a}"}, look("b", "b", depends_on="v", on_failure="compensate")]
+    plan = [pay("a", "a"), {"id": "v", "output": "${a}"}, look("b", "b", depends_on="v", on_failure="compensate")]
     result, calls = await retried(office, plan, "look b")
     assert (calls, result.steps["v"].output) == (["pay a", "look b"], "pay a #3")
 
@@ -155,6 +156,54 @@ async def test_asking_twice_makes_one_retry_and_a_failed_retry_is_retried_in_its
     assert office.calls == ["pay a", "pay b"]
     with pytest.raises(PlanrayError, match="nothing to retry"):
         await last.retry()
+
+
+def random_steps(random, prefix, names, depth=0):
+    """Blocks, loops over items and calls, each call with an argument of its own, which is added to `names`."""
+    steps = []
+    for n in range(random.randint(1, 3)):
+        id, earlier = f"{prefix}{n}", [step["id"] for step in steps if random.random() < 0.6]
+        fields = {"depends_on": earlier, "on_failure": random.choice(["fail", "continue", "continue"])}
+        if depth < 2 and random.random() < 0.35:
+            steps.append({"id": id, "steps": random_steps(random, f"{id}_", names, depth + 1), **fields})
+            continue
+        call, items = random.choice([look, pay]), random.choice([None, [id, id, f"{id}x"]])
+        steps.append(call(id, "${item}", for_each=items, **fields) if items else call(id, id, **fields))
+        names += [f"{call.__name__} {name}" for name in items or [id]]
+    return steps
+
+
+async def test_retrying_any_plan_until_it_succeeds_makes_each_write_exactly_as_often_as_a_clean_run(office):
+    for seed in range(25):
+        random, names = Random(seed), []
+        run = await office.runtime.submit(random_steps(random, f"s{seed}_", names))
+        office.broken[:] = random.choices(names, k=3)
+        for _ in range(4):
+            if (status := (await run.result()).status) != "succeeded":
+                run = await run.retry()
+        writes = sorted(call for call in office.calls if call.startswith("pay"))
+        assert (seed, status, writes) == (seed, "succeeded", sorted(name for name in names if name.startswith("pay")))
+        office.calls.clear()
+
+
+async def test_a_goal_whose_planner_failed_is_planned_again_and_a_sub_plan_goes_on(local_runtime):
+    office, replies = (
+        Office(),
+        [None, [{"id": "sub", "goal": "Pay both"}], [pay("a", "a"), pay("b", "b", depends_on="a", on_failure="fail")]],
+    )
+
+    class Planner:
+        async def plan(self, request):
+            return replies.pop(0) or planray.Impossible(reason="not today")
+
+        replan = plan
+
+    office.broken.append("pay b")
+    run = await (await local_runtime(office.tools(), planner=Planner())).submit(goal="Pay")
+    for status in ("failed", "failed"):
+        assert (await run.result()).status == status
+        run = await run.retry()
+    assert ((await run.result()).status, office.calls) == ("succeeded", ["pay a", "pay b"])
 
 
 async def test_a_denial_with_skip_lets_the_other_items_go_on_and_outlives_a_retry(office):
