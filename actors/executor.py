@@ -14,6 +14,7 @@ from planray.contracts.events import step_name
 from planray.contracts.planning import TurnReply, TurnRequest
 from planray.contracts.protocol import Attempt, CacheSlot
 from planray.contracts.settings.core import Settings
+from planray.contracts.signal_urls import SignalAddress, signal_url
 from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal
 from planray.contracts.values import filled, pack, stow, tables_in, unpack
@@ -86,6 +87,7 @@ class Executor(AttemptWorker):
 
     def _context(self, attempt: Attempt, link: CallLink) -> Context:
         principal, deps = unpack(attempt.caller) if attempt.caller else ({}, None)
+        server, key = self._settings.server, attempt.signal_key
         return Context(
             attempt.key,
             attempt.run,
@@ -93,6 +95,7 @@ class Executor(AttemptWorker):
             attempt.number,
             resources=self._runner.resources,
             reply=attempt.reply,
+            _signal_url=lambda name: signal_url(server.address, key, SignalAddress(attempt.run, attempt.uid, name)),
             principal=Principal(**principal),
             deps=deps,
             saved=decoded(attempt.saved),

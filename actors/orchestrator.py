@@ -28,6 +28,9 @@ INBOX_INTERVAL = 0.1
 SLICE = 0.01
 """How long to decide before committing and listening again."""
 
+RELOADED_AT_ONCE = 50
+"""When many runs fall due together, other work gets a turn after each so many."""
+
 RETRY_INTERVAL = 0.2
 REPORT_TROUBLE_AFTER = 5.0
 """How long the journal may fail before whoever waits for a run is told."""
@@ -59,6 +62,10 @@ class Orchestrator:
         journal = await Journal.open(self._home)
         core = OrchestratorCore(self._context, journal.blobs.read, _log_fault)
         try:
+            self._context.signing_key = await self._persist(journal.signing_key)
+            left, core.unloading.any = await self._persist(partial(journal.leases.left_behind, self._owner))
+            core.to_load.update(dict.fromkeys(left))
+            core.on_due([], 0 if core.unloading.any else None)
             while True:
                 await self._listen(core, journal)
                 deadline = clock.monotonic() + SLICE
@@ -70,7 +77,7 @@ class Orchestrator:
             await journal.close()
 
     async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
-        times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs else None]
+        times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs or core.unloading.any else None]
         wake_at = min((at for at in times if at is not None), default=None)
         batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - clock.now(), 0))
         await use_cache(journal, batch)
@@ -83,6 +90,10 @@ class Orchestrator:
                 core.handle(sender, message, now)
         if core.to_load:
             core.load(await self._persist(partial(journal.leases.adopt, self._owner, core.to_load)), clock.now())
+        if now >= core.reload_at:
+            core.on_due(*await self._persist(partial(journal.leases.due, self._owner, now, RELOADED_AT_ONCE)))
+        if core.to_reload:
+            core.reload(await self._persist(partial(journal.leases.reload, self._owner, core.to_reload)), clock.now())
         if core.wants_inbox or now >= self._inbox_at:
             self._inbox_at = now + self.inbox_interval
             core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())

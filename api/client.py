@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from planray.arguments import BudgetLike, GoalLike, PlanLike, one_of
 from planray.authoring.built import BuiltPlan, built, python_lines
-from planray.contracts.decisions import Decision
+from planray.contracts.decisions import Decision, Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
@@ -178,6 +178,11 @@ class _ServedRuns:
         return {}  # Its tools and settings are the server's, whose files a client is not told about.
 
     async def decide(self, run: str, decision: Decision) -> None:
+        if isinstance(decision, Signal):
+            query = "" if decision.id is None else f"?id={quote(decision.id, safe='')}"
+            path = _path(run, "signals", _segment(decision.name, "signal"))
+            await self._transport.send("POST", path + query, decision.value)
+            return
         fields = {name: value for name, value in decision if name != "by"}
         await self._transport.send("POST", _path(run, decision.type), fields)
 

@@ -6,12 +6,13 @@ from typing import Any, Protocol
 
 from planray.arguments import GoalLike, PlanLike, one_of, os_user
 from planray.authoring.built import BuiltPlan, built, python_lines
-from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve
+from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve, Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import Change, PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, Result, Wait
+from planray.contracts.signal_urls import checked_name
 from planray.contracts.stream import Provisional
 from planray.contracts.tables import decode
 from planray.contracts.values import Table, plain, with_tables
@@ -55,7 +56,7 @@ class Run:
         return self._typed(with_tables_decoded(await self._backend.status(self.id)))
 
     async def result(self) -> Result:
-        """Where it stands once it has ended, or can only wait."""
+        """Where it stands once it has ended, or can only wait for a person or a signal."""
         return self._typed(with_tables_decoded(await self._backend.result(self.id)))
 
     async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
@@ -125,6 +126,10 @@ class Run:
 
     async def answer(self, wait: str | Wait, value: Any, *, by: str | None = None) -> None:
         await self._decide(Answer, by, wait=_id(wait), value=plain(value, "the answer"))
+
+    async def signal(self, name: str, value: Any = None, id: str | None = None, *, by: str | None = None) -> None:
+        """Send a signal, which the run keeps until a `wait_for` step takes it. A repeat of an `id` is ignored."""
+        await self._decide(Signal, by, name=checked_name(name), value=plain(value, "the signal"), id=id)
 
     async def resolve(self, wait: str | Wait, applied: bool, output: Any = None, *, by: str | None = None) -> None:
         """Say whether a write whose outcome is unknown took place and, if it did, what it returned."""

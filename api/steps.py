@@ -22,6 +22,7 @@ from planray.specialists.tools.step_maker import (
     FlowFields,
     StepFields,
     StepMaker,
+    WaitFields,
 )
 from planray.specialists.tools.tool import Tool
 
@@ -44,6 +45,7 @@ __all__ = [
     "previous",
     "repeat",
     "select",
+    "sleep",
     "stop_when",
     "success",
     "task",
@@ -51,6 +53,7 @@ __all__ = [
     "tool",
     "total",
     "value",
+    "wait_for",
     "when",
 ]
 
@@ -191,12 +194,28 @@ def goal(
 
 
 @overload
-def ask(question: str, *, choices: Sequence[T], **fields: Unpack[StepFields]) -> T: ...
+def ask(question: str, *, choices: Sequence[T], **fields: Unpack[WaitFields]) -> T: ...
 @overload
-def ask(question: str, **fields: Unpack[StepFields]) -> Any: ...
-def ask(question: str, *, choices: Any = None, **fields: Any) -> Any:
-    """Wait for a person's answer."""
-    return current_builder("ask").add("ask", {"ask": question, "choices": choices}, fields)
+def ask(question: str, *, returns: type[T], **fields: Unpack[WaitFields]) -> T: ...
+@overload
+def ask(question: str, *, returns: object = None, **fields: Unpack[WaitFields]) -> Any: ...
+def ask(question: str, *, choices: Any = None, returns: Any = None, **fields: Any) -> Any:
+    """Wait for a person's answer. `returns` is its type, or a JSON Schema."""
+    return current_builder("ask").add("ask", {"ask": question, "choices": choices, "returns": _schema(returns)}, fields)
+
+
+def sleep(until: DurationLike | datetime, **fields: Unpack[StepFields]) -> object:
+    """Wait for so long, or until that time. Give the result to a later step's `depends_on`."""
+    return current_builder("sleep").add("sleep", {"sleep": until}, fields)
+
+
+@overload
+def wait_for(signal: str, *, returns: type[T], **fields: Unpack[WaitFields]) -> T: ...
+@overload
+def wait_for(signal: str, *, returns: object = None, **fields: Unpack[WaitFields]) -> Any: ...
+def wait_for(signal: str, *, returns: Any = None, **fields: Any) -> Any:
+    """Wait for a signal, and give its value. `returns` is its type, or a JSON Schema."""
+    return current_builder("wait_for").add("wait_for", {"wait_for": signal, "returns": _schema(returns)}, fields)
 
 
 def success(test: object) -> None:

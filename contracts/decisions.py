@@ -36,6 +36,16 @@ class Answer(Decision):
     value: Any
 
 
+class Signal(Decision):
+    type = "signal"
+    name: str
+    value: Any = None
+    id: str | None = None
+    """If the run has seen it, the signal is accepted and ignored."""
+    uid: str | None = None
+    """From a signal URL: the one run that it was made for, since a pruned run's name can be used again."""
+
+
 class Resolve(Decision):
     type = "resolve"
     wait: str

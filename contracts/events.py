@@ -135,6 +135,16 @@ class GoalAmended(Event):
     by: str
 
 
+class SignalReceived(Event):
+    """The run keeps it until a `WaitClosed` names it."""
+
+    type = "signal_received"
+    name: str
+    value: Any = None
+    id: str | None = None
+    by: str
+
+
 class PlanningStarted(Event):
     type = "planning_started"
     scope: str = ""
@@ -192,7 +202,7 @@ class StepStarted(StepEvent):
     tool: str | None = None
     args: dict[str, Any] | None = None
     value: Any = None
-    """The items of a `for_each`, or the text of a `task`, a `goal` or an `ask`."""
+    """The items of a `for_each`, the text of a `task`, a `goal` or an `ask`, a signal's name, or a `sleep`'s end."""
     gated: bool = False
     """Whether the plan asks for approval."""
 
@@ -338,6 +348,8 @@ class WaitClosed(StepEvent):
     by: str | None = None
     value: Any = None
     """Edited arguments, an answer or an output."""
+    signal: int | None = None
+    """The number of the `SignalReceived` that the step took, counting the run's events from 1."""
     reason: str = ""
     skip: bool = False
     """For a denial: whether the rest of the run goes on, whatever the step's `on_failure`."""

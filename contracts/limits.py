@@ -27,3 +27,9 @@ INLINE_REPEATED_BYTES = 2 * 2**10
 
 MAX_EXECUTORS = 1000
 """Executors that one command may ask for in one pool."""
+
+MAX_SIGNAL_BYTES = 2**20
+MAX_SIGNAL_NAME = 200
+"""Characters in a signal's name, and in its id."""
+MAX_BUFFERED_SIGNALS = 1000
+"""Signals that one run holds and no step has taken yet."""

@@ -18,7 +18,7 @@ ID_PUNCTUATION = "./[]@"
 StepId = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value)]
 Condition = str | bool
 OnFailure = Annotated[Literal["fail", "replan", "continue", "ask", "compensate"], AnyCase]
-StepKind = Literal["tool", "task", "block", "value", "goal", "ask"]
+StepKind = Literal["tool", "task", "block", "value", "goal", "ask", "sleep", "wait_for"]
 
 
 class Document(Model):
@@ -61,6 +61,9 @@ class Step(Document):
     goal: str | None = None
     ask: str | None = None
     choices: list[Any] | str | None = None
+    sleep: Any = None
+    """A duration or a time, or a template that gives one."""
+    wait_for: str | None = None
 
     depends_on: Annotated[list[StepId], OneOrMany] = Field(default_factory=list)
     after: Annotated[Literal["success", "any"], AnyCase] = "success"
@@ -92,6 +95,10 @@ class Step(Document):
             return "task"
         if self.goal is not None:
             return "goal"
+        if self.sleep is not None:
+            return "sleep"
+        if self.wait_for is not None:
+            return "wait_for"
         return "ask" if self.ask is not None else "value"
 
 

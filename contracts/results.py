@@ -22,10 +22,12 @@ RunStatus = Literal[
 ]
 StepStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "blocked", "cancelled"]
 Effect = Literal["none", "applied", "unknown", "compensated"]
-WaitKind = Literal["approval", "plan_review", "question", "outcome_unknown"]
+WaitKind = Literal["approval", "plan_review", "question", "outcome_unknown", "timer", "signal"]
 
 ENDED = frozenset({"succeeded", "partial", "failed", "cancelled"})
 ACTIVE = frozenset({"planning", "running"})
+FOR_PEOPLE = frozenset({"approval", "plan_review", "question", "outcome_unknown"})
+"""The kinds of wait that a person decides."""
 
 
 class Failure(Model):
@@ -43,6 +45,10 @@ class Wait(Model):
     message: str = ""
     """The question, or why the run waits."""
     choices: list[Any] | None = None
+    returns: dict[str, Any] | None = None
+    """The JSON Schema that an answer or a signal must fit."""
+    signal: str | None = None
+    """The name of the signal that is waited for."""
     key: str | None = None
     """The operation key of a write whose outcome is unknown."""
     untrusted: list[str] = Field(default_factory=list)
@@ -51,6 +57,7 @@ class Wait(Model):
     diff: list[Change] | None = None
     opened: float
     expires: float | None = None
+    """For a timer, when it fires."""
 
 
 class StepReport(Model):

@@ -20,7 +20,10 @@ _POOLS = {
 }
 
 
-def of_runs(statuses: Mapping[str, int], trackers: Sequence[RunTracker], now: float) -> list[Metric]:
+def of_runs(
+    statuses: Mapping[str, int], trackers: Sequence[RunTracker], resting: Mapping[str, tuple[int, float]], now: float
+) -> list[Metric]:
+    """`resting` sums up the waits of the runs that have no tracker: by kind, their number and the first's time."""
     unfinished = [tracker for tracker in trackers if not tracker.ended]
     progress = {
         "pending": sum(len(tracker.pending) for tracker in unfinished),
@@ -31,12 +34,16 @@ def of_runs(statuses: Mapping[str, int], trackers: Sequence[RunTracker], now: fl
     for tracker in trackers:
         for opened in tracker.waits.values():
             ages[opened["wait"]["kind"]].append(now - opened["at"])
+    waits = {kind: len(seconds) for kind, seconds in ages.items()}
+    for kind, (count, first) in resting.items():
+        waits[kind] += count
+        ages[kind].append(now - first)
     oldest = {kind: max(seconds, default=0) for kind, seconds in ages.items()}
     unknown = sum(len(tracker.unknown) for tracker in trackers)
     return [
         gauge("runs", "Runs in the home.", "status", {**dict.fromkeys(get_args(RunStatus), 0), **statuses}),
-        gauge("run_steps", "The steps of unfinished runs.", "state", progress),
-        gauge("waits", "Open waits for a person.", "kind", {kind: len(seconds) for kind, seconds in ages.items()}),
+        gauge("run_steps", "The steps of runs that are not waiting, paused or ended.", "state", progress),
+        gauge("waits", "Open waits: for a person, a time or a signal.", "kind", waits),
         gauge("oldest_wait_age_seconds", "The age of the oldest open wait.", "kind", oldest),
         GaugeMetricFamily("planray_unknown_outcomes", "Writes that may or may not have taken effect.", unknown),
     ]

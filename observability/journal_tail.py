@@ -16,6 +16,8 @@ from planray.runtime.journal.sqlite.journal import Journal
 
 INTERVAL = 0.25
 _PAGE = 200
+_QUICK_TO_CATCH_UP = 1000
+"""Events. A waiting run with fewer is forgotten, and read again when it goes on."""
 
 log = logging.getLogger("planray.observability")
 
@@ -85,7 +87,7 @@ class JournalTail:
         self._position = batch.position
         if tracker.seen == batch.first:  # They differ if the run's earlier events were just pruned.
             await self._report(tracker, batch)
-        if tracker.over:
+        if tracker.over or (tracker.resting and tracker.seen < _QUICK_TO_CATCH_UP):
             del self._trackers[batch.run]
 
     async def _report(self, tracker: RunTracker, batch: Batch) -> None:

@@ -59,6 +59,8 @@ class RunTracker:
         """The uid of the run that this one was forked from."""
         self.began = 0.0
         self.ended = False
+        self.resting = False
+        """Whether it is waiting or paused, and so may have no event for days."""
         self.endings = 0
         """How many times the run has ended. A rollback reopens an ended run, so this can exceed one."""
         self.pending: set[str] = set()
@@ -95,6 +97,7 @@ class RunTracker:
         self._abandon_planning(event, listener)
 
     def _status_changed(self, event: Fields, listener: RunListener) -> None:
+        self.resting = event["status"] in ("waiting", "paused")
         was_ended, self.ended = self.ended, event["status"] in ENDED
         if self.ended and not was_ended:
             self._abandon_planning(event, listener)

@@ -16,11 +16,11 @@ from weakref import WeakSet
 
 from planray.cli.render.result import failure_text, wait_title
 from planray.cli.render.versions import cause, changes_in_brief, version_name
-from planray.cli.terminal import counted, one_line, say
+from planray.cli.terminal import counted, moment, one_line, say
 from planray.contracts import events
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event, step_name
-from planray.contracts.results import ENDED, Wait
+from planray.contracts.results import ENDED, FOR_PEOPLE, Wait
 from planray.contracts.stream import StepProgress, StepReset
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class Progress:
                     self.waits.clear()
 
     def _note(self, event: Event, announcement: str) -> None:
-        if self._prompted and isinstance(event, events.WaitOpened):
+        if self._prompted and isinstance(event, events.WaitOpened) and event.wait.kind in FOR_PEOPLE:
             return
         self._announced[event.type] += 1
         if not isinstance(event, events.StepEvent) or self._announced[event.type] <= REPEATS:
@@ -126,7 +126,7 @@ class Progress:
         # Rich calls this from its own thread, so each collection is copied in one step before it is read.
         finished, running = dict(self._finished), dict(list(islice(self._running.items(), SHOWN)))
         bars = dict(self._bars)
-        counts = finished | {"under way": len(self._started), "waiting for you": len(self.waits)}
+        counts = finished | {"under way": len(self._started), "waiting": len(self.waits)}
         elapsed = time.time() - self._since
         picture = Text(no_wrap=True, overflow="ellipsis")
         picture.append(f"{'⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏'[int(elapsed * 4) % 10]} {self._status} {elapsed:.0f}s  ", "bold")
@@ -179,5 +179,7 @@ def _announcement(event: Event) -> str | None:
             passed_on = error.message.startswith((f"{name}.", f"{name}[", f"{name}/"))
             return None if passed_on else f"{name} failed: {failure_text(error)}"
         case events.WaitOpened(wait=wait):
-            return wait_title(wait)
+            return wait_title(wait) + (
+                f" until {moment(wait.expires)}" if wait.kind == "timer" and wait.expires else ""
+            )
     return None

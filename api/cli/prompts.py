@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from planray.cli.assignments import from_json, like
 from planray.cli.render.result import LISTED, call_text, wait_lines
 from planray.cli.terminal import one_line, say, table
-from planray.contracts.results import Wait
+from planray.contracts.results import FOR_PEOPLE, Wait
 from planray.contracts.values import Ref, preview, to_json
 
 if TYPE_CHECKING:
@@ -68,7 +68,8 @@ class Prompts:
         self._closed = False
 
     def due(self, waits: Mapping[str, Wait]) -> list[Wait]:
-        return [] if self._closed else [wait for wait in waits.values() if wait.id not in self._skipped]
+        asked = (wait for wait in waits.values() if wait.kind in FOR_PEOPLE)
+        return [] if self._closed else [wait for wait in asked if wait.id not in self._skipped]
 
     async def ask(self, waits: Sequence[Wait]) -> Decide | None:
         """Ask about the first of `waits`. Returns a function that records the decision, or None if it is skipped."""

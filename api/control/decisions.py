@@ -9,11 +9,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import ParamSpec, TypeVar
 
-from planray.contracts.decisions import Decision, Resume
+from planray.contracts.decisions import Decision, Resume, Signal
 from planray.contracts.errors import PlanrayError
 from planray.runtime import clock
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.offline import OfflineRun, stand_in
+from planray.runtime.engine.steps.waiting import check_signal
 from planray.runtime.journal.interface import Commit, Ownership
 from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.journal.sqlite.locks import Owner, process_of
@@ -35,6 +36,8 @@ def pauses(longest: float = 0.1) -> Iterator[float]:
 
 async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callable[[], None] | None = None) -> None:
     """Return once the decision has been applied, or raise its refusal. `nudge` wakes an owner in this process."""
+    if isinstance(decision, Signal):
+        check_signal(decision)
     posted = await journal.inbox.post(run, decision)
     if nudge:
         nudge()

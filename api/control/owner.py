@@ -21,7 +21,7 @@ from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
-from planray.control.decisions import answer_inbox, deliver, resume_offline, take_offline
+from planray.control.decisions import answer_inbox, deliver, pauses, resume_offline, take_offline
 from planray.control.reader import StoredRuns
 from planray.runtime import clock
 from planray.runtime.engine.offline import OfflineRun
@@ -50,6 +50,8 @@ class LiveRuns(StoredRuns):
     ) -> None:
         super().__init__(journal)
         self.host: Host | None = None
+        self.take_up: Callable[[str], Awaitable[None]] | None = None
+        """In a server: resumes a served run that has no live owner, if it can."""
         self._owner = Owner(journal.home)
         self._deployment = Deployment(journal.home, self._owner.name, settings, toolbox, planner, self._listeners)
         self._admission = admission
@@ -161,7 +163,11 @@ class LiveRuns(StoredRuns):
 
     async def result(self, run: str) -> Result:
         try:
-            if self.host is not None and (result := (await self.host.request(Watch(run=run))).result):
+            result, wait = await self._watch(run, load=False), pauses()
+            while not result and await self._goes_on_here(run):
+                if not (result := await self._watch(run, load=True)):
+                    await asyncio.sleep(next(wait))
+            if result:
                 return self._with_blobs_loaded(result)
         except PlanrayError as error:
             given_up = self.host is not None and self.host.gave_up(run)
@@ -169,12 +175,27 @@ class LiveRuns(StoredRuns):
                 raise
         return await super().result(run)
 
+    async def _watch(self, run: str, load: bool) -> Result | None:
+        return (await self.host.request(Watch(run=run, load=load))).result if self.host else None
+
+    async def _goes_on_here(self, run: str) -> bool:
+        """Whether this process will get the run further. A server first takes up one of its own that has work to do."""
+        head = await self.head(run)
+        unowned = head.served and not head.owner
+        if self.take_up and unowned and (head.status == "interrupted" or head.has_own_work(clock.now())):
+            await self.take_up(run)
+            head = await self.head(run)
+        return head.owner == self.owner and head.goes_on(clock.now())
+
     async def _deliver(self, run: str, decision: Decision) -> None:
         if self.host is None:
-            return await super()._deliver(run, decision)
+            await super()._deliver(run, decision)
+            return
         if self.host.failure and self.host.gave_up(run):
             await self.journal.leases.release(self.owner, [run])
-        return await deliver(self.journal, run, decision, self.host.nudge)
+        await deliver(self.journal, run, decision, self.host.nudge)
+        if self.take_up:
+            await self._goes_on_here(run)
 
     async def amend(
         self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str, admit: AdmitPlan | None = None

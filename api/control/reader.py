@@ -87,8 +87,13 @@ class StoredRuns:
     async def result(self, run: str) -> Result:
         wait = pauses()
         while True:
-            if (await self.head(run)).status not in ACTIVE and (result := await self.status(run)).status not in ACTIVE:
-                return result
+            head = await self.head(run)
+            if not head.goes_on(clock.now()):
+                result = await self.status(run)
+                # A decision may have come between the two reads, and given a run that still says `waiting` work to do.
+                changed = result.status == "waiting" and (await self.head(run)).events != head.events
+                if result.status not in ACTIVE and not changed:
+                    return result
             await asyncio.sleep(next(wait))
 
     async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
@@ -112,9 +117,10 @@ class StoredRuns:
             after += len(fresh)
             # The caller may have answered a wait among these events, which makes the run active again. So stop only
             # after a read that found nothing new.
-            if not follow or (head.status not in ACTIVE and not fresh):
+            goes_on = head.goes_on(clock.now())
+            if not follow or not (goes_on or fresh):
                 return
-            if head.status in ACTIVE:
+            if goes_on:
                 await sleep(bool(fresh))
 
     async def stream(self, run: str, after: int) -> AsyncIterator[Entry]:

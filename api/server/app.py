@@ -4,7 +4,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
 from planray.control.metrics import MEDIA_TYPE
-from planray.server import errors, routes_mcp, routes_page, routes_read, routes_write, schemas
+from planray.server import errors, routes_mcp, routes_page, routes_read, routes_signals, routes_write, schemas
 from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
 from planray.server.service import Service
@@ -22,7 +22,15 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(probes)
     app.include_router(routes_page.site)
     app.include_router(routes_mcp.router)
-    for router in (identity, routes_read.router, routes_page.router, routes_page.own, routes_write.router):
+    app.include_router(routes_signals.webhooks)
+    for router in (
+        identity,
+        routes_read.router,
+        routes_page.router,
+        routes_page.own,
+        routes_write.router,
+        routes_signals.router,
+    ):
         app.include_router(
             router,
             prefix="/v1",

@@ -1,6 +1,7 @@
 """Bodies as bytes: strict JSON for anyone, and msgpack for a client that wants every value exact."""
 
 import json
+import math
 from typing import Any, NoReturn, TypeVar
 
 from fastapi import Request, Response
@@ -19,7 +20,12 @@ M = TypeVar("M", bound=BaseModel)
 
 async def body(request: Request, model: type[M]) -> M:
     """Read and validate the body. Routes call this themselves, because FastAPI would read it before authenticating."""
-    most = request.app.state.service.control.settings.server.max_body
+    data = await read_body(request)
+    return checked(model, decoded(request, data) if data else {}, "body")
+
+
+async def read_body(request: Request, most: float = math.inf) -> bytes:
+    most = min(most, request.app.state.service.control.settings.server.max_body)
     data, declared = bytearray(), request.headers.get("content-length", "")
     too_large = PlanrayError("body_too_large", f"this server takes a request of at most {most:,} bytes")
     if declared.isdecimal() and int(declared) > most:
@@ -28,16 +34,20 @@ async def body(request: Request, model: type[M]) -> M:
         data += chunk
         if len(data) > most:
             raise too_large
+    return bytes(data)
+
+
+def decoded(request: Request, data: bytes) -> Any:
     packed = request.headers.get("content-type", "").lower().startswith(MSGPACK)
     try:
-        value = (unpack(bytes(data)) if packed else _from_json(data)) if data else {}
+        value = unpack(data) if packed else _from_json(data)
     except Exception as error:  # On malformed bytes, msgpack's extension decoders can raise any exception.
         raise PlanrayError("invalid_body", f"the body is not {'msgpack' if packed else 'JSON'}: {error}") from None
     # A msgpack body could hold a `Ref`, and so read another run's stored value. `plain` makes it an ordinary mapping.
-    return checked(model, plain(value, "body"), "body")
+    return plain(value, "body")
 
 
-def _from_json(data: bytearray) -> Any:
+def _from_json(data: bytes) -> Any:
     return json.loads(data, object_pairs_hook=_unique, parse_float=fraction, parse_constant=_refuse)
 
 

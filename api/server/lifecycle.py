@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -9,11 +10,12 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import Drain
 from planray.control.plane import ControlPlane
 from planray.runtime import clock
-from planray.server.quota import RunQuota
 
 T = TypeVar("T")
 
-SWEEP_INTERVAL = 2.0
+SWEEP_INTERVAL = 0.25
+RETRY_INTERVAL = 2.0
+RESUMED_AT_ONCE = 50
 PROBE_TIME = 5.0
 """How long a trial write to the journal may take."""
 PROBE_INTERVAL = 2.0
@@ -25,22 +27,22 @@ log = logging.getLogger("planray.server")
 class Lifecycle:
     """Starts the actors, resumes the served runs that have no owner, and drains."""
 
-    def __init__(self, control: ControlPlane, quota: RunQuota) -> None:
+    def __init__(self, control: ControlPlane) -> None:
         self.started = asyncio.Event()
-        """Set once the actors are up and the first sweep for unfinished runs is over."""
+        """Set once the actors are up and the first unfinished runs have been taken up."""
         self.stopping = asyncio.Event()
         """Set when the drain begins."""
         self._control = control
         self._runs = control.runs
-        self._quota = quota
-        self._unresumable: set[str] = set()
-        """Runs that were refused for a lasting reason, such as changed tools. Later sweeps skip them."""
         self._probing = asyncio.Lock()
         self._next_probe = 0.0
         self._writable = True
+        self._runs.take_up = self._take_up
+        self._refused_until: dict[str, float] = {}
+        """When to try again to resume a run. If the reason lasts, as changed tools do, never."""
 
     async def sweep(self) -> None:
-        """Start the actors, then resume every served run that has no live owner, repeatedly, until cancelled.
+        """Start the actors, then resume each served run that has work and no live owner, repeatedly, until cancelled.
 
         One sweep is not enough: the previous server may still be draining, and it owns its runs until it exits.
         Raises if the actors cannot be started or restarted, so that the process exits and its supervisor restarts it.
@@ -48,23 +50,29 @@ class Lifecycle:
         host = await self._runs.start()
         while not host.failure:
             try:
-                unfinished = await self._control.journal.index.served(self._runs.owner)
-                await asyncio.gather(*(self._resume_if_unowned(*row) for row in unfinished))
+                runs = await self._control.journal.index.served_with_work(self._runs.owner, clock.now())
+                for first in range(0, len(runs), RESUMED_AT_ONCE):
+                    await asyncio.gather(*map(self._take_up, runs[first : first + RESUMED_AT_ONCE]))
+                    self.started.set()
             except PlanrayError as error:
                 log.error("Cannot look for unfinished runs: %s", error)
             self.started.set()
             await asyncio.sleep(SWEEP_INTERVAL)
         raise host.failure
 
-    async def _resume_if_unowned(self, run: str, tenant: str, status: str) -> None:
-        self._quota.add(tenant, run)
-        if status in ("paused", "quarantined") or run in self._unresumable or (await self._runs.head(run)).owner:
+    async def _take_up(self, run: str) -> None:
+        if self.stopping.is_set() or clock.monotonic() < self._refused_until.get(run, 0):
+            return
+        # The Orchestrator may have given it up because its commit does not fit on the disk.
+        if self._runs.host and self._runs.host.gave_up(run) and run not in self._refused_until:
+            self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
             return
         try:
             await self._runs.resume(run, "server", None, accept_changes=False, unpause=False)
+            self._refused_until.pop(run, None)
         except PlanrayError as error:
-            if error.code not in ("run_busy", "run_quarantined", "journal_failed"):
-                self._unresumable.add(run)
+            passing = error.code in ("run_busy", "run_quarantined", "journal_failed")
+            self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL if passing else math.inf
             log.warning("The run %s was not resumed: %s", run, error)
 
     async def require_ready(self) -> None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import uvicorn
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.settings.server import http_url
 from planray.server.app import create_app
 from planray.server.service import Service
 
@@ -49,7 +50,9 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
             timeout_graceful_shutdown=_LAST_REQUESTS,
         )
         server = _Server(config)
-        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        url = http_url(host, listener.getsockname()[1])
+        settings = service.control.settings.server
+        settings.url = settings.url or url
         serving = asyncio.create_task(server.serve([listener]))
         sweeping = asyncio.create_task(service.lifecycle.sweep())
         try:

@@ -1,6 +1,6 @@
 """The bound on unfinished runs. Each tenant has its own, so one that fills it holds up nobody else."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -14,20 +14,21 @@ class RunQuota:
     def __init__(self, journal: Journal, most: int) -> None:
         self._journal = journal
         self._most = most
-        self._runs: defaultdict[str, set[str]] = defaultdict(set)
-        """Each tenant's unfinished runs, and some that have ended. To save a query for each submission, the ended
-        ones are removed only when the quota looks full."""
+        self._counts: dict[str, int] = {}
+        """With `_added`, at least as many as each tenant has. To save a query for each submission, they are counted
+        again only when the quota looks full."""
+        self._added: Counter[str] = Counter()
         self._reserved: Counter[str] = Counter()
 
-    def add(self, tenant: str, run: str) -> None:
-        self._runs[tenant].add(run)
+    def add(self, tenant: str) -> None:
+        self._added[tenant] += 1
 
     @asynccontextmanager
     async def reserve(self, tenant: str) -> AsyncIterator[None]:
         """Holds room for one run while it is checked and stored, or raises `queue_full`."""
-        runs = self._runs[tenant]
-        if self._is_full(tenant):
-            runs.difference_update(await self._journal.index.ended(runs))
+        if tenant not in self._counts or self._is_full(tenant):
+            added = self._added[tenant]
+            self._counts[tenant] = await self._journal.index.served_count(tenant) - added
         if self._is_full(tenant):
             raise PlanrayError(
                 "queue_full", f"the tenant {tenant} has {self._most:,} unfinished runs; try again when one has ended"
@@ -39,4 +40,4 @@ class RunQuota:
             self._reserved[tenant] -= 1
 
     def _is_full(self, tenant: str) -> bool:
-        return len(self._runs[tenant]) + self._reserved[tenant] >= self._most
+        return self._counts[tenant] + self._added[tenant] + self._reserved[tenant] >= self._most

@@ -19,6 +19,7 @@ from planray.contracts.settings.server import MSGPACK
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import pack, to_json
 from planray.control.stream import Entry
+from planray.runtime import clock
 from planray.server import schemas
 from planray.server.auth import Anyone, OwnRun, Served, may
 from planray.server.encoding import reply, wants_msgpack
@@ -73,8 +74,9 @@ async def result(
     request: Request, service: Served, run: OwnRun, wait: Annotated[float, Query(ge=0, le=300)] = 30
 ) -> Response:
     """Where the run stands once it has ended or can only wait, if that is within `wait` seconds."""
+    head = await service.control.runs.head(run)
     try:
-        async with asyncio.timeout(wait if (await service.control.runs.head(run)).status in ACTIVE else None):
+        async with asyncio.timeout(wait if head.status in ACTIVE or head.has_own_work(clock.now()) else None):
             found = await service.lifecycle.unless_stopping(service.control.runs.result(run))
             return reply(request, shown(found))
     except TimeoutError:

@@ -54,7 +54,7 @@ class Service:
         self.run_ids = RunIds(control.journal, control.settings.principal.tenant)
         self.console = Console(control.journal, control.catalog)
         self._quota = RunQuota(control.journal, control.settings.server.queue)
-        self.lifecycle = Lifecycle(control, self._quota)
+        self.lifecycle = Lifecycle(control)
         self._large_plan_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def metrics(self) -> bytes:
@@ -79,7 +79,7 @@ class Service:
                 goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps, wanted.cache
             )
             fresh = await self.control.submit(run, admitted, request, served=True)
-            self._quota.add(caller.tenant, run)
+            self._quota.add(caller.tenant)
         if not fresh:
             await self.control.journal.index.serve(run)
         return id, fresh
@@ -132,7 +132,7 @@ class Service:
     async def _mark_served(self, caller: Caller, run: str) -> None:
         """Have servers resume this run after a restart, and count it against the tenant's quota."""
         await self.control.journal.index.serve(run)
-        self._quota.add(caller.tenant, run)
+        self._quota.add(caller.tenant)
 
     async def _require_author(self, caller: Caller, run: str) -> None:
         """New steps act with the rights of the run's principal, so only it or an impersonator may add them."""

@@ -45,6 +45,7 @@ class Options(TypedDict, total=False):
     fakes: Mapping[str, Any]
     approve: bool | Callable[[Wait], bool | None] | None
     answers: Mapping[str, Any]
+    signals: Mapping[str, Any]
     replies: Replies
     inputs: Mapping[str, Any]
     goal: GoalLike
@@ -132,6 +133,9 @@ class Scenario:
             elif wait.kind == "question":
                 if key := key_for(wait.step or "planner", answers):
                     await run.answer(wait, _for(wait, answers[key]))
+            elif wait.signal is not None:
+                if wait.signal in (signals := self._options.get("signals", {})):
+                    await run.signal(wait.signal, _for(wait, signals[wait.signal]), id=wait.id)
             elif wait.kind == "outcome_unknown" and observer.calls_before_crash is not None:
                 # Stand in for the person who looks the write up, but never for a reconciler that is under test.
                 faked = wait.tool in self._options.get("fakes", {})

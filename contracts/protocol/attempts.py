@@ -58,6 +58,8 @@ class Attempt(Message):
     queued: float = 0
     reply: dict[str, Any] | None = None
     """What a person said to the question with which the last attempt ended."""
+    signal_key: bytes = b""
+    """What the run's signal URLs are signed with."""
     caller: bytes = b""
     """The run's principal and deps, packed, so that only the Executor reads them and each attempt gets a copy."""
     saved: Any = None

@@ -69,6 +69,8 @@ class Watch(Request):
     """Reply with the run's result once it has ended, or can only wait. Decisions already in the inbox come first."""
 
     run: str = ""
+    load: bool = False
+    """Whether to load the run if it has been unloaded, and so wait for it."""
 
 
 @message
@@ -93,7 +95,7 @@ class Reply(Message):
 
 @message
 class Dismissed(Message):
-    """Orchestrator to host: the run is no longer held. It ended or, with `error`, had to be given up."""
+    """Orchestrator to host: the run is no longer in memory. It ended, was unloaded or, with `error`, was given up."""
 
     run: str
     error: Failure | None = None

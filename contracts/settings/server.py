@@ -13,7 +13,9 @@ MSGPACK = "application/msgpack"
 TOKEN_FILE = "token"
 """Where, in a home, the server's first token is."""
 
-Action = Literal["read", "submit", "approve", "answer", "resolve", "rollback", "prune", "scale", "impersonate"]
+Action = Literal[
+    "read", "submit", "approve", "answer", "signal", "resolve", "rollback", "prune", "scale", "impersonate"
+]
 
 
 class Token(Model):
@@ -38,9 +40,11 @@ class Token(Model):
 class ServerSettings(Model):
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    url: Annotated[str, Field(pattern="^https?://")] | None = None
+    """Where outside services reach the server, for signal URLs. By default, the address that it listens on."""
     tokens: dict[str, Token] = Field(default_factory=dict)
     """By the name of their principal."""
-    queue: PositiveInt = 10_000
+    queue: PositiveInt = 1_000_000
     """The unfinished runs that each tenant may have."""
     max_body: PositiveInt = 8 * 2**20
     """Bytes."""
@@ -48,3 +52,11 @@ class ServerSettings(Model):
     """How long a server that is told to stop waits for the writes under way."""
     assume_stopped_after: Annotated[Duration, Field(ge=1)] | Literal["never"] | None = None
     """How long after an executor on another node was lost, with no proof of its death, it is taken to have stopped."""
+
+    @property
+    def address(self) -> str:
+        return self.url or http_url(self.host, self.port)
+
+
+def http_url(host: str, port: int) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"

@@ -15,10 +15,12 @@ from planray.contracts.events import Event, Ground, Verdict, WaitClosed, WaitOpe
 from planray.contracts.plan import Change, Plan
 from planray.contracts.protocol import Attempt, Finished, Message, Suspicion, Unproven
 from planray.contracts.records import encode
-from planray.contracts.results import Failure, Wait, WaitKind
+from planray.contracts.results import ACTIVE, ENDED, Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings
+from planray.contracts.signal_urls import key_of_run
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.units import Risk
+from planray.contracts.values import pack
 from planray.runtime.engine.agenda import Agenda
 from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
 from planray.runtime.engine.calls.write_index import WriteIndex
@@ -76,6 +78,8 @@ class EngineContext:
     now: float = 0
     stopwatch: Callable[[], float] = float
     """Times work for the record, and ends a run's slice of evaluating. No outcome depends on it."""
+    signing_key: bytes = b""
+    """The journal's, for signal URLs."""
     tickets: Iterator[int] = field(default_factory=count)
     attempts: dict[int, InFlightAttempt] = field(default_factory=dict)
     """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
@@ -98,6 +102,8 @@ class ShownInWait(TypedDict, total=False):
     args: dict[str, Any]
     message: str
     choices: list[Any] | None
+    returns: dict[str, Any]
+    signal: str
     key: str
     untrusted: list[str]
     plan: Plan
@@ -119,6 +125,7 @@ class WaitAnswer(TypedDict, total=False):
     value: Any
     reason: str
     skip: bool
+    signal: int
 
 
 class ActiveRun:
@@ -133,7 +140,11 @@ class ActiveRun:
         self.values = RunValues(self.state, unsaved)
         self.context = context
         self.epoch = epoch
+        self.stored_wake: float | None = None
+        """The `wake_at` that the journal has."""
         self.hold: Hold | None = None
+        self.settled = False
+        """Whether all that follows from its events so far has been done, so that its status is true."""
         self.agenda = Agenda()
         self.evaluations = Evaluations(context.stopwatch)
         self.postponed_results: dict[InFlightAttempt, tuple[str, Finished]] = {}
@@ -186,12 +197,23 @@ class ActiveRun:
         """The tools that this run's planner and agents may be shown."""
         return self.context.policy.usable(self.context.catalog, self.state.created.principal)
 
+    @cached_property
+    def caller(self) -> bytes:
+        """What each of the run's calls is told of it: see `Attempt.caller`."""
+        created = self.state.created
+        return pack([created.principal, created.deps])
+
+    @cached_property
+    def signal_key(self) -> bytes:
+        return key_of_run(self.context.signing_key, self.state.uid)
+
     def emit(self, kind: Callable[P, Event], /, *args: P.args, **fields: P.kwargs) -> None:
         """Make an event, apply it to the state, and keep it for the next commit. Only the given fields are stored."""
         fields["at"] = self.context.now
         # The same as `kind(**fields)`, in half the time.
         event = kind.__pydantic_validator__.validate_python(fields)  # type: ignore[attr-defined]
         self.events.append(event)
+        self.settled = False
         apply(self.state, event)
         if self.state.affected:
             self.agenda.add(self.state.affected)
@@ -200,13 +222,36 @@ class ActiveRun:
         """The message leaves only when all that has been emitted is stored."""
         self.outbox.append((to, message))
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether nothing will happen in the run before an alarm, a decision or a signal."""
+        return (
+            self.settled
+            and not (self.in_flight or self.agenda)
+            and (self.state.status not in ACTIVE or bool(self.sleeping))
+        )
+
+    @property
+    def wake_at(self) -> float | None:
+        """When the run should next be loaded if it is not in memory. An active one is loaded whatever this says."""
+        status = self.state.status
+        if status in ENDED:
+            return None
+        if self.is_idle:
+            return min(self.alarms.values(), default=None)
+        return None if status in ACTIVE else 0
+
     def take_append(self) -> Append | None:
         """The events and large values since the last call, as this run's share of a commit."""
         state, events, unsaved = self.state, self.events, self.values.unsaved
-        if not (events or unsaved):
+        wake = self.wake_at
+        if not (events or unsaved or wake != self.stored_wake):
             return None
         first, count = state.event_count - len(events), len(events)
-        append = Append(state.id, self.epoch, first, count, encode(events), state.status, state.in_doubt, dict(unsaved))
+        waits = state.wait_summary() if state.status in ("waiting", "paused") else None
+        packed, blobs = encode(events), dict(unsaved)
+        append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, waits)
+        self.stored_wake = wake
         events.clear()
         unsaved.clear()
         return append
@@ -263,4 +308,6 @@ class ActiveRun:
     def close_wait(self, node: Node, verdict: Verdict = "superseded", **answer: Unpack[WaitAnswer]) -> None:
         """Close the node's wait, if it has one."""
         if node.wait:
+            if node.wait.wait.expires is not None:
+                self.alarms.pop(node, None)
             self.emit(WaitClosed, step=node.key, wait=node.wait.wait.id, verdict=verdict, **answer)

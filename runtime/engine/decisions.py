@@ -21,7 +21,9 @@ from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning import versions
 from planray.runtime.engine.steps.ending import failure
+from planray.runtime.engine.steps.waiting import receive_signal
 from planray.runtime.journal.interface import InboxEntry
+from planray.runtime.language.answers import fitted
 from planray.runtime.language.validator import check_arguments
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import RunState
@@ -31,6 +33,8 @@ _COMMANDS: dict[WaitKind, str] = {
     "plan_review": "approve or deny",
     "question": "answer",
     "outcome_unknown": "resolve",
+    "signal": "signal",
+    "timer": "amend or cancel",
 }
 
 
@@ -104,6 +108,7 @@ def _answer(run: ActiveRun, decision: dec.Answer) -> None:
     node = _waiting(run, decision.wait, "question")
     assert node.wait
     value, choices = decision.value, node.wait.wait.choices
+    value = fitted(node.wait.wait.returns, value, "invalid_answer")
     # A planner's choices are suggestions. A plan's are the only answers that its later steps expect.
     if choices and (node.wait.error or not node.scope):
         spelt = [choice for choice in choices if choice == value] or [
@@ -212,6 +217,7 @@ _DECIDERS: dict[type[dec.Decision], Callable[[ActiveRun, Any], None]] = {
     dec.Approve: _approve,
     dec.Deny: _deny,
     dec.Answer: _answer,
+    dec.Signal: receive_signal,
     dec.Resolve: _resolve,
     dec.Cancel: _cancel,
     dec.Pause: _pause,

@@ -13,8 +13,12 @@ EVENTS_AT_ONCE = 2000
 
 
 class Loading:
-    def __init__(self, id: str, stored: Adopted, load: Callable[[str], bytes], context: EngineContext) -> None:
-        self.epoch = stored.epoch
+    def __init__(
+        self, id: str, stored: Adopted, load: Callable[[str], bytes], context: EngineContext, reloaded: bool
+    ) -> None:
+        self.stored = stored
+        self.reloaded = reloaded
+        """Whether this runtime unloaded it, so that the time since was no downtime."""
         self._events = iter(stored.events)
         self._begin = partial(ActiveRun, id, islice(self._events, 1), stored.epoch, load, context)
         self._run: ActiveRun | None = None

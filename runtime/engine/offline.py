@@ -62,6 +62,13 @@ class OfflineRun(ActiveRun):
             super().emit(RunAdopted)
         super().emit(kind, *args, **fields)
 
+    @property
+    def wake_at(self) -> float | None:
+        """What a decision has made possible is not started here, so a server should look at the run at once."""
+        if not self.events:
+            return self.stored_wake
+        return None if self.state.status in ENDED else self.now
+
     def decide(self, decision: Decision, now: float) -> Ready:
         """Raises PlanrayError if the decision is refused, and then the run is as it was."""
         self._begin(now)

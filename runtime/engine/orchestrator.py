@@ -10,6 +10,7 @@ Its driver, `actors/orchestrator.py`, goes round this loop:
 This file only routes. What a run does with a message or a turn is decided in `calls/`, `steps/` and `planning/`.
 """
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from itertools import count
@@ -36,6 +37,7 @@ from planray.runtime.engine.ready import Outgoing, Ready, take_ready
 from planray.runtime.engine.run_lifecycle import work
 from planray.runtime.engine.steps.ending import failure
 from planray.runtime.engine.timers import Timers
+from planray.runtime.engine.unloading import Unloading
 from planray.runtime.engine.watchers import Watchers, is_at_rest
 from planray.runtime.journal.interface import Adopted, InboxEntry, Ownership
 
@@ -56,6 +58,9 @@ class OrchestratorCore:
         self.runs: dict[str, ActiveRun] = {}
         self.to_load: dict[str, None] = {}
         """The runs that the driver must read from the journal and pass to `load`."""
+        self.to_reload: dict[str, None] = {}
+        """The same, for runs that this runtime may have unloaded."""
+        self.unloading = Unloading(self.runs)
         self.wants_inbox = False
         """Whether the driver should read the inbox now, and not only at its usual interval."""
         self._load = load
@@ -86,7 +91,15 @@ class OrchestratorCore:
         """When `advance` next has something to do without new input."""
         if self._census:
             return None
-        return 0 if self._busy or self._costly or self._loading else self._timers.next_at
+        if self._busy or self._costly or self._loading or self.to_reload:
+            return 0
+        soonest = min(self._timers.next_at, self.unloading.next_at, self.reload_at)
+        return None if soonest == math.inf else soonest
+
+    @property
+    def reload_at(self) -> float:
+        """When the driver should ask the journal which unloaded runs are due, and call `on_due`."""
+        return math.inf if self._census or self._watchers.draining else self.unloading.wake_at
 
     # Messages
 
@@ -160,6 +173,7 @@ class OrchestratorCore:
                 self.wants_inbox = True
             case msg.Watch():
                 self._watchers.watch(message)
+                self._reload([message.run] if message.load else [])
                 run = self.runs.get(message.run)
                 self.wants_inbox |= run is None or run.state.status not in ACTIVE
             case msg.Barrier():
@@ -177,27 +191,44 @@ class OrchestratorCore:
         self.context.now = now
         for id, stored in adopted.items():
             del self.to_load[id]
-            self._go_on_loading(id, Loading(id, stored, self._load, self.context))
+            self._go_on_loading(id, Loading(id, stored, self._load, self.context, reloaded=False))
         self._outbox += [(HOST, msg.Dismissed(run=id)) for id in self.to_load]
         self.to_load.clear()
+
+    def on_due(self, runs: Iterable[str], next_at: float | None) -> None:
+        self._reload(runs)
+        self.unloading.wake_at = math.inf if next_at is None else next_at
+
+    def _reload(self, runs: Iterable[str]) -> None:
+        self.to_reload.update({run: None for run in runs if not self._has(run)})
+
+    def reload(self, adopted: Mapping[str, Adopted], now: float) -> None:
+        """As `load`, for `to_reload`."""
+        self.context.now = now
+        wanted, self.to_reload = self.to_reload, {}
+        for id in wanted:
+            self._watchers.check(id)
+            if id in adopted:
+                self._go_on_loading(id, Loading(id, adopted[id], self._load, self.context, reloaded=True))
 
     def _has(self, id: str) -> bool:
         return id in self.runs or id in self._loading
 
     def _go_on_loading(self, id: str, loading: Loading) -> None:
         self._watchers.check(id)
+        self.to_reload.pop(id, None)
         try:
             run = loading.go_on()
         except Exception as error:
             told, reason = self._fault(id, error)
-            self._releases.append(Ownership(id, loading.epoch, reason))
+            self._releases.append(Ownership(id, loading.stored.epoch, reason))
             self._outbox.append((HOST, msg.Dismissed(run=id, error=told)))
             return
         if run is None:
             self._loading[id] = loading
             return
-        self.runs[id], self.wants_inbox = run, True
-        if run.state.status in ACTIVE or run.state.unresolved:
+        self.runs[id], self.wants_inbox, run.stored_wake = run, True, loading.stored.wake
+        if not loading.reloaded and (run.state.status in ACTIVE or run.state.unresolved):
             run.emit(RunAdopted)
         if not self._census:
             self._guarded(run, self._recover, run)
@@ -244,7 +275,10 @@ class OrchestratorCore:
         self.context.now, self.wants_inbox = now, False
         for entry in () if self._census else inbox:
             run = self.runs.get(entry.run)
-            if run is None or entry.id in run.answers or run in self._cancels:
+            if run is None:
+                self._reload([entry.run])
+                continue
+            if entry.id in run.answers or run in self._cancels:
                 continue
             if isinstance(entry.decision, Cancel):
                 # Nothing may be dispatched once a cancel is stored, but the Scheduler has the run's queued attempts.
@@ -276,6 +310,11 @@ class OrchestratorCore:
             return
         for run, node in self._timers.due(now):
             self._guarded(run, run.on_alarm, node)
+        for run in self.unloading.due(now):
+            if run not in self._touched and run not in self._busy and run not in self._costly:
+                self._forget(run)
+                self.unloading.note_unloaded(run)
+                self._outbox.append((HOST, msg.Dismissed(run=run.state.id)))
         if id := next(iter(self._loading), None):
             self._go_on_loading(id, self._loading.pop(id))
         while self._busy:
@@ -332,7 +371,7 @@ class OrchestratorCore:
         for id in () if self._census else self._watchers.take_unchecked():
             if watched := self.runs.get(id):
                 self._contained(watched, self._take_share, watched, shares)
-            elif not self._has(id):
+            elif not self._has(id) and id not in self.to_reload:
                 shares.append(Ready(outgoing=(Outgoing(id, self._watchers.answer(id, None)),)))
         drains = [] if self._census or self._busy else self._watchers.answer_drains(self.context.attempts.values())
         scheduler = self._roster.address("scheduler") or SCHEDULER
@@ -362,6 +401,8 @@ class OrchestratorCore:
         if over:
             self._let_go(run)
             share += Ready(outgoing=(Outgoing(run.state.id, [(HOST, msg.Dismissed(run=run.state.id))]),))
+        else:
+            self.unloading.consider(run, self.context.now)
         shares.append(share)
 
     def give_up(self, ready: Ready, runs: Collection[str], error: Failure) -> Ready:
@@ -413,9 +454,12 @@ class OrchestratorCore:
             self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor))
 
     def _let_go(self, run: ActiveRun, quarantine: str | None = None) -> None:
+        self._forget(run)
+        self._releases.append(Ownership(run.state.id, run.epoch, quarantine))
+
+    def _forget(self, run: ActiveRun) -> None:
         del self.runs[run.state.id]
         for collection in (self._busy, self._costly, self._touched, self._cancels):
             collection.pop(run, None)
         for ticket in run.lost:
             self.context.attempts.pop(ticket, None)
-        self._releases.append(Ownership(run.state.id, run.epoch, quarantine))

@@ -1,5 +1,6 @@
 """The alarms of all active runs, in the order in which they go off."""
 
+import math
 from collections.abc import Iterator, Mapping
 from heapq import heappop, heappush
 
@@ -18,8 +19,8 @@ class Timers:
         self._sweep_at = _SWEEP_FROM
 
     @property
-    def next_at(self) -> float | None:
-        return self._heap[0][0] if self._heap else None
+    def next_at(self) -> float:
+        return self._heap[0][0] if self._heap else math.inf
 
     def collect(self, run: ActiveRun) -> None:
         """Take over the alarms that the run has set since the last call."""

@@ -57,6 +57,8 @@ class Watchers:
 
 
 def is_at_rest(run: ActiveRun) -> bool:
-    """Whether the run has ended, or can only wait for a person."""
+    """Whether the run has ended, or can only wait for a person or a signal."""
     status = run.state.status
+    if status == "waiting" and any(node.waits_for("timer") for node in run.state.waits.values()):
+        return False
     return not (run.in_flight or run.sleeping or status in ACTIVE) and (status in ENDED or not run.hold)

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
-from planray.contracts.results import Failure, RunStatus
+from planray.contracts.results import ACTIVE, Failure, RunStatus
 from planray.runtime.journal.checks import StoredEvents
 
 UNLISTED = "/"
 """A run whose name starts with this is in no list, and no id leads to it over HTTP."""
+_SERVER_PATIENCE = 3.0
+"""A served run that nobody has taken up this long after its time has no server."""
 
 
 class Append(NamedTuple):
@@ -28,6 +30,10 @@ class Append(NamedTuple):
     in_doubt: bool
     blobs: Mapping[str, bytes]
     """The large values that the events name, by digest, unless the journal has them already."""
+    wake: float | None = None
+    """If nothing is in flight: when the run next has something to do by itself."""
+    waits: Mapping[str, tuple[int, float]] | None = None
+    """If it is waiting or paused: for each kind of open wait, how many there are and when the oldest was opened."""
 
 
 class InboxAnswer(NamedTuple):
@@ -90,6 +96,18 @@ class Head:
     owner: str | None
     """Absent unless it is alive."""
     quarantine: str | None = None
+    served: bool = False
+    wake: float | None = None
+    has_timer: bool = False
+
+    def has_own_work(self, now: float) -> bool:
+        """Whether it is waiting, but needs no decision or signal to get further."""
+        return self.status == "waiting" and (self.has_timer or (self.wake is not None and self.wake <= now))
+
+    def goes_on(self, now: float) -> bool:
+        """Whether the run is active, or has work of its own and a process that will do it."""
+        awaited_by_a_server = self.served and self.wake is not None and now < self.wake + _SERVER_PATIENCE
+        return self.status in ACTIVE or (self.has_own_work(now) and bool(self.owner or awaited_by_a_server))
 
 
 class Mark(NamedTuple):
@@ -113,6 +131,7 @@ class Adopted:
     epoch: int
     events: list[Event] | StoredEvents
     quarantine: str | None = None
+    wake: float | None = None
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from planray.runtime.language.syntax import Expression, parse
 from planray.runtime.language.templates import Path, pieces, templated
 
 CONDITIONS = ("when", "requires", "until", "ensures", "approval")
-TEMPLATES = ("for_each", "args", "task", "goal", "ask", "choices", "output")
+TEMPLATES = ("for_each", "args", "task", "goal", "ask", "choices", "sleep", "wait_for", "output")
 CALLS = ("fallback", "undo")
 
 

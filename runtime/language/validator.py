@@ -6,6 +6,7 @@ a malformed step keeps the plan from parsing.
 
 import graphlib
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 from planray.contracts.errors import InvalidPlan, PlanrayError, Problem
 from planray.contracts.limits import MAX_NESTING, MAX_PLAN_BYTES, MAX_STEPS
 from planray.contracts.plan import ID_PUNCTUATION, Plan, Step
+from planray.contracts.signal_urls import checked_name
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.values import pack, plain
 from planray.runtime.language.arguments import faults, schema_faults
@@ -24,21 +26,30 @@ from planray.runtime.language.schema_errors import add_shape_problems
 from planray.runtime.language.source import Source, too_large
 from planray.runtime.language.spelling import choice, listing, quoted
 from planray.runtime.language.syntax import RESERVED
-from planray.runtime.language.templates import Path, split
+from planray.runtime.language.templates import Path, split, templated
+from planray.runtime.language.times import end_of_sleep
 
 Fields = dict[str, Any]
 
-_KINDS = {"tool": "tool", "task": "task", "steps": "block", "goal": "goal", "ask": "ask"}
+_KINDS = {
+    "tool": "tool",
+    "task": "task",
+    "steps": "block",
+    "goal": "goal",
+    "ask": "ask",
+    "sleep": "sleep",
+    "wait_for": "wait_for",
+}
 _CALLING = ("tool", "task", "block", "goal")
 _BELONGS = {
     "args": ("tool",),
     "undo": ("tool",),
     "retry": ("tool", "task"),
-    "timeout": ("tool", "task"),
+    "timeout": ("tool", "task", "ask", "wait_for"),
     "fallback": ("tool", "task"),
     "specialist": ("task", "goal"),
     "tools": ("task", "goal"),
-    "returns": ("task",),
+    "returns": ("task", "ask", "wait_for"),
     "choices": ("ask",),
     "output": ("block", "value"),
     "risk": _CALLING,
@@ -47,7 +58,7 @@ _BELONGS = {
 }
 _DEFAULTS = {name: field.get_default(call_default_factory=True) for name, field in Step.model_fields.items()}
 _TEXTS = frozenset({"id", "description", "tool", "task", "specialist", "tools", "goal", "ask", "depends_on"})
-_TEXTS |= {"objective", "assumptions", "constraints"}
+_TEXTS |= {"wait_for", "objective", "assumptions", "constraints"}
 _MOST_CYCLES = 10
 
 
@@ -251,6 +262,15 @@ class _SemanticChecker:
             self._delegation(step, path)
         if "choices" in step:
             self._list(step, "choices", path)
+        if isinstance(step.get("returns"), dict):
+            for code, message, at, remedy in schema_faults(step["returns"]):
+                self._add(code, message, (*path, "returns", *at), remedy)
+        for name, check in (("sleep", partial(end_of_sleep, now=0)), ("wait_for", checked_name)):
+            try:
+                if name in step and not any(templated(step[name])):
+                    check(step[name])
+            except PlanrayError as error:
+                self._add("invalid_field", error.message, (*path, name))
         return named
 
     def _kind(self, step: Fields, path: Path) -> None:
@@ -259,7 +279,7 @@ class _SemanticChecker:
             self._add("step_kind", f"a step is of one kind, and this has {listing(given)}", path, "split it in two")
             return
         if not given and "output" not in step:
-            cure = "give it one of tool, task, steps, goal, ask or output"
+            cure = "give it one of tool, task, steps, goal, ask, sleep, wait_for or output"
             self._add("step_kind", "the step does nothing", path, cure)
             return
         kind = _KINDS[given[0]] if given else "value"
@@ -324,6 +344,3 @@ class _SemanticChecker:
             self._add("unknown_specialist", f"there is no specialist {quoted(specialist)}", (*path, "specialist"), cure)
         for name, place in _names(step.get("tools")):
             self._tool(name, (*path, "tools", *place))
-        if isinstance(step.get("returns"), dict):
-            for code, message, at, remedy in schema_faults(step["returns"]):
-                self._add(code, message, (*path, "returns", *at), remedy)

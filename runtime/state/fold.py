@@ -68,6 +68,9 @@ def _run_forked(state: RunState, event: ev.RunForked) -> None:
     state.uid = event.uid
     state.applied.clear()
     state.not_undone.clear()
+    if not event.retry:
+        state.signals.clear()
+        state.signal_ids.clear()
     state.replans = 0
     state.account.spent.update({meter: getattr(event.usage, meter) for meter in METERS}, time=0)
     _pause_afresh(state, event.by)
@@ -140,6 +143,8 @@ def _step_started(state: RunState, event: ev.StepStarted) -> None:
         node.children = [graft.add(state, node, "item", f"[{index}]", index=index) for index in range(len(items))]
         node.open_children = len(node.children)
         state.affected += node.children
+    elif node.kind == "sleep":
+        node.until = event.value
     elif event.value is not None:
         node.text = state.blobs.get(event.value)
     if node.kind == "goal":
@@ -241,10 +246,18 @@ def _undo_skipped(state: RunState, event: ev.UndoSkipped) -> None:
     state.not_undone[state.nodes[event.step]] = event.reason
 
 
+def _signal_received(state: RunState, event: ev.SignalReceived) -> None:
+    state.signals[state.event_count] = event
+    if event.id is not None:
+        state.signal_ids.add(event.id)
+
+
 def _wait_opened(state: RunState, event: ev.WaitOpened) -> None:
     node = state.waits[event.wait.id] = state.nodes[event.step]
     node.wait, node.reply = event, None
     state.waited[event.wait.id] = node.name
+    if event.wait.signal is not None:
+        state.listening.setdefault(event.wait.signal, {})[node] = None
     state.affected.append(node)
 
 
@@ -253,6 +266,15 @@ def _wait_closed(state: RunState, event: ev.WaitClosed) -> None:
     opened, node.wait = node.wait, None
     assert opened
     state.affected.append(node)
+    if (name := opened.wait.signal) is not None:
+        del state.listening[name][node]
+        if not state.listening[name]:
+            del state.listening[name]
+    if event.signal is not None:
+        # Whoever holds a signal URL can send anything, so the value is untrusted content.
+        del state.signals[event.signal]
+        node.output_taint = taint.merge(node.output_taint, (node.name,))
+        state.untrusted = taint.merge(state.untrusted, node.output_taint)
     if event.verdict == "superseded":
         return
     if event.skip:
@@ -279,6 +301,7 @@ _FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.ChildAdded: _child_added,
     ev.StepFinished: _step_finished,
     ev.UndoSkipped: _undo_skipped,
+    ev.SignalReceived: _signal_received,
     ev.WaitOpened: _wait_opened,
     ev.WaitClosed: _wait_closed,
     **CALL_FOLDS,

@@ -20,7 +20,7 @@ Role = Literal["root", "step", "item", "round", "turn", "inner", "plan", "fallba
 """What a node is to its parent: a step of a plan or a block, an item of a `for_each`, a round of an `until`, an agent's
 turn, a call that a turn asked for (`inner`), a call to the planner, a fallback or a compensation."""
 
-Kind = Literal["call", "block", "value", "task", "goal", "ask", "each", "loop"]
+Kind = Literal["call", "block", "value", "task", "goal", "ask", "sleep", "wait_for", "each", "loop"]
 """What a node does. A step with `for_each` is an `each`, and its items have the step's own kind; so too for `until`."""
 
 PLANNED_ROLES = ("step", "item", "round")
@@ -108,7 +108,9 @@ class Node:
     items: list[Any] | None = None
     """Of an `each`: the list that it goes through."""
     text: str = ""
-    """Of a `task`, a `goal` or an `ask`, with its templates filled in."""
+    """Of a `task`, a `goal` or an `ask`, with its templates filled in. Of a `wait_for`, the signal's name."""
+    until: float = 0
+    """Of a `sleep`: when it ends."""
     agent_call: AgentCall | None = None
     """Of an `inner` node: the call that the agent asked for."""
 

@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 
-from planray.contracts.events import RunCreated, RunHalted, RunPaused, StatusChanged
+from planray.contracts.events import RunCreated, RunHalted, RunPaused, SignalReceived, StatusChanged
 from planray.contracts.plan import Condition, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, RunStatus
@@ -64,6 +64,11 @@ class RunState:
         """The open waits, by id. Exactly these nodes have a `wait`."""
         self.waited: dict[str, str] = {}
         """The step's name for every wait that there has been, by the wait's id."""
+        self.listening: dict[str, dict[Node, None]] = {}
+        """By a signal's name, the nodes whose open wait is for it, oldest first."""
+        self.signals: dict[int, SignalReceived] = {}
+        """The signals that no step has taken, by the number of their event."""
+        self.signal_ids: set[str] = set()
         self.denials: dict[str, str] = {}
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()
@@ -109,6 +114,14 @@ class RunState:
     @property
     def in_doubt(self) -> bool:
         return bool(self.unresolved)
+
+    def wait_summary(self) -> dict[str, tuple[int, float]]:
+        """For each kind of open wait, how many there are and when the oldest was opened."""
+        summary: dict[str, tuple[int, float]] = {}
+        for wait in (node.wait.wait for node in self.waits.values() if node.wait):
+            count, oldest = summary.get(wait.kind, (0, wait.opened))
+            summary[wait.kind] = count + 1, oldest
+        return summary
 
     def unknown(self) -> list[Node]:
         """The writes whose effect is unknown."""

@@ -62,6 +62,10 @@ class StepFields(FlowFields, total=False):
     requires: bool
 
 
+class WaitFields(StepFields, total=False):
+    timeout: DurationLike
+
+
 class BlockFields(StepFields, total=False):
     """The fields of a step that may lead to a call."""
 

@@ -60,6 +60,7 @@ class Context:
     saved: Any = field(default=None, repr=False)
     """What an earlier attempt at this call last gave to `save`. At first it is None."""
     link: Link | None = field(default=None, repr=False)
+    _signal_url: Callable[[str], str] | None = field(default=None, repr=False)
 
     @property
     def cancelled(self) -> bool:
@@ -94,6 +95,12 @@ class Context:
             self.link.save(state).result()
         else:
             self.saved = state
+
+    def signal_url(self, name: str) -> str:
+        """An address to give an outside service. A POST to it is the signal `name` to this run, and needs no token."""
+        if self._signal_url is None:
+            raise PlanrayError("no_executor", "a signal URL belongs to a run, and this call is not part of one")
+        return self._signal_url(name)
 
     def observe(self, text: str, refutes: str | None = None) -> None:
         """Tell the Replanner something beside the result. `refutes` names an assumption that turned out false."""

@@ -81,6 +81,18 @@ async def answer(
         await _recorded(run, f"Answered {wait}.")
 
 
+async def signal(
+    run_id: options.RunId,
+    name: Annotated[str, Argument(metavar="NAME", help="What a `wait_for` step calls it.")],
+    value: Annotated[str | None, Argument(metavar="JSON", help="Its value.")] = None,
+    key: Annotated[str | None, Option("--id", metavar="KEY", help="A repeat of it is accepted and ignored.")] = None,
+) -> None:
+    """Send a run a signal. It is kept until a step takes it."""
+    async with open_run(run_id) as run:
+        await run.signal(name, None if value is None else from_json(value, "The value"), key)
+        await _recorded(run, f"Sent {name}.")
+
+
 async def resolve(
     run_id: options.RunId,
     wait: options.WaitId,
@@ -177,4 +189,4 @@ async def _recorded(run: "Run", message: str) -> None:
         say(f"  $ {command('resume', run.id)}")
 
 
-COMMANDS: list[options.Command] = [approve, deny, answer, resolve, cancel, pause, amend, fork, prune]
+COMMANDS: list[options.Command] = [approve, deny, answer, signal, resolve, cancel, pause, amend, fork, prune]

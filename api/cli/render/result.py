@@ -7,7 +7,7 @@ from typing import Any
 from planray.cli import remote
 from planray.cli.render.versions import change_lines
 from planray.cli.terminal import command, counted, indented, moment, one_line, table
-from planray.contracts.results import ENDED, Failure, Result, Wait
+from planray.contracts.results import ENDED, FOR_PEOPLE, Failure, Result, Wait
 from planray.contracts.usage import Usage
 from planray.contracts.values import preview, to_json
 
@@ -18,6 +18,8 @@ _TITLES = {
     "approval": "needs approval",
     "plan_review": "needs review",
     "question": "asks",
+    "timer": "sleeps",
+    "signal": "waits for a signal",
     "outcome_unknown": "may or may not have taken effect",
 }
 
@@ -57,12 +59,16 @@ def wait_lines(wait: Wait) -> list[str]:
         rows.append(("why", wait.message))
     if wait.choices:
         rows.append(("choices", " | ".join(map(_spelled, wait.choices))))
+    if wait.signal:
+        rows.append(("signal", wait.signal))
+    if wait.returns:
+        rows.append(("must fit", to_json(wait.returns)))
     if wait.key:
         rows.append(("operation key", wait.key))
     if wait.untrusted:
         rows.append(("untrusted", f"shaped by what strangers wrote, read in: {', '.join(wait.untrusted)}"))
     if wait.expires:
-        rows.append(("expires", moment(wait.expires)))
+        rows.append(("until" if wait.kind == "timer" else "expires", moment(wait.expires)))
     lines = [wait_title(wait), *table(rows, indent=2)]
     if wait.diff:
         lines += change_lines(wait.diff)
@@ -74,6 +80,8 @@ def wait_lines(wait: Wait) -> list[str]:
 
 
 def wait_commands(run: str, wait: Wait) -> list[str]:
+    if wait.kind in ("timer", "signal"):
+        return [command("signal", run, wait.signal, "JSON")] if wait.signal else []
     if wait.kind == "question":
         return [command("answer", run, wait.id, _spelled(choice)) for choice in (wait.choices or ["ANSWER"])[:5]]
     if wait.kind == "outcome_unknown":
@@ -139,7 +147,8 @@ def _next_commands(result: Result, flags: Sequence[str]) -> list[str]:
         lines += [f"To approve the {len(approvals)} calls shown:", f"  $ {command('approve', result.run, *approvals)}"]
     if result.error and result.error.code == "budget_exhausted":
         return [*lines, "To go on with more:", f"  $ {command('resume', result.run, *flags)} --budget NAME=VALUE"]
+    decides = any(wait.kind in FOR_PEOPLE for wait in result.waiting)
     if result.status == "waiting" and remote.server.get():
-        return [*lines, "The server goes on once you have decided."]
-    heading = "To go on, once you have decided:" if result.waiting else "To go on:"
+        return [*lines, f"The server goes on {'once you have decided' if decides else 'by itself'}."]
+    heading = "To go on, once you have decided:" if decides else "To go on:"
     return [*lines, heading, f"  $ {command('resume', result.run, *flags)}"]

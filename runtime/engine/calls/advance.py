@@ -19,6 +19,9 @@ from planray.runtime.engine.steps.ending import fail, succeed
 from planray.runtime.state.call import CallState
 from planray.runtime.state.node import Node
 
+LONG_BACKOFF = 60.0
+"""A shorter wait before a retry is spent in the Scheduler's queue. After a longer one the run may be unloaded."""
+
 
 def supervise(run: ActiveRun, node: Node) -> None:
     """Take back an attempt that is no longer wanted, and look into an effect that is unknown."""
@@ -84,6 +87,8 @@ def _send_attempt(run: ActiveRun, node: Node, call: CallState) -> None:
         )
     elif call.question:
         put_to_a_person(run, node)
+    elif call.retry.not_before > run.now + LONG_BACKOFF:
+        run.sleep(node, call.retry.not_before)
     elif call.kind == "turn":
         dispatch_turn(run, node)
     elif call.kind == "plan":

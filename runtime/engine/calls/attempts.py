@@ -7,7 +7,7 @@ from planray.contracts.protocol import Attempt, Withdraw
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import EffectClass
 from planray.contracts.usage import Usage
-from planray.contracts.values import fingerprint, pack
+from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.pauses import show_pause
 from planray.runtime.engine.calls.questions import reply_for
@@ -62,8 +62,9 @@ def dispatch(
         observed=observed,
         queued=run.now,
         reply=reply_for(run, node) if call.reply else None,
-        caller=pack([state.created.principal, state.created.deps]),
         saved=call.saved,
+        caller=run.caller,
+        signal_key=run.signal_key,
         tenant=state.created.principal.tenant,
         priority=state.created.priority,
         run_limit=min(run_limit, runtime_limit) if run_limit and runtime_limit else run_limit or runtime_limit,

@@ -18,7 +18,7 @@ from planray.runtime.state.node import Node
 
 def advance_step(run: ActiveRun, node: Node) -> None:
     run.sleeping.discard(node)
-    if node.wait and (expires := node.wait.wait.expires):
+    if node.wait and (expires := node.wait.wait.expires) is not None:
         if expires <= run.now:
             run.close_wait(node, "expired")
         else:

@@ -113,7 +113,7 @@ def follow_fallback(run: ActiveRun, node: Node) -> None:
 
 
 def act_on_reply(run: ActiveRun, node: Node) -> None:
-    """End an `ask` step, or a failed one with `on_failure: ask`, as the person said."""
+    """End a step whose wait has been closed: one that only waits, or a failed one with `on_failure: ask`."""
     assert node.reply
     asked, reply = node.reply
     if asked.error:
@@ -122,5 +122,10 @@ def act_on_reply(run: ActiveRun, node: Node) -> None:
         )
     elif reply.verdict == "answered":
         succeed(run, node, reply.value)
+    elif asked.wait.kind == "timer":
+        succeed(run, node, None)
+    elif reply.verdict == "expired":
+        what = "no answer" if asked.wait.signal is None else f"no signal {asked.wait.signal}"
+        fail(run, node, Failure(code="timeout", message=f"{what} came within {node.step.timeout:g} s"))
     else:
         fail(run, node, Failure(code="denied", message=f"{reply.by} would not answer. {reply.reason}".strip()))

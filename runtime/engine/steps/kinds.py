@@ -15,8 +15,10 @@ from planray.runtime.engine.planning.rounds import advance_planning, check_succe
 from planray.runtime.engine.steps.agent import advance_task, tools_for
 from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
 from planray.runtime.engine.steps.size import require_room, require_room_for_items
+from planray.runtime.engine.steps.waiting import advance_ask, advance_sleep, advance_wait_for
 from planray.runtime.language.meter import CostMeter
 from planray.runtime.language.operators import opened
+from planray.runtime.language.times import end_of_sleep
 from planray.runtime.language.undeclared import undeclared_in_call
 from planray.runtime.state.node import Kind, Node
 
@@ -44,7 +46,7 @@ def _nothing(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
 
 
 def _text(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
-    text = bindings.render(node.step.task or node.step.goal or node.step.ask)
+    text = bindings.render(node.step.task or node.step.goal or node.step.wait_for or node.step.ask)
     return {"value": run.values.stow(text if isinstance(text, str) else to_json(text), f"the text of {node.name}")}
 
 
@@ -91,7 +93,7 @@ def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
     return bool(earlier) and not any(above.step.approval == earlier for above in asking)
 
 
-# value, ask
+# value, sleep
 
 
 def _advance_value(run: ActiveRun, node: Node) -> None:
@@ -99,12 +101,8 @@ def _advance_value(run: ActiveRun, node: Node) -> None:
     succeed(run, node, run.values.stow(output, f"the output of {node.name}"))
 
 
-def _advance_ask(run: ActiveRun, node: Node) -> None:
-    choices = run.bindings(node).render(node.step.choices)
-    if choices is not None and not isinstance(choices, list):
-        raise PlanrayError("not_a_list", f"choices needs a list, and got {preview(choices, 60)}")
-    untrusted = list(node.input_taint)
-    run.open_wait(node, "question", {"message": node.text, "choices": choices or None, "untrusted": untrusted})
+def _resolve_sleep(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    return {"value": end_of_sleep(bindings.render(node.step.sleep), run.now)}
 
 
 # each, loop
@@ -210,7 +208,9 @@ def _advance_goal(run: ActiveRun, node: Node) -> None:
 KINDS: dict[Kind, Behaviour] = {
     "call": Behaviour(_resolve_call, advance_call),
     "value": Behaviour(None, _advance_value),
-    "ask": Behaviour(_text, _advance_ask),
+    "ask": Behaviour(_text, advance_ask),
+    "sleep": Behaviour(_resolve_sleep, advance_sleep),
+    "wait_for": Behaviour(_text, advance_wait_for),
     "each": Behaviour(_resolve_each, _advance_each),
     "loop": Behaviour(_nothing, _advance_loop),
     "block": Behaviour(_resolve_block, _advance_block),

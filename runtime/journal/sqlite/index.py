@@ -11,6 +11,9 @@ from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.connection import storable
 from planray.runtime.journal.sqlite.tables import EACH, Tables
 
+_SERVED_UNFINISHED = "served AND status IN ('planning', 'running', 'waiting', 'paused')"
+"""The condition of the index `served_unfinished`, which a statement must repeat to use it."""
+
 
 class Index(Tables):
     """A run that has no live owner may be `interrupted` or `quarantined` here. Those statuses are never stored."""
@@ -28,7 +31,10 @@ class Index(Tables):
         return [run for (run,) in rows]
 
     async def head(self, run: str) -> Head:
-        head = Head(*await self._row("status, events, tenant, submission, owner, quarantine", run))
+        has_timer = "json_extract(waits, '$.timer') IS NOT NULL"
+        head = Head(
+            *await self._row(f"status, events, tenant, submission, owner, quarantine, served, wake, {has_timer}", run)
+        )
         if head.owner and locks.alive(self.home, [head.owner]):
             return head
         # The owner may have committed the run's end, and died, after the row was read. Then the row is read again, so
@@ -104,31 +110,51 @@ class Index(Tables):
         ]
 
     async def census(self) -> tuple[dict[str, int], dict[str, int]]:
-        """How many runs have each status, and how many events each run has that is unfinished or in doubt."""
+        """How many runs have each status, and how many events each has that is active or in doubt."""
         alive = locks.all_alive(self.home)
         statuses: Counter[str] = Counter()
         open_runs = {}
         for status, owner, quarantined, count, runs in await self._database.rows(
             "SELECT status, owner, quarantine IS NOT NULL, count(*), "
-            f"json_group_object(id, events) FILTER (WHERE in_doubt OR status NOT IN {EACH}) FROM runs GROUP BY 1, 2, 3",
+            f"json_group_object(id, events) FILTER (WHERE in_doubt OR waits IS NULL AND status NOT IN {EACH}) "
+            "FROM runs GROUP BY 1, 2, 3",
             [json.dumps(list(ENDED))],
         ):
             statuses[status if owner in alive else _without_owner(status, quarantined)] += count
             open_runs.update(json.loads(runs))
         return statuses, open_runs
 
+    async def resting_waits(self) -> dict[str, tuple[int, float]]:
+        """By kind, how many waits the runs that `census` leaves out have open, and when the oldest was opened."""
+        rows = await self._database.rows(
+            "SELECT key, sum(json_extract(value, '$[0]')), min(json_extract(value, '$[1]')) "
+            "FROM runs, json_each(waits) WHERE status IN ('waiting', 'paused') AND NOT in_doubt GROUP BY key"
+        )
+        return {kind: (count, opened) for kind, count, opened in rows}
+
     async def serve(self, run: str) -> None:
         """From now on a server answers for the run."""
         await self._database.rows("UPDATE runs SET served = 1 WHERE id = ? AND NOT served", [run])
 
-    async def served(self, except_of: str) -> list[tuple[str, str, RunStatus]]:
-        """The id, tenant and status of each unfinished run that a server answers for, but for one owner's."""
-        return await self._database.rows(
-            "SELECT id, tenant, iif(quarantine IS NULL, status, 'quarantined') FROM runs INDEXED BY served_unfinished "
-            "WHERE served AND status IN ('planning', 'running', 'waiting', 'paused') "
-            "AND owner IS NOT ? ORDER BY number",
-            [except_of],
+    async def served_count(self, tenant: str) -> int:
+        """How many unfinished runs of the tenant a server answers for."""
+        count = f"SELECT count(*) FROM runs WHERE {_SERVED_UNFINISHED} AND tenant = ?"
+        return int((await self._database.rows(count, [tenant]))[0][0])
+
+    async def served_with_work(self, except_of: str, now: float) -> list[str]:
+        """The served runs that have no live owner, and are active, due, or have a decision to answer."""
+        rows = await self._database.rows(
+            f"""
+            SELECT id, owner FROM runs WHERE number IN (
+                SELECT number FROM runs WHERE {_SERVED_UNFINISHED} AND status IN ('planning', 'running')
+                UNION SELECT number FROM runs INDEXED BY served_waking WHERE served AND wake <= :now
+                UNION SELECT number FROM inbox INDEXED BY unanswered CROSS JOIN runs ON runs.id = run WHERE NOT answered
+            ) AND served AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL AND owner IS NOT :owner
+            """,
+            {"now": now, "owner": except_of},
         )
+        alive = locks.alive(self.home, {owner for _, owner in rows if owner})
+        return [run for run, owner in rows if owner not in alive]
 
 
 def _without_owner(status: RunStatus, quarantined: bool) -> RunStatus:

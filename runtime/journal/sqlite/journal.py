@@ -111,6 +111,9 @@ class Journal(Tables):
         """Make the smallest possible commit. Raises `journal_failed` if even that cannot be stored."""
         await self._database.rows("UPDATE probe SET count = count + 1")
 
+    async def signing_key(self) -> bytes:
+        return bytes((await self._database.rows("SELECT key FROM signing"))[0][0])
+
     async def prune(self, before: float, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended before `before`, except those that are in doubt or have a live owner."""
         size = self._size()
@@ -152,8 +155,9 @@ def _first_append(new: NewRun) -> Append:
 
 
 def _append_row(append: Append, now: float) -> tuple[Any, ...]:
-    run, epoch, first, length, events, status, in_doubt, _ = append
-    return run, epoch, first, length, events, checksum(events, first), status, in_doubt, now
+    run, epoch, first, length, events, status, in_doubt, _, wake, waits = append
+    summary = None if waits is None else json.dumps(waits)
+    return run, epoch, first, length, events, checksum(events, first), status, in_doubt, wake, summary, now
 
 
 def _keep(db: sqlite3.Connection, run: str, blobs: Mapping[str, bytes]) -> None:

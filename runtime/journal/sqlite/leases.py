@@ -18,12 +18,38 @@ OWNER_PATIENCE = 2.0
 
 
 class Leases(Tables):
-    """An owner keeps its runs for as long as it lives, which its OS lock shows: see `locks.py`."""
+    """An owner keeps its runs for as long as it lives, which its OS lock shows: see `locks.py`.
+
+    `+owner` in a statement makes SQLite go by the runs' ids, and not through all that the owner has.
+    """
 
     async def adopt(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
         """Start a new epoch for those of `runs` that `owner` owns, and read them. This ends a quarantine."""
-        adopt = f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL WHERE id IN {EACH} AND owner = ?"
+        adopt = f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL, adopted = 1 WHERE id IN {EACH} AND +owner = ?"
         return await self._begin_epoch(adopt, [json.dumps(list(runs)), owner])
+
+    async def reload(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
+        """The same, for runs that were adopted before and have been unloaded. One that is being taken over is not."""
+        reload = f"UPDATE runs SET epoch = epoch + 1 WHERE id IN {EACH} AND +owner = ? AND adopted"
+        return await self._begin_epoch(reload, [json.dumps(list(runs)), owner])
+
+    async def due(self, owner: str, now: float, limit: int) -> tuple[list[str], float | None]:
+        """The first of `owner`'s adopted runs whose time has come, and the time of the one after them."""
+        rows = await self._database.rows(
+            "SELECT id, wake FROM runs WHERE owner = ? AND wake IS NOT NULL AND adopted ORDER BY wake LIMIT ?",
+            [owner, limit + 1],
+        )
+        due = [run for run, wake in rows[:limit] if wake <= now]
+        return due, rows[len(due)][1] if len(rows) > len(due) else None
+
+    async def left_behind(self, owner: str) -> tuple[list[str], bool]:
+        """For an Orchestrator that replaces another: the runs that it must load, and whether there are others."""
+        rows = await self._database.rows(
+            "SELECT json_group_array(id) FILTER (WHERE in_doubt OR status NOT IN ('waiting', 'paused')), count(*) "
+            "FROM runs WHERE owner = ? AND adopted",
+            [owner],
+        )
+        return json.loads(rows[0][0]), rows[0][1] > 0
 
     async def take(self, owner: str, run: str, patience: float | None = None) -> Adopted:
         """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
@@ -31,7 +57,7 @@ class Leases(Tables):
         while True:
             holder, epoch = await self._row("owner, epoch", run)
             if holder in (None, owner) or not locks.alive(self.home, [holder]):
-                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1 WHERE id = ? AND epoch = ?"
+                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = 0 WHERE id = ? AND epoch = ?"
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
                     return taken[run]
             elif clock.monotonic() >= deadline:
@@ -44,7 +70,7 @@ class Leases(Tables):
                 await asyncio.sleep(0.05)
 
     async def _begin_epoch(self, update: str, parameters: list[Any]) -> dict[str, Adopted]:
-        taken = await self._database.rows(f"{update} RETURNING id, epoch, events, quarantine", parameters)
+        taken = await self._database.rows(f"{update} RETURNING id, epoch, events, quarantine, wake", parameters)
         batches: dict[str, list[StoredBatch]] = {row[0]: [] for row in taken}
         # The epoch has been raised, so no earlier owner can append between the two statements. If a newer one does, our
         # own first commit is refused.
@@ -52,8 +78,8 @@ class Leases(Tables):
         for run, *batch in await self._database.rows(read, [json.dumps(list(batches))]):
             batches[run].append(StoredBatch(*batch))
         return {
-            run: Adopted(epoch, StoredEvents(run, [each for each in batches[run] if each.first < total], total), reason)
-            for run, epoch, total, reason in taken
+            run: Adopted(epoch, StoredEvents(run, [each for each in batches[run] if each.first < total], total), *rest)
+            for run, epoch, total, *rest in taken
         }
 
     async def cancel_unloaded(self, run: str, epoch: int) -> None:
@@ -65,8 +91,8 @@ class Leases(Tables):
 
     async def release(self, owner: str, runs: Collection[str] | None = None) -> None:
         """Give up `runs` or, without them, all that `owner` has."""
-        update = "UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE owner = ?"
+        update = "UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE"
         if runs is None:
-            await self._database.rows(update, [owner])
+            await self._database.rows(f"{update} owner = ?", [owner])
         else:
-            await self._database.rows(f"{update} AND id IN {EACH}", [owner, json.dumps(list(runs))])
+            await self._database.rows(f"{update} +owner = ? AND id IN {EACH}", [owner, json.dumps(list(runs))])

@@ -8,14 +8,33 @@ ALTER TABLE batches ADD COLUMN epoch INTEGER;
 -- Why the run may not be taken up until someone resumes it.
 ALTER TABLE runs ADD COLUMN quarantine TEXT;
 
+-- When a run that is at rest should next be loaded, and how many waits of each kind it has open. A run that was
+-- waiting before this format is loaded once, to work both out.
+ALTER TABLE runs ADD COLUMN wake REAL;
+ALTER TABLE runs ADD COLUMN waits TEXT;
+UPDATE runs SET wake = 0 WHERE status = 'waiting';
+
+-- Whether the owner has handed the run to its Orchestrator, which may then unload and load it by itself.
+ALTER TABLE runs ADD COLUMN adopted INTEGER NOT NULL DEFAULT 0;
+
+CREATE INDEX owned ON runs (owner, wake) WHERE owner IS NOT NULL;
+CREATE INDEX served_waking ON runs (wake) WHERE served AND wake IS NOT NULL;
+DROP INDEX served_unfinished;
+CREATE INDEX served_unfinished ON runs (status, tenant)
+WHERE served AND status IN ('planning', 'running', 'waiting', 'paused');
+
+-- One row: what signal URLs are signed with. SQLite's random bytes are ChaCha20, seeded by the operating system.
+CREATE TABLE signing (key BLOB NOT NULL) STRICT;
+INSERT INTO signing VALUES (randomblob(32));
+
 -- One row, which is written to find out whether the journal can be.
 CREATE TABLE probe (count INTEGER NOT NULL) STRICT;
 INSERT INTO probe VALUES (0);
 
 DROP VIEW appends;
 
-CREATE VIEW appends (run, epoch, first, count, events, checksum, status, in_doubt, at) AS
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
+CREATE VIEW appends (run, epoch, first, count, events, checksum, status, in_doubt, wake, waits, at) AS
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
 
 CREATE TRIGGER append INSTEAD OF INSERT ON appends
 BEGIN
@@ -26,8 +45,12 @@ BEGIN
     SELECT NEW.run, NEW.first, NEW.count, NEW.events, NEW.checksum, epoch, owner
     FROM runs WHERE id = NEW.run AND NEW.count > 0;
 
-    UPDATE runs SET events = events + NEW.count, status = NEW.status, in_doubt = NEW.in_doubt, updated = NEW.at
+    UPDATE runs SET events = events + NEW.count, status = NEW.status, in_doubt = NEW.in_doubt, waits = NEW.waits,
+                    updated = NEW.at
     WHERE id = NEW.run;
+
+    -- Apart, since assigning a column rewrites its indexes even if the value is the same.
+    UPDATE runs SET wake = NEW.wake WHERE id = NEW.run AND wake IS NOT NEW.wake;
 END;
 
 CREATE TABLE cache (

@@ -1,0 +1,118 @@
+"""The steps that only wait: for a time, a signal or an answer. Each opens a wait, and ends when that is closed.
+
+A signal is stored as it arrives, and belongs to the run until a step takes it. Each is taken by one step: the one that
+has waited longest among those whose `returns` it fits or, if none waits, the first such step that begins.
+"""
+
+from typing import Any
+
+from planray.contracts.decisions import Signal
+from planray.contracts.errors import PlanrayError
+from planray.contracts.events import SignalReceived
+from planray.contracts.limits import MAX_BUFFERED_SIGNALS, MAX_SIGNAL_BYTES
+from planray.contracts.results import ENDED
+from planray.contracts.signal_urls import checked_name, unknown_url
+from planray.contracts.values import pack, preview
+from planray.runtime.engine.active_run import ActiveRun, ShownInWait
+from planray.runtime.language.answers import fitted
+from planray.runtime.state.node import Node
+from planray.runtime.state.run_state import all_steps
+
+
+def advance_sleep(run: ActiveRun, node: Node) -> None:
+    run.open_wait(node, "timer", {"expires": max(node.until, run.now)})
+
+
+def advance_ask(run: ActiveRun, node: Node) -> None:
+    choices = run.bindings(node).render(node.step.choices)
+    if choices is not None and not isinstance(choices, list):
+        raise PlanrayError("not_a_list", f"choices needs a list, and got {preview(choices, 60)}")
+    shown: ShownInWait = {"message": node.text, "choices": choices or None, "untrusted": list(node.input_taint)}
+    run.open_wait(node, "question", shown | _terms(run, node))
+
+
+def advance_wait_for(run: ActiveRun, node: Node) -> None:
+    shown: ShownInWait = {"signal": checked_name(node.text)}
+    run.open_wait(node, "signal", shown | _terms(run, node))
+    for number, signal in run.state.signals.items():
+        if signal.name == node.text:
+            try:
+                value = fitted(node.step.returns, run.values.get(signal.value), "invalid_signal")
+            except PlanrayError:
+                continue
+            _take(run, node, number, value)
+            return
+
+
+def _terms(run: ActiveRun, node: Node) -> ShownInWait:
+    terms: ShownInWait = {}
+    if node.step.returns is not None:
+        terms["returns"] = node.step.returns
+    if node.step.timeout is not None:
+        terms["expires"] = run.now + node.step.timeout
+    return terms
+
+
+def _take(run: ActiveRun, node: Node, number: int, value: Any) -> None:
+    by = run.state.signals[number].by
+    run.close_wait(node, "answered", by=by, value=run.values.stow(value, "the signal"), signal=number)
+
+
+def check_signal(signal: Signal) -> None:
+    """Raises PlanrayError for a signal that no run would accept."""
+    checked_name(signal.name)
+    if signal.id is not None:
+        checked_name(signal.id, "id")
+    if (size := len(pack(signal.value))) > MAX_SIGNAL_BYTES:
+        message = (
+            f"the signal's value has {size:,} bytes, and the limit is {MAX_SIGNAL_BYTES:,}; send where to fetch it"
+        )
+        raise PlanrayError("signal_too_large", message)
+
+
+def receive_signal(run: ActiveRun, signal: Signal) -> None:
+    """Store a signal, and give it to a step if one waits for it. Raises PlanrayError, with no event, to refuse it."""
+    state = run.state
+    if signal.uid not in (None, state.uid):
+        raise unknown_url()
+    if signal.id in state.signal_ids:
+        return
+    if state.status in ENDED:
+        raise PlanrayError("run_ended", f"run {state.id} has already ended: {state.status}")
+    if state.halt:
+        raise PlanrayError("run_stopping", f"run {state.id} is stopping")
+    taker, value = _taker(run, signal)
+    if taker is None and len(state.signals) >= MAX_BUFFERED_SIGNALS:
+        raise PlanrayError("too_many_signals", f"run {state.id} holds {len(state.signals):,} signals that no step took")
+    stowed = run.values.stow(signal.value, "the signal")
+    run.emit(SignalReceived, name=signal.name, value=stowed, id=signal.id, by=signal.by)
+    if taker:
+        _take(run, taker, state.event_count, value)
+
+
+def _taker(run: ActiveRun, signal: Signal) -> tuple[Node | None, Any]:
+    """The waiting step that takes the signal, with its value. Raises if steps want this name, and it fits none."""
+    misfit = None
+    for node in run.state.listening.get(signal.name, ()):
+        expires = node.wait and node.wait.wait.expires
+        if not run.stops(node) and not (expires and expires <= run.now):
+            try:
+                return node, fitted(node.step.returns, signal.value, "invalid_signal")
+            except PlanrayError as error:
+                misfit = misfit or error
+    # It may be early, for a step that has yet to begin. What that step will want is in the plan.
+    steps, plan = run.state.root.steps or {}, run.state.plan
+    for top in plan.steps if plan else ():
+        node = steps[top.id]
+        if node.finished or (node.kind == "wait_for" and node.status != "pending"):
+            continue
+        for step in all_steps([top]):
+            if step.wait_for == signal.name:
+                try:
+                    fitted(step.returns, signal.value, "invalid_signal")
+                    return None, None
+                except PlanrayError as error:
+                    misfit = misfit or error
+    if misfit:
+        raise misfit
+    return None, None
