@@ -53,11 +53,11 @@ class Run:
 
     async def status(self) -> Result:
         """Where the run stands now."""
-        return self._typed(with_tables_decoded(await self._backend.status(self.id)))
+        return self._typed(_with_tables_decoded(await self._backend.status(self.id)))
 
     async def result(self) -> Result:
         """Where it stands once it has ended, or can only wait for a person or a signal."""
-        return self._typed(with_tables_decoded(await self._backend.result(self.id)))
+        return self._typed(_with_tables_decoded(await self._backend.result(self.id)))
 
     async def events(self, after: int = 0, follow: bool = True) -> AsyncIterator[Event]:
         """Its events, less the first `after`. With `follow`, new ones too, until it ends or can only wait."""
@@ -186,7 +186,7 @@ class Run:
         return own[max(own) if number is None else number]
 
 
-def with_tables_decoded(result: Result) -> Result:
+def _with_tables_decoded(result: Result) -> Result:
     """`result` with real tables in its output. One whose library is not installed here stays a description."""
 
     def decoded(table: Table) -> Any:

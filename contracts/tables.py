@@ -1,7 +1,7 @@
 """Tables and arrays to and from bytes: Arrow's stream format, or numpy's. Nothing is pickled.
 
 A `Table` in `values.py` carries those bytes beside a short description. Only an executor, and a program that asks for
-a run's output, decode them. No library is imported until one of its values turns up.
+a run's output, decode them; a server never does. No library is imported until one of its values turns up.
 """
 
 import io
@@ -18,11 +18,14 @@ _EXTRAS = b"planray"
 """The key in an Arrow schema's metadata for what pandas has and Arrow lacks."""
 
 
-def _arrow_bytes(table: Any) -> bytes:
+def _arrow_bytes(table: Any, compression: str | None = "zstd") -> bytes:
+    """Compressing takes less time than it saves, since the bytes are copied, hashed and stored on their way."""
     import pyarrow
 
     sink = io.BytesIO()
-    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+    with pyarrow.ipc.new_stream(
+        sink, table.schema, options=pyarrow.ipc.IpcWriteOptions(compression=compression)
+    ) as writer:
         writer.write_table(table)
         if not table.num_rows:  # A table of no rows writes no batch, and the categories are in the batches.
             writer.write_batch(
@@ -49,7 +52,7 @@ def _pandas_bytes(frame: Any) -> bytes:
     (levels, index), (labels, columns) = _taken_apart(frame.index), _taken_apart(frame.columns)
     members = [frame.iloc[:, at].reset_index(drop=True) for at in range(frame.shape[1])]
 
-    def as_arrow(members: list[Any], **extras: Any) -> bytes:
+    def as_arrow(members: list[Any], compression: str | None, **extras: Any) -> bytes:
         typed, mixed, text = {}, {}, []
         for at, member in enumerate(members):
             if member.dtype != object:
@@ -61,10 +64,14 @@ def _pandas_bytes(frame: Any) -> bytes:
                 mixed[str(at)] = plain(member.tolist(), "a column")
         table = pyarrow.Table.from_pandas(pandas.DataFrame(typed, copy=False), preserve_index=False, nthreads=1)
         extras |= {"mixed": mixed, "text": text}
-        return _arrow_bytes(table.replace_schema_metadata({**table.schema.metadata, _EXTRAS: pack(extras)}))
+        return _arrow_bytes(
+            table.replace_schema_metadata({**table.schema.metadata, _EXTRAS: pack(extras)}), compression
+        )
 
     attrs = plain(frame.attrs, "attrs")
-    return as_arrow([*members, *levels], index=index, columns=columns, labels=as_arrow(labels), attrs=attrs)
+    return as_arrow(
+        [*members, *levels], "zstd", index=index, columns=columns, labels=as_arrow(labels, None), attrs=attrs
+    )
 
 
 def _pandas_frame(data: bytes) -> Any:
@@ -142,12 +149,12 @@ def _with_index_as_columns(frame: Any) -> Any:
     return frame.reset_index(drop=only_numbers, allow_duplicates=True)
 
 
-def _polars_bytes(frame: Any) -> bytes:
+def _polars_bytes(frame: Any, compression: str = "zstd") -> bytes:
     import polars
 
     if polars.Object in frame.dtypes:
         raise TypeError("a column holds Python objects")
-    data: bytes = frame.write_ipc_stream(None).getvalue()
+    data: bytes = frame.write_ipc_stream(None, compression=compression).getvalue()
     return data
 
 
@@ -232,6 +239,14 @@ def decode(table: Table) -> Any:
 def decoded(value: Any) -> Any:
     """Plain data with each of its tables decoded."""
     return with_tables(value, decode)
+
+
+def uncompressed(table: Table) -> bytes:
+    """The table's bytes in a form that can be searched for text."""
+    assert isinstance(table.data, bytes)
+    if table.kind.startswith("polars"):
+        return _polars_bytes(_polars_frame(table.data), "uncompressed")
+    return table.data if table.kind == "numpy.ndarray" else _arrow_bytes(_arrow_table(table.data), None)
 
 
 def rows(value: Any, kind: str) -> Any:

@@ -113,7 +113,9 @@ class Counters(RunListener):
 
     def attempt_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:
         kind, seconds = start.get("kind", "call"), end["ended"] - start["started"]
-        if kind == "call":
+        if start.get("cached"):
+            self._attempts.counts[*self._tool(start), "cached"] += 1
+        elif kind == "call":
             tool = self._tool(start)
             self._attempts.counts[*tool, end["outcome"]] += 1
             self._attempt_time.observe(tool, seconds)

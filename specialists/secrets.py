@@ -9,7 +9,8 @@ from urllib.parse import quote, quote_plus
 from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File
 from planray.contracts.settings.core import Settings
-from planray.contracts.values import Table
+from planray.contracts.tables import uncompressed
+from planray.contracts.values import Table, tables_in
 
 
 class Redactor:
@@ -42,18 +43,20 @@ class Redactor:
         if isinstance(value, File):
             return File(self.value(value.data), value.media_type, self.value(value.name))
         if isinstance(value, Table):
-            return self._table(value)
+            return Table(value.kind, value.data, self.value(value.description))
         if isinstance(value, dict):
             return {self.value(key): self.value(member) for key, member in value.items()}
         return [self.value(member) for member in value] if isinstance(value, list) else value
 
-    def _table(self, table: Table) -> Table:
-        """A table's bytes cannot be edited without decoding it, so one that holds a secret is refused."""
-        for form, label in self._labels.items():
-            spellings = (os.fsencode(form), form.encode("utf-32-le", "surrogatepass"))  # The second is numpy's.
-            if form != label and isinstance(table.data, bytes) and any(each in table.data for each in spellings):
-                raise PlanrayError("secret_in_table", f"{table.kind} holds the value of {label}; leave that out")
-        return table
+    def output(self, value: Any) -> Any:
+        """As `value`, for what a tool has made. A table cannot be edited, so one that holds a secret is refused."""
+        for table in tables_in(value) if self._labels else ():
+            data = uncompressed(table)
+            for form, label in self._labels.items():
+                spellings = (os.fsencode(form), form.encode("utf-32-le", "surrogatepass"))  # The second is numpy's.
+                if form != label and any(spelling in data for spelling in spellings):
+                    raise PlanrayError("secret_in_table", f"{table.kind} holds the value of {label}; leave that out")
+        return self.value(value)
 
 
 def _forms(secret: str) -> set[str]:

@@ -89,7 +89,7 @@ class CallLink:
     def save(self, state: Any) -> Future[None]:
         self._heard_at = clock.monotonic()
         blobs: dict[str, bytes] = {}
-        stowed = stow(self._worker.redactor.value(plain(state, "the state")), blobs, "the state")
+        stowed = stow(self._worker.redactor.output(plain(state, "the state")), blobs, "the state")
         answer: Future[None] = Future()
         answer.set_running_or_notify_cancel()  # A caller that is cancelled must not cancel it under `on_saved`.
         with self._lock:

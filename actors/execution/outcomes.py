@@ -48,7 +48,7 @@ class ResultBuilder:
             return AttemptResult("not_applied")
         blobs: dict[str, bytes] = {}
         try:
-            output = self._redactor.value(plain(value, "output"))
+            output = self._redactor.output(plain(value, "output"))
             result = AttemptResult("returned", stow(output, blobs, "output"), blobs)
         except Exception as error:
             code, cause = "unstorable_value", f"output cannot be stored: {error!r}"

@@ -8,10 +8,8 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.results import Result
 from planray.contracts.settings.server import MSGPACK
 from planray.contracts.values import pack, plain, to_json, unpack
-from planray.run_handle import with_tables_decoded
 from planray.runtime.language.yaml_reader import fraction
 from planray.validation_errors import checked
 
@@ -71,8 +69,6 @@ def wants_msgpack(request: Request) -> bool:
 def reply(request: Request, value: Any, status: int = 200) -> Response:
     if wants_msgpack(request):
         return Response(pack(value), status, media_type=MSGPACK)
-    if isinstance(value, Result):
-        value = with_tables_decoded(value)  # JSON has a table as its rows.
     return Response(to_json(value), status, media_type="application/json")
 
 

@@ -49,9 +49,11 @@ class Converted(NamedTuple):
         found = {}
         for name, value in self.kwargs.items():
             try:
-                # A table is not encoded again: that is slow, and policy sees only its description anyway.
-                as_given = type(self.given.get(name)) is Table and table_kind(type(value))
-                found[name] = self.given[name] if as_given else plain(value)
+                if type(table := self.given.get(name)) is Table and (kind := table_kind(type(value))):
+                    # Encoding it again would be slow. Its description is made anew, since a client can write any.
+                    found[name] = Table(table.kind, table.data, tables.describe(value, kind))
+                else:
+                    found[name] = plain(value)
             except PlanrayError:
                 if name in self.given:
                     found[name] = self.given[name]

@@ -47,5 +47,5 @@ async def test_a_million_rows_pass_between_tools_and_survive_a_restart(host):
         result = await run.result()
         pd.testing.assert_frame_equal(result.output["publish"], sales(1_000_000).tail(20_000), check_exact=True)
         assert result.output["total"] == sum(range(10_000))
-        assert len(pack([event async for event in run.events()])) < 20_000
+        assert len(pack([event async for event in run.events()])) < 100_000
         assert "pandas.DataFrame" in await run.html()

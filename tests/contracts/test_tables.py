@@ -96,7 +96,7 @@ def test_what_a_table_would_lose_is_refused_with_its_path(value):
 
 def test_a_large_table_is_set_aside_and_its_description_stays():
     blobs = {}
-    value = stow(plain({"t": pd.DataFrame({"n": range(100_000), "s": "x" * 500})}), blobs)
+    value = stow(plain({"t": pd.DataFrame({"n": range(100_000), "s": ["x" * 500] * 5 + [""] * 99_995})}), blobs)
     assert type(value["t"].data) is Ref and list(blobs) == [value["t"].data.digest]
     assert len(to_json(value)) < 1500
     assert preview(value).startswith('{"t": {"$table": "pandas.DataFrame", "shape": [100000, 2], "columns": {"n": "int')
@@ -119,9 +119,13 @@ def test_a_table_as_json_is_its_rows_with_every_digit():
 def test_a_table_that_holds_a_secret_is_refused(monkeypatch):
     monkeypatch.setenv("KEY", "sk-4711-abcd")
     redactor = Redactor(Settings(secrets=["KEY"]))
-    for value in (pd.DataFrame({"a": ["x sk-4711-abcd"]}), np.array(["sk-4711-abcd"]), pl.Series(["sk-4711-abcd!!!"])):
+    for value in (
+        pd.DataFrame({"a": ["sk-4711-abc", "x"] * 500 + ["x sk-4711-abcd"]}),
+        np.array(["sk-4711-abcd"]),
+        pl.Series(["sk-4711-abcd!!!"]),
+    ):
         with pytest.raises(PlanrayError, match=r"holds the value of \[secret KEY\]"):
-            redactor.value(plain(value))
+            redactor.output(plain(value))
 
 
 @tool
@@ -142,6 +146,15 @@ def test_a_parameter_gets_the_kind_that_it_is_annotated_with(make):
     got = takes.convert(plain({"a": given, "b": [given], "c": given, "d": [1.5], "e": given, "f": given})).kwargs
     assert got["a"].to_dict("records") == got["b"][0].to_dicts() == got["c"].to_pylist() == got["e"] == rows
     assert got["d"].dtype == "float64" and type(got["f"]) is type(given)
+
+
+def test_an_approver_is_shown_the_table_that_the_tool_gets_whatever_its_sender_says():
+    @tool
+    def pay(table: pd.DataFrame): ...
+
+    forged = plain(pd.DataFrame({"amount": [4900]}))
+    forged.description["head"] = [{"amount": 1}]
+    assert pay.convert({"table": forged}).plain()["table"].description["head"] == [{"amount": 4900}]
 
 
 def test_what_is_not_a_table_is_refused_and_the_schema_names_the_kind():

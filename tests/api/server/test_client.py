@@ -45,8 +45,8 @@ async def test_a_table_and_deps_go_through_the_server(server):
     )
     pandas.testing.assert_frame_equal((await run.result()).output["a"], frame, check_exact=True)
     assert (await anext(run.events())).deps == {"user": 7}
-    rows = (await server.http("ann").get(f"/v1/runs/{run.id}")).json()["output"]["a"]
-    assert (len(rows), rows[-1]) == (10_000, {"n": 9999, "at": "2030-01-02T00:00:00+09:00"})
+    shown = (await server.http("ann").get(f"/v1/runs/{run.id}")).json()["output"]["a"]
+    assert (shown["shape"], shown["head"][0]) == ([10_000, 2], {"n": 0, "at": "2030-01-02T00:00:00+09:00"})
 
 
 async def test_a_step_is_skipped_and_a_run_retried_through_the_server(server):
