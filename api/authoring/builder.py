@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from planray.authoring.drafts import Draft, Place, calling_place, mistake
-from planray.authoring.references import Given, Literal, OutputOf, Reference, snapshot, symbols
+from planray.authoring.references import Given, Literal, OutputOf, Reference, has_aliases, snapshot, symbols
 from planray.contracts.limits import MAX_NESTING
 from planray.runtime.language.graph import TEMPLATES
 from planray.runtime.language.spelling import nearest
@@ -44,6 +44,11 @@ class Builder:
         if len(positional) < len(args) or positional.keys() & kwargs.keys():
             raise mistake(f"{name} is given too many arguments by position", "give them by name")
         arguments = positional | kwargs
+        for key, value in arguments.items():
+            # A plan's data has a model's field names. The tool accepts those, but its schema has the aliases, and a
+            # literal argument is checked against that. So such a value is passed as another step's output would be.
+            data = snapshot(value)
+            arguments[key] = self.add(key, {"output": data}, {}) if has_aliases(value) else data
         return self.add(name, {"tool": name, "args": arguments} if arguments else {"tool": name}, fields)
 
     def refuse_call(self, tool: str) -> NoReturn:

@@ -59,6 +59,8 @@ class Literal(Symbol):
 
 @dataclasses.dataclass(eq=False)
 class Text(Symbol):
+    """Literal text, and references to text, to be joined."""
+
     pieces: "list[str | Reference]"
 
 
@@ -224,6 +226,13 @@ def _members(value: Any) -> Mapping[Any, Any] | None:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None
+
+
+def has_aliases(value: Any) -> bool:
+    """Whether `value` is or holds a pydantic model that has another name for one of its fields."""
+    if isinstance(value, BaseModel) and any(field.validation_alias for field in type(value).model_fields.values()):
+        return True
+    return any(map(has_aliases, (_members(value) or {}).values()))
 
 
 def _holds_a_reference(value: Any) -> bool:

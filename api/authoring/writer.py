@@ -15,7 +15,7 @@ from itertools import count, groupby
 from typing import Any, NamedTuple
 
 from planray.authoring.drafts import Draft, Place, mistake
-from planray.authoring.references import Given, Literal, OutputOf, Reference, Text, Variable, function, tree
+from planray.authoring.references import Given, Literal, OutputOf, Reference, Text, Variable, tree
 from planray.contracts.errors import InvalidPlan
 from planray.contracts.limits import MAX_EXPRESSION_LENGTH
 from planray.contracts.plan import Plan, Step
@@ -116,9 +116,6 @@ class Writer:
         return f"${{{self._source(value, site)}}}"
 
     def _text(self, pieces: list[str | Reference], site: _Site) -> str:
-        if len(pieces) == 1 and isinstance(pieces[0], Reference):
-            # A template that is one `${…}` and nothing else would give the value itself, not text.
-            return f"${{{self._source(function('str', pieces[0]), site)}}}"
         text = ""
         for is_text, group in groupby(pieces, lambda piece: isinstance(piece, str)):
             if is_text:
@@ -154,8 +151,7 @@ class Writer:
             case Literal():
                 return self._literal(node.data, site)
             case Text():
-                parts = [function("str", piece) if isinstance(piece, Reference) else piece for piece in node.pieces]
-                return self._resolve(Reference(Literal("")).join(parts)._tree, site)
+                return self._resolve(Reference(Literal("")).join(node.pieces)._tree, site)
             case ast.Attribute():
                 return _member(self._resolve(node.value, site), node.attr)
             case ast.Lambda():

@@ -62,7 +62,7 @@ def formatted(template: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> 
                 raise mistake("steps.text takes no !conversion, and no field inside a format", "use steps.expr")
             value, key = formatter.get_field(name if name[:1] not in ".[" else f"{next(numbers)}{name}", args, kwargs)
             used.add(key)
-            pieces += _pieces(function("format", value, spec) if spec else value)
+            pieces += [function("format", value, spec)] if spec else _pieces(value)
     except (ValueError, LookupError, AttributeError, TypeError) as error:
         raise mistake(f"cannot fill in {template!r}: {type(error).__name__}: {error}") from None
     if len(used) < len(args) + len(kwargs):
@@ -74,4 +74,5 @@ def _pieces(value: Any) -> list[str | Reference]:
     if isinstance(value, Reference) and isinstance(value._tree, Text):
         return value._tree.pieces
     data = snapshot(value)
-    return [str(data) if type(data) in (str, int) else Reference(tree(data))]
+    # A bare `${…}` would write None as null, which an expression cannot do. Text must be the same wherever it is used.
+    return [str(data) if type(data) in (str, int) else function("str", data)]
