@@ -43,7 +43,7 @@ test-model: install
 test-wheel: install
 	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && \
 		tests/release/install.sh $(or $(FROM),wheel) $(PYTHON) "$$folder" && \
-		INSTALLED="$$folder/venv" $(BIN)/pytest -q -m wheel tests/release/test_installation.py
+		INSTALLED="$$folder/venv" $(BIN)/pytest -q -m wheel tests/release/test_installation.py tests/release/test_typing.py
 
 simulate: install
 	PYTHONPATH=tests $(BIN)/python -m simulation $(ARGS)

@@ -1,6 +1,7 @@
 """Plans, their steps, and their versions. These models fix the shape; `runtime.language.validator` checks the sense."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
@@ -85,6 +86,48 @@ class Step(Document):
     checkpoint: bool = False
     repeat: bool = False
 
+    # The fields above are what a step holds. A type checker needs what it accepts, which is more.
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            id: str | int,
+            description: str | None = ...,
+            tool: str | None = ...,
+            args: Mapping[str, Any] = ...,
+            task: str | None = ...,
+            specialist: str | None = ...,
+            tools: Sequence[str] | None = ...,
+            returns: Mapping[str, Any] | None = ...,
+            steps: "Sequence[Step | Mapping[str, Any]] | None" = ...,
+            output: Any = ...,
+            goal: str | None = ...,
+            ask: str | None = ...,
+            choices: Sequence[Any] | None = ...,
+            sleep: Any = ...,
+            wait_for: str | None = ...,
+            depends_on: Sequence[str | int] | int | None = ...,
+            after: Literal["success", "any"] = ...,
+            for_each: Any = ...,
+            when: Condition | None = ...,
+            until: Condition | None = ...,
+            max_iterations: int = ...,
+            interval: float | str = ...,
+            requires: Condition | None = ...,
+            ensures: Condition | None = ...,
+            retry: Retry | Mapping[str, Any] | None = ...,
+            timeout: float | str | None = ...,
+            fallback: Call | Mapping[str, Any] | None = ...,
+            undo: Call | Mapping[str, Any] | None = ...,
+            on_failure: OnFailure | None = ...,
+            risk: Risk | None = ...,
+            approval: Condition | None = ...,
+            estimate: Estimate | Mapping[str, Any] | None = ...,
+            checkpoint: bool = ...,
+            repeat: bool = ...,
+        ) -> None: ...
+
     @property
     def kind(self) -> StepKind:
         if self.tool is not None:
@@ -115,6 +158,24 @@ class Plan(Document):
     budget: Budget | None = None
     concurrency: PositiveInt | None = None
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            format: Literal[1] = ...,
+            objective: str | None = ...,
+            assumptions: Sequence[str] | None = ...,
+            constraints: Sequence[str] | None = ...,
+            inputs: Mapping[str, Any] = ...,
+            steps: Sequence[Step | Mapping[str, Any]],
+            output: Any = ...,
+            success: Condition | None = ...,
+            stop_when: Condition | None = ...,
+            budget: Budget | Mapping[str, Any] | None = ...,
+            concurrency: int | None = ...,
+        ) -> None: ...
+
 
 class Patch(Document):
     """A local repair of a plan. What it does not name stays as it is."""
@@ -125,6 +186,18 @@ class Patch(Document):
     output: Any = None
     assumptions: Texts | None = None
     reason: str = ""
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            steps: Sequence[Mapping[str, Any]] = ...,
+            drop: Sequence[str | int] | int | None = ...,
+            output: Any = ...,
+            assumptions: Sequence[str] | None = ...,
+            reason: str = ...,
+        ) -> None: ...
 
 
 class Change(Model):

@@ -1,6 +1,7 @@
 """What a planner or an agent is told, and what it may answer."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
@@ -18,6 +19,12 @@ class Goal(Model):
     success: Texts = Field(default_factory=list)
     """What must be true at the end, in words."""
     priority: int = 0
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self, *, objective: str, constraints: Sequence[str] = ..., success: Sequence[str] = ..., priority: int = ...
+        ) -> None: ...
 
 
 class Note(Model):

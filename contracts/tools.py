@@ -1,8 +1,8 @@
 """What the rest of Planray knows about a tool, and about who may call it. No tool's code gets this far."""
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveInt, model_validator
@@ -83,3 +83,7 @@ class Principal(Model):
     name: str = "local"
     tenant: str = "default"
     permissions: Texts = Field(default_factory=lambda: ["*"])
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *, name: str = ..., tenant: str = ..., permissions: Sequence[str] = ...) -> None: ...

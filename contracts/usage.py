@@ -1,5 +1,7 @@
 """What a run may spend, and what it has spent."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from planray.contracts.records import Model
@@ -24,6 +26,18 @@ class Budget(Model):
     tokens: NonNegativeInt | None = None
     cost: NonNegativeFloat | None = None
     time: Duration | None = None
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            tool_calls: int | None = ...,
+            model_calls: int | None = ...,
+            tokens: int | None = ...,
+            cost: float | None = ...,
+            time: float | str | None = ...,
+        ) -> None: ...
 
     def limits(self) -> dict[str, float]:
         return {meter: limit for meter, limit in self if limit is not None}

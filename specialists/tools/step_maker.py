@@ -4,7 +4,7 @@ Both only pass the call to the plan that is being built. That lives in `planray.
 import, so it announces itself through `building`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from datetime import timedelta
 from typing import (
@@ -18,16 +18,14 @@ from typing import (
     TypedDict,
     TypeVar,
     Unpack,
-    overload,
 )
 
 from planray.contracts.errors import PlanrayError
 
 if TYPE_CHECKING:
-    from planray.specialists.tools.tool import Context
+    from planray.specialists.tools.step_typing import StepMethod
 
 P = ParamSpec("P")
-T = TypeVar("T")
 R_co = TypeVar("R_co", covariant=True)
 
 DurationLike = float | str | timedelta
@@ -104,47 +102,11 @@ def outside_a_plan(what: str) -> PlanrayError:
     return PlanrayError("invalid_plan", message)
 
 
-class _Takes(Protocol[P, R_co]):
-    def _as_typed(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
-
-
-class _TakesContextFirst(Protocol[P, R_co]):
-    def _as_typed(self, ctx: "Context", *args: P.args, **kwargs: P.kwargs) -> R_co: ...
-
-
-class _TakesContextLater(Protocol[R_co]):
-    def _as_typed(self, *args: Any, ctx: "Context", **kwargs: Any) -> R_co: ...
-
-
-class _StepMethod:
-    """The type of `.step`: the function's own, less `ctx` and less `async`.
-
-    An overloaded method would accept a wrong call by moving on to a looser overload. A descriptor settles on one
-    signature before it sees the arguments. Python's types can remove only a leading parameter, so the arguments of a
-    tool that has `ctx` anywhere else are left to the plan's validation.
-    """
-
-    @overload
-    def __get__(self, maker: _TakesContextFirst[P, Awaitable[T]], owner: Any, /) -> Callable[P, T]: ...
-    @overload
-    def __get__(self, maker: _TakesContextFirst[P, T], owner: Any, /) -> Callable[P, T]: ...
-    @overload
-    def __get__(self, maker: _TakesContextLater[Awaitable[T]], owner: Any, /) -> Callable[..., T]: ...
-    @overload
-    def __get__(self, maker: _TakesContextLater[T], owner: Any, /) -> Callable[..., T]: ...
-    @overload
-    def __get__(self, maker: _Takes[P, Awaitable[T]], owner: Any, /) -> Callable[P, T]: ...
-    @overload
-    def __get__(self, maker: _Takes[P, T], owner: Any, /) -> Callable[P, T]: ...
-    def __get__(self, maker: Any, owner: Any, /) -> Any:
-        raise NotImplementedError("only type checkers see this descriptor")
-
-
 class StepMaker(Generic[P, R_co]):
     """Something that a plan in Python can call."""
 
     if TYPE_CHECKING:
-        step = _StepMethod()
+        step = StepMethod()
 
         def _as_typed(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
