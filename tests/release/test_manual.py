@@ -60,7 +60,9 @@ def test_commands_parse_and_name_files_that_exist(path):
             while hasattr(command, "commands") and not words[0].startswith("-"):
                 command = command.commands[words.pop(0)]
             assert [
-                word for word in words if re.match("(examples|benchmarks)/", word) and not (ROOT / word).exists()
+                word
+                for word in words
+                if re.match("(examples|benchmarks)/", word) and not (ROOT / word.partition(":")[0]).exists()
             ] == []
             if "--help" not in words:
                 command.make_context("planray", words)
@@ -106,6 +108,13 @@ async def test_the_tools_in_a_page_are_accepted(name):
         names = await execute(block, tool=planray.tool, opentelemetry=opentelemetry)
         tools = [each for each in names.values() if isinstance(each, planray.Tool)]
         assert tools and all(each.spec.parameters["properties"] for each in tools)
+
+
+def test_the_plan_in_python_runs_and_passes_the_tests_of_the_testing_page(capsys):
+    names = {"__name__": __name__}
+    exec("\n".join(examples(page("python-plans") + page("testing"), "python")), names)
+    assert "for_each: ${late_orders}" in capsys.readouterr().out
+    assert [test() for name, test in names.items() if name.startswith("test_")] == [None, None]
 
 
 def test_the_table_of_limits_has_each_limit():
