@@ -24,6 +24,7 @@ from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import answer_inbox, deliver, pauses, resume_offline, take_offline
 from planray.control.reader import StoredRuns
 from planray.runtime import clock
+from planray.runtime.engine.faults import DAMAGED
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
@@ -171,7 +172,8 @@ class LiveRuns(StoredRuns):
                 return self._with_blobs_loaded(result)
         except PlanrayError as error:
             given_up = self.host is not None and self.host.gave_up(run)
-            if error.code != "run_quarantined" and not (given_up and (await self.head(run)).status in ENDED):
+            in_journal = error.code in ("run_quarantined", *DAMAGED)
+            if not in_journal and not (given_up and (await self.head(run)).status in ENDED):
                 raise
         return await super().result(run)
 

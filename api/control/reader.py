@@ -12,12 +12,12 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
-from planray.contracts.results import ACTIVE, Checkpoint, Result
+from planray.contracts.results import ACTIVE, Checkpoint, Failure, Result
 from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, off_loop, pauses
 from planray.control.stream import Entry, Interleaving
 from planray.runtime import clock
-from planray.runtime.engine.faults import quarantined
+from planray.runtime.engine.faults import DAMAGED, quarantined
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
@@ -71,7 +71,13 @@ class StoredRuns:
         if head.quarantine and not head.owner:
             return await self._status_in_quarantine(run, head)
         state = await self.state(run)
-        result = await off_loop(state.event_count, lambda: self._with_blobs_loaded(report(state)))
+        try:
+            result = await off_loop(state.event_count, lambda: self._with_blobs_loaded(report(state)))
+        except PlanrayError as error:
+            if error.code not in DAMAGED or state.status != "cancelled":
+                raise
+            # Cancelling is the way out of quarantine, so whoever took it must be able to see that it worked.
+            return Result(run=run, status="cancelled", error=Failure(code=error.code, message=error.message))
         if head.status == "interrupted" and head.events == state.event_count:
             result.status = "interrupted"
         return result

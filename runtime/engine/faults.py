@@ -7,7 +7,8 @@ from collections.abc import Callable
 from planray.contracts.errors import PlanrayError
 from planray.contracts.results import Failure
 
-UNREADABLE = ("journal_damaged", "value_missing", "journal_failed")
+DAMAGED = ("journal_damaged", "value_missing")
+UNREADABLE = (*DAMAGED, "journal_failed")
 """The codes with which reading a value can fail."""
 
 

@@ -109,6 +109,8 @@ async def test_a_damaged_value_reaches_no_write(runtime, sql, damage, read_by):
         assert [each.run for each in await opened.runs("quarantined")] == ["r"]
         assert list((await verify(opened._journal))[1]) == ["r"]
         assert await others_go_on(opened)
+        await run.cancel()
+        assert (await run.result()).status == "cancelled"
 
 
 @pytest.mark.parametrize(
