@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate fuzz lint tree bench bench-crash
+.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
 
 install: .venv/installed
 
@@ -72,6 +72,9 @@ test-bench: install .venv-peers/installed
 
 bench-crash: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.crash --peers .venv-peers/bin/python $(ARGS)
+
+bench-soak: install
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 .venv-peers/installed: benchmarks/peers/requirements.txt | install
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv --without-pip .venv-peers

@@ -67,9 +67,11 @@ def _keep(workers):
             return listener.getsockname()[1]
 
     health = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 3}
+    # By default workers are nice, and on a busy machine the dashboard then starves them.
+    config = health | {"worker_niceness": 0}
     head = {"dashboard_port": free_port(), "dashboard_agent_listen_port": free_port(), "include_dashboard": True}
     try:
-        cluster = Cluster(True, head_node_args={**head, "no_monitor": True, "_system_config": health})
+        cluster = Cluster(True, head_node_args={**head, "no_monitor": True, "_system_config": config})
         # Nodes that shared a folder would each unpack a job's files over the others'.
         folders = [f"{os.environ['RAY_TMPDIR']}/{number}" for number in range(workers)]
         nodes = [cluster.add_node(resources={"worker": 100}, temp_dir=folder) for folder in folders]

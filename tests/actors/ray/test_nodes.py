@@ -134,7 +134,7 @@ async def test_a_write_on_a_node_that_only_fell_silent_is_not_repeated_until_its
     (tmp_path / "tools.py").write_text(SLOW_WRITE)
     (tmp_path / "plan.json").write_text(json.dumps([{"id": "pay", "tool": "pay", "args": desk.inputs}]))
     (tmp_path / "planray.toml").write_text(
-        "server = {assume_stopped_after = 8}\nspecialists.default = {resources = {worker = 1}}\n"
+        "server = {assume_stopped_after = 15}\nspecialists.default = {resources = {worker = 1}}\n"
     )
     command = ["planray", "run", "plan.json", "--tools", "tools.py", "--id", "r", "--address", nodes.address]
     job = subprocess.Popen(command, cwd=tmp_path, env=nodes.environment | {"PLANRAY_HOME": str(home)})
@@ -146,7 +146,7 @@ async def test_a_write_on_a_node_that_only_fell_silent_is_not_repeated_until_its
         await eventually(began, seconds=240)
         [(node, pid)] = began()
         first = psutil.Process(int(pid))
-        await asyncio.sleep(9)
+        await asyncio.sleep(16)
         assert first.status() != "zombie", "the lease was not renewed"
         nodes.silence(node)
         await eventually(lambda: len(began()) == 2, seconds=120)
