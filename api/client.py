@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 from planray.arguments import BudgetLike, GoalLike, PlanLike, one_of
@@ -17,6 +17,7 @@ from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
+from planray.contracts.schedules import Schedule
 from planray.contracts.stream import Provisional
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import plain
@@ -123,6 +124,36 @@ class Client:
         """The tools that this token's plans may call."""
         return [ToolSpec.model_validate(spec) for spec in await self._transport.get("tools")]
 
+    async def schedule(
+        self,
+        name: str,
+        plan: "PlanLike | None" = None,
+        *,
+        cron: str,
+        goal: GoalLike | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        timezone: str = "UTC",
+        overlap: Literal["skip", "queue", "allow"] = "skip",
+        catch_up: float | str = "1h",
+    ) -> Schedule:
+        """Have the server run a plan or a goal at the times of `cron`, as this token's principal."""
+        python = built(plan)
+        body = {"goal": one_of(plan, goal), "plan": _sendable(python or plan), "inputs": _inputs_for(python, inputs)}
+        body |= {"cron": cron, "timezone": timezone, "overlap": overlap, "catch_up": catch_up}
+        with python_lines(python):
+            return Schedule.model_validate(await self._transport.send("PUT", _schedule(name), body))
+
+    async def schedules(self) -> list[Schedule]:
+        """The tenant's schedules, each with its next and last firing."""
+        return [Schedule.model_validate(each) for each in await self._transport.get("schedules")]
+
+    async def pause_schedule(self, name: str, paused: bool = True) -> None:
+        """Stop a schedule from firing or, with `paused` false, let it again."""
+        await self._transport.send("POST", f"{_schedule(name)}/{'pause' if paused else 'resume'}", {})
+
+    async def unschedule(self, name: str) -> None:
+        await self._transport.send("DELETE", _schedule(name), {})
+
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""
         await self._transport.send("PUT", f"pools/{_segment(specialist, 'specialist')}", {"executors": n})
@@ -201,6 +232,10 @@ class _ServedRuns:
 
 def _path(run: str, *rest: str) -> str:
     return "/".join(["runs", _segment(run, "run"), *rest])
+
+
+def _schedule(name: str) -> str:
+    return f"schedules/{_segment(name, 'schedule')}"
 
 
 def _segment(name: str, kind: str) -> str:

@@ -116,6 +116,10 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
             server["cwd"] = anchor(server.get("cwd", "."))
     for name, file in table(data, "plans").items():
         data["plans"][name] = anchor(file)
+    for schedule in table(data, "schedules").values():
+        plan = schedule.get("plan") if isinstance(schedule, dict) else None
+        if isinstance(plan, str) and plan not in table(data, "plans"):
+            schedule["plan"] = anchor(plan)
     for name in table(data, "openapi"):
         if "spec" in (api := table(data["openapi"], name)):
             api["spec"] = anchor(api["spec"])

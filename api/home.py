@@ -10,7 +10,9 @@ from planray.config import default_home
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import Model
 from planray.contracts.results import Pruned, RunStatus, RunSummary
+from planray.contracts.schedules import Schedule
 from planray.contracts.units import Duration
+from planray.control import schedules
 from planray.control.plan_memory import Memory
 from planray.control.reader import StoredRuns
 from planray.control.retention import prune_runs
@@ -85,6 +87,25 @@ class Home:
                 cure = f"did you mean {meant}?" if (meant := nearest(name, known)) else f"known: {', '.join(known)}"
                 raise PlanrayError("invalid_argument", f"there is no status {name!r} ({cure})")
         return await self._journal.index.runs(statuses, tenant, limit, after)
+
+    async def schedules(self, tenant: str | None = None) -> list[Schedule]:
+        """The schedules, each with its next and last firing."""
+        self._require_open()
+        return await schedules.listed(self._journal, tenant)
+
+    async def pause_schedule(self, name: str, paused: bool = True, *, tenant: str | None = None) -> None:
+        """Stop a schedule from firing or, with `paused` false, let it again. Its runs go on either way."""
+        await schedules.pause(self._journal, await self._tenant_of(name, tenant), name, paused)
+
+    async def unschedule(self, name: str, *, tenant: str | None = None) -> None:
+        await schedules.delete(self._journal, await self._tenant_of(name, tenant), name)
+
+    async def _tenant_of(self, schedule: str, given: str | None) -> str:
+        self._require_open()
+        tenants = [row.tenant for row in await self._journal.schedules.of(given, schedule)]
+        if len(tenants) > 1:
+            raise PlanrayError("invalid_argument", f"{', '.join(tenants)} each have a {schedule}; name the tenant")
+        return tenants[0] if tenants else given or ""
 
     async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.

@@ -3,18 +3,21 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from planray.actors.hosting.host import Host
 from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, one_of, os_user
 from planray.authoring.built import BuiltPlan, built
 from planray.contracts.plan import Plan
+from planray.contracts.schedules import Schedule, ScheduleSettings
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
 from planray.control.options import ConfigLike, RuntimeOptions, ToolSource
+from planray.control.own_schedules import OwnSchedules
 from planray.control.plan_memory import Memory
 from planray.control.plane import ControlPlane, RunRequest
 from planray.control.reader import StoredRuns, run_id
+from planray.control.schedules import SCHEDULED_AT
 from planray.home import Home
 from planray.run_handle import Run
 from planray.specialists.planning.interface import Planner
@@ -52,6 +55,8 @@ class Runtime(Home):
     async def _open(self, exits: AsyncExitStack) -> tuple[StoredRuns, Memory]:
         self._control = await exits.enter_async_context(ControlPlane(self.path, self._options))
         self.metrics_url = self._control.metrics_url
+        self._schedules = OwnSchedules(self._control)
+        exits.push_async_callback(self._schedules.close)
         return self._control.runs, self._control.memory
 
     @property
@@ -129,6 +134,30 @@ class Runtime(Home):
         """The plan that the planner proposes for a goal. No step runs, and no run is listed."""
         self._require_open()
         return await self._control.propose(goal, inputs, principal)
+
+    async def schedule(
+        self,
+        name: str,
+        plan: "PlanLike | None" = None,
+        *,
+        cron: str,
+        goal: GoalLike | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        timezone: str = "UTC",
+        overlap: Literal["skip", "queue", "allow"] = "skip",
+        catch_up: float | str = "1h",
+    ) -> Schedule:
+        """Run a plan or a goal at the times of `cron`, while this runtime is open.
+
+        The schedule is stored. So when a later runtime is given the same one, it catches up and keeps a pause.
+        """
+        self._require_open()
+        python = built(plan)
+        timing = {"cron": cron, "timezone": timezone, "overlap": overlap, "catch_up": catch_up}
+        fields = {"plan": plan, "goal": goal, "inputs": self._inputs_for(python, inputs), **timing}
+        wanted, control = checked(ScheduleSettings, fields, "schedule"), self._control
+        admitted = None if plan is None else control.admission.plan(python or plan, [*wanted.inputs, SCHEDULED_AT])
+        return await self._schedules.put(control.checked_schedule(name, wanted, admitted, None, "runtime"))
 
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""

@@ -1,6 +1,6 @@
 """What a reader is told about a run: the object behind `--json`."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -80,6 +80,15 @@ class Result(Model):
     usage: Usage = Field(default_factory=Usage)
     not_undone: dict[str, str] = Field(default_factory=dict)
     """The writes that the last compensation left in place, each with the reason."""
+
+
+class RunCounts(NamedTuple):
+    """The waits and steps of one run, or of many."""
+
+    waits: dict[str, tuple[int, float]]
+    """For each kind of open wait, how many there are and when the oldest was opened."""
+    steps: dict[str, int]
+    """How many top-level steps are `pending`, and how many at any depth have `started` and `finished`."""
 
 
 class Checkpoint(Model):

@@ -6,7 +6,7 @@ from typing import get_args
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from planray.contracts.protocol import Role
-from planray.contracts.results import RunStatus, WaitKind
+from planray.contracts.results import RunCounts, RunStatus, WaitKind
 from planray.observability.instruments import Counter, gauge
 from planray.observability.open_spans import RunTracker
 
@@ -21,28 +21,29 @@ _POOLS = {
 
 
 def of_runs(
-    statuses: Mapping[str, int], trackers: Sequence[RunTracker], resting: Mapping[str, tuple[int, float]], now: float
+    statuses: Mapping[str, int], trackers: Sequence[RunTracker], resting: RunCounts, now: float
 ) -> list[Metric]:
-    """`resting` sums up the waits of the runs that have no tracker: by kind, their number and the first's time."""
+    """`resting` counts the waiting and paused runs, which have no tracker."""
     unfinished = [tracker for tracker in trackers if not tracker.ended]
     progress = {
         "pending": sum(len(tracker.pending) for tracker in unfinished),
         "started": sum(len(tracker.steps) for tracker in unfinished),
         "finished": sum(tracker.finished for tracker in unfinished),
     }
+    progress = {state: count + resting.steps.get(state, 0) for state, count in progress.items()}
     ages: dict[str, list[float]] = {kind: [] for kind in get_args(WaitKind)}
     for tracker in trackers:
         for opened in tracker.waits.values():
             ages[opened["wait"]["kind"]].append(now - opened["at"])
     waits = {kind: len(seconds) for kind, seconds in ages.items()}
-    for kind, (count, first) in resting.items():
+    for kind, (count, first) in resting.waits.items():
         waits[kind] += count
         ages[kind].append(now - first)
     oldest = {kind: max(seconds, default=0) for kind, seconds in ages.items()}
     unknown = sum(len(tracker.unknown) for tracker in trackers)
     return [
         gauge("runs", "Runs in the home.", "status", {**dict.fromkeys(get_args(RunStatus), 0), **statuses}),
-        gauge("run_steps", "The steps of runs that are not waiting, paused or ended.", "state", progress),
+        gauge("run_steps", "The steps of unfinished runs.", "state", progress),
         gauge("waits", "Open waits: for a person, a time or a signal.", "kind", waits),
         gauge("oldest_wait_age_seconds", "The age of the oldest open wait.", "kind", oldest),
         GaugeMetricFamily("planray_unknown_outcomes", "Writes that may or may not have taken effect.", unknown),

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli.commands import check, decide, evaluate, inspect, run, serve
+from planray.cli.commands import check, decide, evaluate, inspect, run, schedules, serve
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
 from planray.cli.remote import with_server
@@ -39,7 +39,7 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (run, serve, check, inspect, decide, evaluate):
+    for module in (run, serve, check, inspect, decide, schedules, evaluate):
         for command in module.COMMANDS:
             _register(app, command.__name__, command if command.__name__ in _LOCAL_ONLY else with_server(command))
     memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)

@@ -56,7 +56,7 @@ class Metrics:
         trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
         return [
-            *gauges.of_runs(statuses, trackers, await self._journal.index.resting_waits(), clock.now()),
+            *gauges.of_runs(statuses, trackers, await self._journal.index.resting_counts(), clock.now()),
             *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
             *self._counters.families(),
         ]

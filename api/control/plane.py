@@ -19,6 +19,7 @@ from planray.contracts.events import Event, RunCreated, StatusChanged
 from planray.contracts.plan import Plan
 from planray.contracts.planning import Goal
 from planray.contracts.results import RunStatus
+from planray.contracts.schedules import Schedule, ScheduleSettings, StoredSchedule, Timing
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog, Principal
 from planray.contracts.usage import Budget
@@ -187,6 +188,30 @@ class ControlPlane:
         from planray.runtime.engine.preflight import preflight
 
         return preflight(plan, self.catalog, self.settings, self._principal(principal))
+
+    def checked_schedule(
+        self,
+        name: str,
+        wanted: ScheduleSettings,
+        admitted: Admitted | None,
+        principal: PrincipalLike | None,
+        source: str,
+    ) -> StoredSchedule:
+        """A schedule of the plan `admitted`, or of its goal, checked as a submission is."""
+        goal = one_of(wanted.plan, wanted.goal)
+        if goal:
+            self.admission.no_secrets(goal.model_dump(), "the goal")
+        self.admission.models(admitted.needs if admitted else GOAL, self.settings.budget)
+        timing = {field: getattr(wanted, field) for field in Timing.model_fields}
+        fields = {
+            "shown": checked(Schedule, {"name": name, **timing}, "schedule"),
+            "plan": admitted and admitted.plan.data(),
+            "goal": goal,
+            "inputs": self.admission.inputs(wanted.inputs),
+            "principal": self._principal(principal),
+            "source": source,
+        }
+        return checked(StoredSchedule, fields, "schedule")
 
     def usable_tools(self, principal: Principal) -> Catalog:
         """The tools that policy lets this principal's plans call."""

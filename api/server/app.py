@@ -4,7 +4,16 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
 from planray.control.metrics import MEDIA_TYPE
-from planray.server import errors, routes_mcp, routes_page, routes_read, routes_signals, routes_write, schemas
+from planray.server import (
+    errors,
+    routes_mcp,
+    routes_page,
+    routes_read,
+    routes_schedules,
+    routes_signals,
+    routes_write,
+    schemas,
+)
 from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
 from planray.server.service import Service
@@ -30,6 +39,7 @@ def create_app(service: Service) -> FastAPI:
         routes_page.own,
         routes_write.router,
         routes_signals.router,
+        routes_schedules.router,
     ):
         app.include_router(
             router,

@@ -6,9 +6,11 @@ import math
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from planray.actors.hosting.host import Host
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import Drain
 from planray.control.plane import ControlPlane
+from planray.control.schedules import Ticker
 from planray.runtime import clock
 
 T = TypeVar("T")
@@ -25,14 +27,15 @@ log = logging.getLogger("planray.server")
 
 
 class Lifecycle:
-    """Starts the actors, resumes the served runs that have no owner, and drains."""
+    """Starts the actors, resumes the served runs that have no owner, fires schedules, and drains."""
 
-    def __init__(self, control: ControlPlane) -> None:
+    def __init__(self, control: ControlPlane, ticker: Ticker) -> None:
         self.started = asyncio.Event()
         """Set once the actors are up and the first unfinished runs have been taken up."""
         self.stopping = asyncio.Event()
         """Set when the drain begins."""
         self._control = control
+        self._ticker = ticker
         self._runs = control.runs
         self._probing = asyncio.Lock()
         self._next_probe = 0.0
@@ -48,6 +51,13 @@ class Lifecycle:
         Raises if the actors cannot be started or restarted, so that the process exits and its supervisor restarts it.
         """
         host = await self._runs.start()
+        firing = asyncio.create_task(self._ticker.run())
+        try:
+            await self._sweep(host)
+        finally:
+            firing.cancel()
+
+    async def _sweep(self, host: Host) -> None:
         while not host.failure:
             try:
                 runs = await self._control.journal.index.served_with_work(self._runs.owner, clock.now())

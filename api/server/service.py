@@ -30,6 +30,7 @@ from planray.server.console import Console
 from planray.server.lifecycle import Lifecycle
 from planray.server.quota import RunQuota
 from planray.server.run_ids import RunIds, public
+from planray.server.schedules import ServedSchedules
 from planray.server.tokens import Caller, Tokens
 
 T = TypeVar("T")
@@ -42,7 +43,9 @@ _MANY_STEPS = 200
 async def open_service(options: RuntimeOptions) -> AsyncIterator["Service"]:
     """A service on the default home. Its actors start when `lifecycle.sweep` runs."""
     async with ControlPlane(default_home(), options, always_measure=True) as control:
-        yield Service(control)
+        service = Service(control)
+        await service.schedules.configure()
+        yield service
 
 
 class Service:
@@ -54,7 +57,8 @@ class Service:
         self.run_ids = RunIds(control.journal, control.settings.principal.tenant)
         self.console = Console(control.journal, control.catalog)
         self._quota = RunQuota(control.journal, control.settings.server.queue)
-        self.lifecycle = Lifecycle(control)
+        self.schedules = ServedSchedules(self)
+        self.lifecycle = Lifecycle(control, self.schedules.ticker)
         self._large_plan_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def metrics(self) -> bytes:
@@ -73,7 +77,7 @@ class Service:
         known = await self.run_ids.find(caller.tenant, id) if wanted.id else None
         async with nullcontext() if known else self._quota.reserve(caller.tenant):
             inputs = self.control.admission.inputs(wanted.inputs)
-            admitted = None if wanted.plan is None else await self._admit(caller, wanted.plan, inputs)
+            admitted = None if wanted.plan is None else await self.admit(caller, wanted.plan, inputs)
             run = known or await self.run_ids.new(caller.tenant, id)
             request = RunRequest(
                 goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps, wanted.cache
@@ -85,7 +89,7 @@ class Service:
         return id, fresh
 
     async def check(self, caller: Caller, wanted: schemas.Check) -> Preflight:
-        plan = (await self._admit(caller, wanted.plan, self.control.admission.inputs(wanted.inputs))).plan
+        plan = (await self.admit(caller, wanted.plan, self.control.admission.inputs(wanted.inputs))).plan
         return await self._in_thread(caller, plan.steps, self.control.preflight, plan, caller.principal)
 
     async def plan(self, caller: Caller, wanted: schemas.Propose) -> Plan:
@@ -104,7 +108,7 @@ class Service:
     async def amend(self, caller: Caller, run: str, wanted: schemas.Amendment) -> None:
         goal = one_of(wanted.plan, wanted.goal)
         await self._require_author(caller, run)
-        await self.control.runs.amend(run, wanted.plan, goal, caller.name, partial(self._admit, caller))
+        await self.control.runs.amend(run, wanted.plan, goal, caller.name, partial(self.admit, caller))
 
     async def rollback(self, caller: Caller, run: str, wanted: schemas.Rewind) -> Result:
         await self._mark_served(caller, run)
@@ -144,10 +148,10 @@ class Service:
                 "anyone else needs the permission `impersonate`",
             )
 
-    async def _admit(self, caller: Caller, plan: Any, inputs: Collection[str]) -> Admitted:
+    async def admit(self, caller: Caller, plan: Any, inputs: Collection[str]) -> Admitted:
         """Validate a plan from a request. Text is the plan itself or its name, and is never taken for a path."""
 
-        def admit() -> Admitted:
+        def validate() -> Admitted:
             named = self.control.settings.plans
             if isinstance(plan, str) and re.fullmatch(PLAN_NAME, plan):
                 if plan not in named:
@@ -156,7 +160,7 @@ class Service:
                 return self.control.admission.validated(self.control.admission.named_plan(plan), inputs)
             return self.control.admission.validated(read(plan) if isinstance(plan, str) else plan, inputs)
 
-        return await self._in_thread(caller, plan.get("steps") if isinstance(plan, dict) else plan, admit)
+        return await self._in_thread(caller, plan.get("steps") if isinstance(plan, dict) else plan, validate)
 
     async def _in_thread(self, caller: Caller, steps: object, work: Callable[..., T], *args: Any) -> T:
         """Run `work` in a thread, so that other requests go on.

@@ -42,14 +42,20 @@ class Tokens:
 
     def __init__(self, home: Path, settings: Settings) -> None:
         path = home / TOKEN_FILE
-        first = Caller(settings.principal, frozenset(get_args(Action)), None)
-        self._callers = {_checked_digest(_first_token(path), str(path)): first}
+        self.first = Caller(settings.principal, frozenset(get_args(Action)), None)
+        self._callers = {_checked_digest(_first_token(path), str(path)): self.first}
         for name, token in settings.server.tokens.items():
             digest = _configured_digest(name, token)
             if other := self._callers.get(digest):
                 raise PlanrayError("invalid_config", f"server.tokens.{name}: {other.name} has the same token")
             principal = Principal(name=name, tenant=token.tenant, permissions=token.permissions)
             self._callers[digest] = Caller(principal, frozenset(token.may), token.max_priority)
+
+    def held_by(self, name: str, tenant: str) -> Caller | None:
+        """If a configured token has the name of the home's own, it is the one found, since it may do less."""
+        return next(
+            (each for each in reversed(self._callers.values()) if (each.name, each.tenant) == (name, tenant)), None
+        )
 
     def caller(self, token: str) -> Caller | None:
         given = _digest(token)

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model
 
 from planray.contracts.plan import PLAN_NAME, Retry
 from planray.contracts.records import Model
+from planray.contracts.schedules import ScheduleName, ScheduleSettings
 from planray.contracts.settings.integrations import Builtins, McpServer, OpenApi
 from planray.contracts.settings.server import ServerSettings
 from planray.contracts.tools import Principal
@@ -134,6 +135,8 @@ class Settings(Model):
     openapi: dict[str, OpenApi] = Field(default_factory=dict)
     plans: dict[Annotated[str, Field(pattern=PLAN_NAME)], str] = Field(default_factory=dict)
     """The files of the plans that can be run by name."""
+    schedules: dict[ScheduleName, ScheduleSettings] = Field(default_factory=dict)
+    """A server fires these."""
     builtin: Builtins = Field(default_factory=Builtins)
     server: ServerSettings = Field(default_factory=ServerSettings)
 

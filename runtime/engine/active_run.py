@@ -248,9 +248,9 @@ class ActiveRun:
         if not (events or unsaved or wake != self.stored_wake):
             return None
         first, count = state.event_count - len(events), len(events)
-        waits = state.wait_summary() if state.status in ("waiting", "paused") else None
+        counts = state.counts() if state.status in ("waiting", "paused") else None
         packed, blobs = encode(events), dict(unsaved)
-        append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, waits)
+        append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, counts)
         self.stored_wake = wake
         events.clear()
         unsaved.clear()

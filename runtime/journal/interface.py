@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
-from planray.contracts.results import ACTIVE, Failure, RunStatus
+from planray.contracts.results import ACTIVE, Failure, RunCounts, RunStatus
 from planray.runtime.journal.checks import StoredEvents
 
 UNLISTED = "/"
@@ -32,8 +32,8 @@ class Append(NamedTuple):
     """The large values that the events name, by digest, unless the journal has them already."""
     wake: float | None = None
     """If nothing is in flight: when the run next has something to do by itself."""
-    waits: Mapping[str, tuple[int, float]] | None = None
-    """If it is waiting or paused: for each kind of open wait, how many there are and when the oldest was opened."""
+    summary: RunCounts | None = None
+    """If it is waiting or paused, so that metrics need not load it."""
 
 
 class InboxAnswer(NamedTuple):

@@ -1,12 +1,12 @@
 """All that the journal says about one run. Only the fold changes it: `fold.py`, and the modules that it calls."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, SignalReceived, StatusChanged
 from planray.contracts.plan import Condition, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
-from planray.contracts.results import Checkpoint, RunStatus
+from planray.contracts.results import Checkpoint, RunCounts, RunStatus
 from planray.contracts.units import Risk
 from planray.runtime.language.graph import build
 from planray.runtime.state.blobs import BlobCache
@@ -115,13 +115,15 @@ class RunState:
     def in_doubt(self) -> bool:
         return bool(self.unresolved)
 
-    def wait_summary(self) -> dict[str, tuple[int, float]]:
-        """For each kind of open wait, how many there are and when the oldest was opened."""
-        summary: dict[str, tuple[int, float]] = {}
+    def counts(self) -> RunCounts:
+        waits: dict[str, tuple[int, float]] = {}
         for wait in (node.wait.wait for node in self.waits.values() if node.wait):
-            count, oldest = summary.get(wait.kind, (0, wait.opened))
-            summary[wait.kind] = count + 1, oldest
-        return summary
+            count, oldest = waits.get(wait.kind, (0, wait.opened))
+            waits[wait.kind] = count + 1, oldest
+        statuses = Counter(node.status for node in self.nodes.values() if node.role not in ("root", "plan", "turn"))
+        pending = sum(node.status == "pending" for node in self.root.members())
+        finished = statuses.total() - statuses["pending"] - statuses["running"]
+        return RunCounts(waits, {"pending": pending, "started": statuses["running"], "finished": finished})
 
     def unknown(self) -> list[Node]:
         """The writes whose effect is unknown."""

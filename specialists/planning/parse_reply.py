@@ -16,7 +16,7 @@ from planray.specialists.models.messages import JSON_START, ModelReply, json_in
 
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
 """Fields that are never text, so text in one of them is JSON."""
-_NEVER_BLOCKS = ("tool", "task", "goal", "ask", "steps")
+_NEVER_BLOCKS = ("tool", "task", "goal", "ask", "sleep", "wait_for", "steps")
 _MOST_PARSED = 10_000_000
 """Characters parsed in search of one step's end. A block is parsed again at each `}` in it, which is quadratic, so
 past this limit streaming stops. The remaining steps then start when the whole reply has been read."""

@@ -40,7 +40,7 @@ and put what you assume of one (how many, that it is complete) in `ensures`. Wri
 only the writes that the goal asks for. The plan's `output` is the answer; with nothing to do, give it and no steps.
 """
 
-_ASK = "- `ask`, `choices`: a question for the user\n"
+_ASK = "- `ask`, `choices`: a question for the user; `sleep`: a duration (2d) or a time; `wait_for`: a signal's name\n"
 _TASK = """\
 - `task`: instructions for a model, only where no expression will do. It sees the steps it names, may call its \
 `tools` (names), and gives text or fits `returns` (JSON Schema)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from planray.contracts.results import ACTIVE, ENDED, RunStatus, RunSummary
+from planray.contracts.results import ACTIVE, ENDED, RunCounts, RunStatus, RunSummary
 from planray.runtime.journal.interface import UNLISTED, Head, Mark
 from planray.runtime.journal.sqlite import locks
 from planray.runtime.journal.sqlite.connection import storable
@@ -31,7 +31,7 @@ class Index(Tables):
         return [run for (run,) in rows]
 
     async def head(self, run: str) -> Head:
-        has_timer = "json_extract(waits, '$.timer') IS NOT NULL"
+        has_timer = "json_extract(summary, '$.waits.timer') IS NOT NULL"
         head = Head(
             *await self._row(f"status, events, tenant, submission, owner, quarantine, served, wake, {has_timer}", run)
         )
@@ -116,7 +116,7 @@ class Index(Tables):
         open_runs = {}
         for status, owner, quarantined, count, runs in await self._database.rows(
             "SELECT status, owner, quarantine IS NOT NULL, count(*), "
-            f"json_group_object(id, events) FILTER (WHERE in_doubt OR waits IS NULL AND status NOT IN {EACH}) "
+            f"json_group_object(id, events) FILTER (WHERE in_doubt OR summary IS NULL AND status NOT IN {EACH}) "
             "FROM runs GROUP BY 1, 2, 3",
             [json.dumps(list(ENDED))],
         ):
@@ -124,13 +124,15 @@ class Index(Tables):
             open_runs.update(json.loads(runs))
         return statuses, open_runs
 
-    async def resting_waits(self) -> dict[str, tuple[int, float]]:
-        """By kind, how many waits the runs that `census` leaves out have open, and when the oldest was opened."""
-        rows = await self._database.rows(
+    async def resting_counts(self) -> RunCounts:
+        """Of all the waiting and paused runs that `census` leaves out."""
+        resting = "WHERE status IN ('waiting', 'paused') AND NOT in_doubt GROUP BY key"
+        waits = await self._database.rows(
             "SELECT key, sum(json_extract(value, '$[0]')), min(json_extract(value, '$[1]')) "
-            "FROM runs, json_each(waits) WHERE status IN ('waiting', 'paused') AND NOT in_doubt GROUP BY key"
+            f"FROM runs, json_each(summary, '$.waits') {resting}"
         )
-        return {kind: (count, opened) for kind, count, opened in rows}
+        steps = await self._database.rows(f"SELECT key, sum(value) FROM runs, json_each(summary, '$.steps') {resting}")
+        return RunCounts({kind: (count, opened) for kind, count, opened in waits}, dict(steps))
 
     async def serve(self, run: str) -> None:
         """From now on a server answers for the run."""

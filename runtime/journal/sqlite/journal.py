@@ -26,6 +26,7 @@ from planray.runtime.journal.sqlite.inbox import ANSWER, Inbox
 from planray.runtime.journal.sqlite.index import Index
 from planray.runtime.journal.sqlite.leases import Leases
 from planray.runtime.journal.sqlite.log import Log
+from planray.runtime.journal.sqlite.schedules import Schedules
 from planray.runtime.journal.sqlite.tables import EACH, Tables
 
 _RELEASE = """
@@ -40,6 +41,7 @@ class Journal(Tables):
     def __init__(self, database: Database) -> None:
         super().__init__(database)
         self.log, self.blobs, self.index = Log(database), Blobs(database), Index(database)
+        self.schedules = Schedules(database)
         self.leases, self.inbox, self.feed = Leases(database), Inbox(database), Feed(database)
         self.cache = Cache(database)
 
@@ -155,8 +157,8 @@ def _first_append(new: NewRun) -> Append:
 
 
 def _append_row(append: Append, now: float) -> tuple[Any, ...]:
-    run, epoch, first, length, events, status, in_doubt, _, wake, waits = append
-    summary = None if waits is None else json.dumps(waits)
+    run, epoch, first, length, events, status, in_doubt, _, wake, counts = append
+    summary = counts and json.dumps(counts._asdict())
     return run, epoch, first, length, events, checksum(events, first), status, in_doubt, wake, summary, now
 
 

@@ -8,10 +8,10 @@ ALTER TABLE batches ADD COLUMN epoch INTEGER;
 -- Why the run may not be taken up until someone resumes it.
 ALTER TABLE runs ADD COLUMN quarantine TEXT;
 
--- When a run that is at rest should next be loaded, and how many waits of each kind it has open. A run that was
+-- When a run that is at rest should next be loaded, and a count of its waits and steps, as JSON. A run that was
 -- waiting before this format is loaded once, to work both out.
 ALTER TABLE runs ADD COLUMN wake REAL;
-ALTER TABLE runs ADD COLUMN waits TEXT;
+ALTER TABLE runs ADD COLUMN summary TEXT;
 UPDATE runs SET wake = 0 WHERE status = 'waiting';
 
 -- Whether the owner has handed the run to its Orchestrator, which may then unload and load it by itself.
@@ -33,7 +33,7 @@ INSERT INTO probe VALUES (0);
 
 DROP VIEW appends;
 
-CREATE VIEW appends (run, epoch, first, count, events, checksum, status, in_doubt, wake, waits, at) AS
+CREATE VIEW appends (run, epoch, first, count, events, checksum, status, in_doubt, wake, summary, at) AS
 SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL WHERE 0;
 
 CREATE TRIGGER append INSTEAD OF INSERT ON appends
@@ -45,7 +45,7 @@ BEGIN
     SELECT NEW.run, NEW.first, NEW.count, NEW.events, NEW.checksum, epoch, owner
     FROM runs WHERE id = NEW.run AND NEW.count > 0;
 
-    UPDATE runs SET events = events + NEW.count, status = NEW.status, in_doubt = NEW.in_doubt, waits = NEW.waits,
+    UPDATE runs SET events = events + NEW.count, status = NEW.status, in_doubt = NEW.in_doubt, summary = NEW.summary,
                     updated = NEW.at
     WHERE id = NEW.run;
 
@@ -57,3 +57,16 @@ CREATE TABLE cache (
     key TEXT PRIMARY KEY, run TEXT NOT NULL, expires REAL NOT NULL, checksum INTEGER NOT NULL, result BLOB NOT NULL
 ) STRICT;
 CREATE INDEX cache_by_expiry ON cache (expires);
+
+CREATE TABLE schedules (
+    tenant TEXT NOT NULL,
+    name TEXT NOT NULL,
+    -- Grows with each change, so that of two processes that read a row, only one changes it.
+    revision INTEGER NOT NULL,
+    -- When it next needs looking at.
+    due REAL,
+    state BLOB NOT NULL,
+    PRIMARY KEY (tenant, name)
+) STRICT;
+
+CREATE INDEX schedules_due ON schedules (due) WHERE due IS NOT NULL;

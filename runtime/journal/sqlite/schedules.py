@@ -1,0 +1,47 @@
+"""The schedules' rows."""
+
+from typing import NamedTuple
+
+from planray.contracts.schedules import StoredSchedule
+from planray.contracts.values import pack, unpack
+from planray.runtime.journal.sqlite.connection import storable
+from planray.runtime.journal.sqlite.tables import Tables
+
+
+class ScheduleRow(NamedTuple):
+    tenant: str
+    name: str
+    revision: int
+    packed: bytes
+
+    def stored(self) -> StoredSchedule:
+        return StoredSchedule.model_validate(unpack(self.packed))
+
+
+class Schedules(Tables):
+    async def of(self, tenant: str | None = None, name: str | None = None) -> list[ScheduleRow]:
+        return await self._rows(
+            "tenant = coalesce(?, tenant) AND name = coalesce(?, name)", tenant, name and storable(name)
+        )
+
+    async def due(self, now: float) -> list[ScheduleRow]:
+        return await self._rows("due <= ?", now)
+
+    async def _rows(self, where: str, *parameters: object) -> list[ScheduleRow]:
+        read = f"SELECT tenant, name, revision, state FROM schedules WHERE {where} ORDER BY tenant, name"
+        return [ScheduleRow(*row) for row in await self._database.rows(read, parameters)]
+
+    async def put(self, schedule: StoredSchedule, revision: int) -> bool:
+        """Store it, unless its row has changed since it had this `revision`. One that has no row has revision 0."""
+        shown = schedule.shown
+        due = None if shown.paused else min([*shown.queued[:1], *filter(None, [shown.next])], default=None)
+        row = [due, pack(schedule), schedule.principal.tenant, shown.name]
+        if revision:
+            put = "UPDATE schedules SET revision = revision + 1, due = ?, state = ? "
+            put += "WHERE tenant = ? AND name = ? AND revision = ?"
+        else:
+            put = "INSERT OR IGNORE INTO schedules (due, state, tenant, name, revision) VALUES (?, ?, ?, ?, ? + 1)"
+        return bool(await self._database.rows(f"{put} RETURNING 1", [*row, revision]))
+
+    async def delete(self, tenant: str, name: str) -> None:
+        await self._database.rows("DELETE FROM schedules WHERE tenant = ? AND name = ?", [tenant, name])
