@@ -8,7 +8,7 @@ import math
 import reprlib
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -139,7 +139,7 @@ def _plain(value: Any, depth: int) -> Any:
         if len(mapping) < len(value) and isinstance(value, dict):
             raise _Unstorable("has two keys that are equal as plain data")
         return mapping
-    if isinstance(value, list | tuple | deque | MappingView):
+    if isinstance(value, list | tuple | deque | KeysView | ValuesView | ItemsView):
         return [_member(member, index, depth) for index, member in enumerate(value)]
     if isinstance(value, set | frozenset):
         members = _plain(list(value), depth)
@@ -169,6 +169,8 @@ def _simpler(value: Any) -> Any:
         return _from_numpy(value)
     if pandas and (value is pandas.NaT or value is pandas.NA):
         return None
+    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
+        return list(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _fields(value)
     for kind, simplify in _SIMPLER:
@@ -323,7 +325,11 @@ def _restore(code: int, data: bytes) -> Any:
 
 def pack(value: Any) -> bytes:
     """Plain data as msgpack. One of Planray's own models is packed as the fields that it was given."""
-    packer = msgpack.Packer(default=_extend, unicode_errors="surrogatepass", buf_size=1024)
+    return _pack(value, _extend)
+
+
+def _pack(value: Any, extend: Callable[[Any], Any]) -> bytes:
+    packer = msgpack.Packer(default=extend, unicode_errors="surrogatepass", buf_size=1024)
     data: bytes = packer.pack(value)
     return data
 
@@ -337,6 +343,16 @@ def unpacker() -> Any:
     return msgpack.Unpacker(ext_hook=_restore, strict_map_key=False, unicode_errors="surrogatepass", max_buffer_size=0)
 
 
+class _LargeTable(Exception):
+    """Stops the packing. Searching every value for tables first would take longer than packing it."""
+
+
+def _extend_unless_large_table(value: Any) -> Any:
+    if type(value) is Table and type(value.data) is bytes and len(value.data) > INLINE_VALUE_BYTES:
+        raise _LargeTable
+    return _extend(value)
+
+
 def stow(value: Any, blobs: dict[str, bytes], path: str = "value", inline: int = INLINE_VALUE_BYTES) -> Any:
     """A small value as it is. A large one goes into `blobs`, and its reference comes back.
 
@@ -344,8 +360,11 @@ def stow(value: Any, blobs: dict[str, bytes], path: str = "value", inline: int =
     """
     if value is None or type(value) in (bool, float):
         return value
-    value = with_tables(value, lambda table: table.with_data(stow(table.data, blobs, path)))
-    data = pack(value)
+    try:
+        data = _pack(value, _extend_unless_large_table)
+    except _LargeTable:
+        value = with_tables(value, lambda table: table.with_data(stow(table.data, blobs, path)))
+        data = pack(value)
     if len(data) <= inline:
         return value
     if len(data) > MAX_VALUE_BYTES:

@@ -3,7 +3,6 @@
 The tool calls `progress`, `save` and `cancelled` on any thread. All else runs on the worker's event loop.
 """
 
-import operator
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -80,8 +79,8 @@ class CallLink:
         progress = StepProgress(
             step=self._attempt.step,
             attempt=self._attempt.number,
-            done=_number(done),
-            total=None if total is None else _number(total),
+            done=done,
+            total=total,
             message=self._worker.redactor.text(message)[:LONGEST_MESSAGE].encode(errors="backslashreplace").decode(),
         )
         return [progress]
@@ -124,11 +123,6 @@ class CallLink:
         self.on_saved(Saved(self._attempt.ticket, self._save_count, stored=False))
         if was_open and self._latest:
             self._worker.stream.end(self._attempt, self._take_progress if self._offered else list)
-
-
-def _number(value: Any) -> int | float:
-    """A count from numpy, or a `Decimal`, as a plain number."""
-    return operator.index(value) if hasattr(value, "__index__") else float(value)
 
 
 def _over() -> PlanrayError:

@@ -6,11 +6,13 @@ from decimal import Decimal
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.files import File
 from planray.contracts.limits import MAX_EXPRESSION_WORK, MAX_VALUE_DEPTH
-from planray.contracts.values import jsonable, to_json
+from planray.contracts.values import Table, jsonable, to_json
 
 CHARACTERS_PER_UNIT = 32
 CONTAINERS = frozenset({list, tuple, dict, set})
+_DESCRIPTION_WEIGHT = 100
 _MOST_COLLISIONS = 32
 _KINDS = {
     "NoneType": "null",
@@ -21,6 +23,8 @@ _KINDS = {
     "float": "a number",
     "Decimal": "a number",
     "dict": "a mapping",
+    "File": "a file",
+    "Table": "a table",
     "tuple": "a list",
     "timedelta": "a duration",
 }
@@ -63,6 +67,10 @@ def _scalar_weight(value: Any) -> int:
     kind = type(value)
     if kind is str or kind is bytes:
         return 1 + len(value) // CHARACTERS_PER_UNIT
+    if kind is File or (kind is Table and type(value.data) is bytes):
+        return 1 + len(value.data) // CHARACTERS_PER_UNIT
+    if kind is Table:
+        return _DESCRIPTION_WEIGHT
     if kind is int:
         return integer_weight(value.bit_length())
     if kind is Decimal:

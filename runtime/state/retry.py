@@ -2,15 +2,14 @@
 
 A `for_each`, a block, a loop or a sub-plan that failed in part is opened again, and only those members get new nodes. A
 step that succeeded is done again only if something that it depends on is, since its input changes; even then one that
-made a write, or took a signal, is kept. A renewed write that was in fact made is matched, as after a replan.
+made a write, slept or took a signal is kept. A renewed write that was in fact made is matched, as after a replan.
 """
 
 from planray.runtime.state import graft
 from planray.runtime.state.node import PLANNED_ROLES, Node
 from planray.runtime.state.run_state import RunState
 
-_CONTAINERS = ("each", "block", "loop")
-_REPEATABLE = ("call", "value", "task", "goal", "ask")
+_CONTAINERS = ("each", "block", "loop", "goal")
 
 
 def reopen(state: RunState) -> None:
@@ -61,15 +60,19 @@ def _is_undone(node: Node) -> bool:
 
 def _stands(node: Node) -> bool:
     """Whether a step that succeeded is kept although its input will change."""
-    if node.status != "succeeded" or node.kind in _CONTAINERS:
-        return False
-    calls = (part.call.matched.own_call if part.call.matched else part.call for part in node.subtree() if part.call)
-    return node.kind not in _REPEATABLE or any(call.effect.status == "applied" for call in calls)
+    # A `for_each` may now have more items. The writes of those that it had are matched.
+    return node.status == "succeeded" and node.kind != "each" and any(map(_happens_once, node.subtree()))
+
+
+def _happens_once(node: Node) -> bool:
+    if node.call and node.call.matched:
+        return _happens_once(node.call.matched)
+    return node.kind in ("sleep", "wait_for") or (node.call is not None and node.call.effect.status == "applied")
 
 
 def _reopened(state: RunState, node: Node) -> Node:
     """The node itself, running again, if the fault lies in its members. Otherwise a new one."""
-    members = node.members() if node.kind in (*_CONTAINERS, "goal") else []
+    members = node.members() if node.kind in _CONTAINERS else []
     if node.kind == "loop":
         members = [] if any(map(_falls_short, members[:-1])) else members[-1:]
     short = {member for member in members if _falls_short(member)}

@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import math
+import numbers
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -72,8 +73,7 @@ class Context:
 
     def progress(self, done: float, total: float | None = None, message: str = "") -> None:
         """Say how far the call has got. It is cheap enough for any loop, and is the tool's `heartbeat`."""
-        if not (math.isfinite(done) and math.isfinite(total or 0)):
-            raise ValueError(f"progress needs finite numbers, not {done} of {total}")
+        done, total = _amount(done), None if total is None else _amount(total)
         if self.link:
             self.link.progress(done, total, message)
 
@@ -121,6 +121,15 @@ class Context:
         if self.resources is None:
             raise PlanrayError("no_executor", "resources belong to an executor, and this call is not part of a run")
         return self.resources
+
+
+def _amount(value: float) -> float:
+    """A number of any library as a plain one, so that a bad one raises in the tool that gave it."""
+    if type(value) is int:
+        return value
+    if not math.isfinite(value):
+        raise ValueError(f"progress needs finite numbers, not {value}")
+    return int(value) if isinstance(value, numbers.Integral) else float(value)
 
 
 class Options(TypedDict, total=False):
@@ -185,7 +194,8 @@ class Function:
 def _without_partial(code: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
     bound: dict[str, Any] = {}
     while isinstance(code, functools.partial):
-        code, bound = code.func, code.keywords | bound
+        bound = code.keywords | bound
+        code = code.func
     return code, bound
 
 
@@ -202,7 +212,7 @@ class Tool(StepMaker[P, R]):
     def __init__(self, code: Callable[P, R], declared: Mapping[str, Any], scope: Mapping[str, Any]) -> None:
         self.function = Function(code)
         # A `partial` has a name and a docstring of its own only if someone gave it them.
-        described = code if hasattr(code, "__name__") else self.function.inner
+        described: Callable[..., Any] = code if hasattr(code, "__name__") else self.function.inner
         functools.update_wrapper(self, described, updated=())
         self.__wrapped__ = code
         self.reconciler: Function | None = None

@@ -87,3 +87,8 @@ async def test_a_file_passes_between_tools_and_out_of_the_run(shared):
     steps = [{"id": "d", "tool": "draw"}, {"id": "u", "tool": "upload", "args": {"file": "${d.chart}"}}]
     result = await (await shared.submit({"steps": steps, "output": ["${u}", "${d.chart}"]})).result()
     assert result.output == [["chart.png", "image/png", True], File(PNG, "image/png", "chart.png")]
+
+
+async def test_an_expression_pays_for_each_copy_of_a_file(shared):
+    steps = [{"id": "d", "tool": "draw"}, {"id": "many", "output": "${[d.chart for n in range(4000)]}"}]
+    assert (await (await shared.submit(steps)).result()).steps["many"].error.code == "expression_too_costly"

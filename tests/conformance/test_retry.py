@@ -105,6 +105,7 @@ async def test_what_used_a_list_with_a_hole_is_brought_up_to_date_and_no_write_i
         {"id": "found", "output": "${[name[:6] for name in each if name]}"},
         pay("rest", "${item}", for_each="${found}"),
         pay("report", "${len(found)}"),
+        {"id": "block", "steps": [pay("inner", "${len(found) + 10}")]},
         look("never", "x", when=False),
         look("apart", "y", depends_on="never", after="any"),
     ]

@@ -114,6 +114,7 @@ class Page(BaseModel):
         (time(9, 30, tzinfo=BERLIN), time(9, 30, tzinfo=BERLIN)),
         (Page(url="https://shop.example/a"), {"url": "https://shop.example/a"}),
         ([IPv4Address("127.0.0.1"), Fraction(1, 3), 1 + 2j, re.compile("a+")], ["127.0.0.1", "1/3", "1+2j", "a+"]),
+        ([pandas.Index(["a"]), pandas.Series(["b", "b"]).unique()], [["a"], ["b"]]),
         (deque([Decimal("1.10")]), [Decimal("1.10")]),
         ([{"a": 1}.keys(), {"a": b"x"}.values(), {"a": 1}.items()], [["a"], [b"x"], [["a", 1]]]),
         ([range(2), map(Decimal, "1"), (n for n in "a")], [[0, 1], [Decimal(1)], ["a"]]),

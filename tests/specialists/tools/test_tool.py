@@ -278,3 +278,14 @@ def test_a_typed_dict_from_typing_is_a_parameter_at_any_depth():
     assert repr(converted.kwargs["lines"]) == "[{'amount': Decimal('1.10'), 'parts': [{'amount': Decimal('2')}]}]"
     with pytest.raises(ToolError, match=r"args\.lines\[0\]\.amount is missing"):
         bill.convert({"lines": [{}]})
+
+
+async def test_a_context_outside_a_run_serves_a_unit_test_and_refuses_what_a_run_would():
+    ctx = Context(saved=1)
+    ctx.progress(Decimal("0.5"), 2)
+    await ctx.save(2)
+    assert (ctx.saved, ctx.cancelled) == (2, False)
+    with pytest.raises(ValueError, match="finite"):
+        ctx.progress(1, float("nan"))
+    with pytest.raises(PlanrayError, match=r"must write `await ctx\.save"):
+        Context(resources=Resources(asyncio.get_running_loop())).save_sync(1)
