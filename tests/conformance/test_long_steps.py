@@ -84,3 +84,7 @@ async def test_a_thread_learns_of_a_cancel_and_can_save_no_more(shared, tmp_path
 async def test_what_a_write_saved_goes_to_its_reconciler_and_the_write_is_not_repeated(shared):
     step = (await (await shared.submit(call("export"))).result()).steps["a"]
     assert (step.output, step.effect, step.attempts) == ("job 1", "applied", 1)
+
+
+async def test_what_a_write_returns_after_it_saw_the_word_to_stop_is_not_taken_for_its_result(shared):
+    assert (await (await shared.submit(call("upload"))).result()).output == {"a": "what really arrived"}

@@ -57,4 +57,17 @@ def find_export(ctx: Context):
     return ctx.saved["job"] if ctx.saved else NOT_APPLIED
 
 
-TOOLS = [count, pages, beats, export]
+@tool(timeout=0.1)
+def upload(ctx: Context) -> str:
+    """A write that gives up halfway when it is told to stop."""
+    while not ctx.cancelled:
+        time.sleep(0.01)
+    return "half of it"
+
+
+@upload.reconcile
+def find_upload():
+    return "what really arrived"
+
+
+TOOLS = [count, pages, beats, export, upload]
