@@ -107,6 +107,10 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     def source(tools: Any) -> Any:
         return tools if names_a_module(tools) else anchor(tools)
 
+    def plan_file(plan: Any) -> Any:
+        in_a_module = isinstance(plan, str) and ":" in plan and names_a_module(plan.rpartition(":")[0])
+        return plan if in_a_module else anchor(plan)
+
     if tools := data.get("tools"):
         data["tools"] = [source(each) for each in tools] if isinstance(tools, list) else source(tools)
     if "mcp_file" in data:
@@ -115,11 +119,11 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
         if "command" in (server := table(data["mcp"], name)):
             server["cwd"] = anchor(server.get("cwd", "."))
     for name, file in table(data, "plans").items():
-        data["plans"][name] = anchor(file)
+        data["plans"][name] = plan_file(file)
     for schedule in table(data, "schedules").values():
         plan = schedule.get("plan") if isinstance(schedule, dict) else None
         if isinstance(plan, str) and plan not in table(data, "plans"):
-            schedule["plan"] = anchor(plan)
+            schedule["plan"] = plan_file(plan)
     for name in table(data, "openapi"):
         if "spec" in (api := table(data["openapi"], name)):
             api["spec"] = anchor(api["spec"])

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from planray.actors.hosting.host import Host
 from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, one_of, os_user
-from planray.authoring.built import BuiltPlan, built
+from planray.authoring.built import BuiltPlan
+from planray.authoring.loading import load_plan, split_name
 from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
 from planray.contracts.tools import ToolSpec
@@ -92,7 +93,7 @@ class Runtime(Home):
         self._require_open()
         goal = one_of(plan, goal)
         run = run_id(id)
-        python = built(plan)
+        python = self._in_python(plan)
         values = self._inputs_for(python, inputs)
         admitted = None if plan is None else self._control.admission.plan(python or plan, values)
         limits = None if budget is None else checked(Budget, budget, "budget")
@@ -120,7 +121,7 @@ class Runtime(Home):
     ) -> "Preflight":
         """Validate a plan, and say what it would need and cost. Raises `InvalidPlan` with every problem at once."""
         self._require_open()
-        python = built(plan)
+        python = self._in_python(plan)
         admitted = self._control.admission.plan(python or plan, self._inputs_for(python, inputs))
         return self._control.preflight(admitted.plan, principal)
 
@@ -152,7 +153,7 @@ class Runtime(Home):
         The schedule is stored. So when a later runtime is given the same one, it catches up and keeps a pause.
         """
         self._require_open()
-        python = built(plan)
+        python = self._in_python(plan)
         timing = {"cron": cron, "timezone": timezone, "overlap": overlap, "catch_up": catch_up}
         fields = {"plan": plan, "goal": goal, "inputs": self._inputs_for(python, inputs), **timing}
         wanted, control = checked(ScheduleSettings, fields, "schedule"), self._control
@@ -164,10 +165,13 @@ class Runtime(Home):
         self._require_open()
         await self._control.scale(specialist, n)
 
+    def _in_python(self, plan: object) -> BuiltPlan | None:
+        known, named = self._control.admission.in_python(plan), split_name(plan)
+        return known or (load_plan(*named, self._control.settings) if named else None)
+
     def _inputs_for(self, python: BuiltPlan | None, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         """The inputs, checked. A plan in Python converts them to its parameters' types, and brings its tools."""
-        values = self._control.admission.inputs(inputs)
-        if python is None:
-            return values
-        self._control.take_tools(python.tools)
-        return python._converted_inputs(values)
+        if python:
+            self._control.take_tools(python.tools)
+            inputs = python._converted_inputs(inputs) if isinstance(inputs, Mapping) else inputs
+        return self._control.admission.inputs(inputs)

@@ -44,14 +44,14 @@ def submission(
     if plan is not None:
         if constraints or successes:
             raise PlanrayError("invalid_argument", "--constraint and --success go with --goal; a plan states its own")
-        if python := _built(plan, config):
-            return PlanOrGoal(python, None, assigned(inputs, _defaults(python.data()), "--input"), name=plan)
         if re.fullmatch(PLAN_NAME, plan) and not Path(plan).is_file():
             from planray.config import load_settings
 
             if remote.server.get():
                 return PlanOrGoal(plan, None, assigned(inputs, {}, "--input"))
             plan = load_settings(config).plans.get(plan, plan)
+        if python := _built(plan, config):
+            return PlanOrGoal(python, None, assigned(inputs, _defaults(python.data()), "--input"), name=plan)
         source = _read(plan)
         return PlanOrGoal(source, None, assigned(inputs, _defaults(source.data), "--input"))
     if not goal or goal.isspace():

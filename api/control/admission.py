@@ -7,7 +7,7 @@ from typing import Any
 from unicodedata import normalize
 
 from planray.arguments import PlanLike
-from planray.authoring.built import built, python_lines
+from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import INLINE_REPEATED_BYTES, INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
@@ -57,7 +57,10 @@ GOAL = Needs(planner="A goal")
 class Admission:
     """Checks plans, inputs, models and tools against one runtime's settings. A failed check raises `PlanrayError`."""
 
-    def __init__(self, settings: Settings, catalog: Catalog, custom_planner: bool) -> None:
+    def __init__(
+        self, settings: Settings, catalog: Catalog, custom_planner: bool, python_plans: Mapping[str, BuiltPlan]
+    ) -> None:
+        self._python_plans = python_plans
         self._settings = settings
         self._catalog = catalog
         self._custom_planner = custom_planner
@@ -78,7 +81,7 @@ class Admission:
 
     def plan(self, plan: PlanLike, inputs: Collection[str]) -> Admitted:
         """Read and validate a plan. A program tends to submit one plan many times, so the result is cached."""
-        if python := built(plan):
+        if python := self.in_python(plan):
             with python_lines(python):
                 return self.plan(python.data(), inputs)
         if isinstance(plan, str) and "\n" in plan:
@@ -100,8 +103,16 @@ class Admission:
             self._admitted[key] = replace(admitted, seconds=0)
         return admitted
 
+    def in_python(self, plan: object) -> BuiltPlan | None:
+        """`plan`, built, if it is a plan in Python or the name of one that was loaded with the settings."""
+        if isinstance(plan, str):
+            return self._python_plans.get(self._settings.plans.get(plan, plan))
+        return built(plan)
+
     def named_plan(self, name: str) -> Source:
         """The plan that the settings call `name`, as its file is now. An error does not say where the file is."""
+        if python := self.in_python(name):
+            return Source(python.data(), "")
         try:
             return read_file(Path(self._settings.plans[name]).expanduser())
         except PlanrayError as error:

@@ -1,12 +1,12 @@
 """What a runtime or a server is asked to be made of. It is checked before any tool is loaded or any home is opened."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from planray.actors.hosting.host import Deployment, Host
-from planray.authoring.built import PythonPlan
+from planray.authoring.built import BuiltPlan, PythonPlan
 from planray.authoring.loading import load_plan, split_name
 from planray.config import config_file, default_address, default_model, load_settings
 from planray.contracts.errors import PlanrayError
@@ -34,6 +34,8 @@ class RuntimeOptions:
     """The tools, model and configuration file by name. Each run stores them, so `planray resume` needs no flags."""
     tools_of_plans: Sequence[Tool[..., Any]] = ()
     """They give way to any other tool of the same name."""
+    python_plans: Mapping[str, BuiltPlan] = field(default_factory=dict)
+    """The plans that the sources of tools, `[plans]` and `[schedules]` name as `flows.py:refunds`, by that text."""
     host: Callable[[Deployment], Host] | None = None
     """Makes a host in place of the usual one. `planray.testing` gives this."""
 
@@ -63,10 +65,12 @@ class RuntimeOptions:
             "model": model or default_model(),
             "config": file and str(file),
         }
-        sources = [load_plan(*named, settings) if (named := split_name(source)) else source for source in sources]
-        others = [source for source in sources if not isinstance(source, PythonPlan)]
-        of_plans = [tool for source in sources if isinstance(source, PythonPlan) for tool in source._built().tools]
-        return cls(others, settings, planner, address or default_address(), in_process, metrics_port, launch, of_plans)
+        texts = [*sources, *settings.plans.values(), *(schedule.plan for schedule in settings.schedules.values())]
+        by_name = {str(text): load_plan(*named, settings) for text in texts if (named := split_name(text))}
+        plans = [*by_name.values(), *(source._built() for source in sources if isinstance(source, PythonPlan))]
+        others = [source for source in sources if not isinstance(source, PythonPlan) and not split_name(source)]
+        address, of_plans = address or default_address(), [tool for plan in plans for tool in plan.tools]
+        return cls(others, settings, planner, address, in_process, metrics_port, launch, of_plans, by_name)
 
 
 def _named(source: str | Path) -> str:

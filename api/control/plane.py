@@ -88,7 +88,7 @@ class ControlPlane:
         self._toolbox = await Toolbox.load(options.tools, self.settings)
         self._toolbox.supplement(options.tools_of_plans)
         self.catalog = self._toolbox.catalog
-        self.admission = Admission(self.settings, self.catalog, options.planner is not None)
+        self.admission = Admission(self.settings, self.catalog, options.planner is not None, options.python_plans)
         async with AsyncExitStack() as exits:
             self.journal = await Journal.open(self.home)
             exits.push_async_callback(self.journal.close)

@@ -87,6 +87,30 @@ async def test_a_client_submits_one_and_hears_of_problems_by_python_line():
             assert places(error) == {(flows.__file__, MISTAKE)}
 
 
+async def test_a_servers_named_plans_and_schedules_may_be_in_python():
+    schedules = {"nightly": {"cron": "0 2 * * *", "plan": "support.flows:refunds"}}
+    async with serving(tools=[], plans={"late": "support.flows:refunds"}, schedules=schedules) as server:
+        run = await server.client("ann").submit("late", inputs={"days": 7})
+        assert (await run.result()).output == [vars(LAST[0])]
+        assert [schedule.name for schedule in await server.client().schedules()] == ["nightly"]
+
+
+def test_a_plan_is_taken_by_its_name_as_a_file_is():
+    assert planray.run("support.flows:refunds", inputs={"days": 7}, in_process=True).output == LAST
+
+
+def test_a_table_is_an_argument_an_input_and_an_output():
+    import pandas
+
+    @planray.plan
+    def first(table: pandas.DataFrame) -> pandas.DataFrame:
+        return steps.value(table)
+
+    table = pandas.DataFrame({"a": [1, 2]})
+    assert planray.run(first(table), in_process=True).output.equals(table)
+    assert planray.run(first, inputs={"table": table}, in_process=True).output.equals(table)
+
+
 def test_an_output_that_is_not_what_the_function_says_stays_plain_with_a_warning():
     @planray.plan
     def wrong() -> list[Receipt]:

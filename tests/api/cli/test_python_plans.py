@@ -20,6 +20,12 @@ def test_a_plan_runs_with_its_own_tools_and_is_resumed_with_no_flags(cli):
     assert resumed.json["output"] == [{"order": "A7", "amount": "139.30"}]
 
 
+def test_a_named_plan_may_be_in_python(cli):
+    Path("planray.toml").write_text('[plans]\nby_file = "flows.py:refunds"\nby_module = "flows:refunds"')
+    for name in ("by_file", "by_module"):
+        assert cli(f"run {name} --input days=7 --in-process --json").json["output"][0]["order"] == "A7"
+
+
 def test_check_names_the_python_file_and_line(cli, desk):
     assert cli("check flows.py:refunds").code == cli("check flows:refunds").code == 0
     line = 1 + Path("flows.py").read_text().partition("amont")[0].count("\n")
