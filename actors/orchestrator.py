@@ -25,6 +25,9 @@ from planray.runtime.journal.sqlite.journal import Journal
 INBOX_INTERVAL = 0.1
 """How often to look for decisions that other processes have left."""
 
+SWEEP_INTERVAL = 5.0
+"""How often to look whether the runs have ended whose results are kept for when they are loaded again."""
+
 SLICE = 0.01
 """How long to decide before committing and listening again."""
 
@@ -56,7 +59,8 @@ class Orchestrator:
         self._owner = owner
         self._context = EngineContext(settings, catalog, custom_planner, clock.random(), stopwatch=clock.monotonic)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
-        self._inbox_at = 0.0
+        self._inbox_at = self._sweep_at = 0.0
+        """By the monotonic clock: the wall clock may be set back, and a cancel must not wait for it to catch up."""
 
     async def serve(self) -> None:
         journal = await Journal.open(self._home)
@@ -77,9 +81,7 @@ class Orchestrator:
             await journal.close()
 
     async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
-        times = [core.wake_at, (0 if core.wants_inbox else self._inbox_at) if core.runs or core.unloading.any else None]
-        wake_at = min((at for at in times if at is not None), default=None)
-        batch = await self._mailbox.receive(None if wake_at is None else max(wake_at - clock.now(), 0))
+        batch = await self._mailbox.receive(self._patience(core))
         await use_cache(journal, batch)
         now = clock.now()
         for sender, message in batch:
@@ -94,9 +96,21 @@ class Orchestrator:
             core.on_due(*await self._persist(partial(journal.leases.due, self._owner, now, RELOADED_AT_ONCE)))
         if core.to_reload:
             core.reload(await self._persist(partial(journal.leases.reload, self._owner, core.to_reload)), clock.now())
-        if core.wants_inbox or now >= self._inbox_at:
-            self._inbox_at = now + self.inbox_interval
+        if core.strays.attempts and clock.monotonic() >= self._sweep_at:
+            self._sweep_at = clock.monotonic() + SWEEP_INTERVAL
+            core.strays.drop_results(set(await self._persist(partial(journal.index.ended, core.strays.with_results()))))
+        if core.wants_inbox or clock.monotonic() >= self._inbox_at:
+            self._inbox_at = clock.monotonic() + self.inbox_interval
             core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())
+
+    def _patience(self, core: OrchestratorCore) -> float | None:
+        """How long to wait for a message."""
+        waits = [] if core.wake_at is None else [core.wake_at - clock.now()]
+        if core.runs or core.unloading.any:
+            waits.append(0 if core.wants_inbox else self._inbox_at - clock.monotonic())
+        if core.strays.attempts:
+            waits.append(self._sweep_at - clock.monotonic())
+        return max(min(waits), 0) if waits else None
 
     async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:
         """Store `ready`, less the runs whose share the journal refuses, and return what was stored.

@@ -207,8 +207,11 @@ class Host(ABC):
             del self._requests[request.id]
 
     async def confirm_dead(self, executors: set[str]) -> set[str]:
-        """Wait a bounded time for proof that earlier owners' executors are dead. Return those that may not be."""
-        bounds = dict.fromkeys(executors, math.inf)
+        """Wait a bounded time for proof that earlier owners' executors are dead. Return those that may not be.
+
+        This host's own are left out: the Orchestrator knows which attempts they hold.
+        """
+        bounds = dict.fromkeys(executors - self._supervisor.actors.keys(), math.inf)
 
         async def confirm(address: str) -> None:
             executor_lock = ExecutorLock(self.deployment.home, address)
@@ -226,10 +229,9 @@ class Host(ABC):
             executor_lock.erase()
             del bounds[address]
 
-        others = executors - self._supervisor.actors.keys()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(confirm, sorted(others))), CONFIRM_TIME)
-        for address in sorted(others & bounds.keys()):
+            await asyncio.wait_for(asyncio.gather(*map(confirm, sorted(bounds))), CONFIRM_TIME)
+        for address in sorted(bounds):
             self._supervisor.note_unproven(address, bounds[address])
         return set(bounds)
 

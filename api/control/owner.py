@@ -7,7 +7,7 @@ first run needs them.
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -32,6 +32,9 @@ from planray.runtime.journal.sqlite.locks import Owner
 from planray.specialists.models.local.serve import serve_local_models
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.registry import Toolbox
+
+RELEASE_INTERVAL = 0.2
+"""Seconds between tries at giving up a run."""
 
 AdmitPlan = Callable[[PlanLike, Collection[str]], Awaitable[Admitted]]
 """Validates a plan, given the names of the run's inputs."""
@@ -63,6 +66,8 @@ class LiveRuns(StoredRuns):
         self._resume_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unstored: list[tuple[NewRun, asyncio.Future[bool]]] = []
         self._storing = False
+        self._unreleased: dict[str, asyncio.Task[None]] = {}
+        """The runs that this process failed to take over and then to give up, each with the task that keeps trying."""
 
     @property
     def owner(self) -> str:
@@ -77,6 +82,8 @@ class LiveRuns(StoredRuns):
         """Let writes under way finish, and stop. What is unfinished can be resumed."""
         async with self._exits:
             await super().close()
+            for releasing in self._unreleased.values():
+                releasing.cancel()
 
     async def start(self) -> Host:
         """The actors' host. The first call starts it, with any local model servers."""
@@ -125,7 +132,7 @@ class LiveRuns(StoredRuns):
             head = await self.head(run)
             if head.status in ENDED:
                 return
-            if head.owner != self.owner:
+            if head.owner != self.owner or run in self._unreleased:
                 await self._take_over(run, by, budget, accept_changes, unpause)
                 return
             # A run that was asked to pause is still `running` until its attempts end. Only its state shows the request.
@@ -136,6 +143,8 @@ class LiveRuns(StoredRuns):
                 await self.decide(run, Resume(by=by, budget=budget))
 
     async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
+        if releasing := self._unreleased.pop(run, None):
+            releasing.cancel()
         try:
             taken = await take_offline(self.journal, self.owner, run, despite_quarantine=unpause)
             await answer_inbox(self.journal, self.owner, taken)
@@ -151,9 +160,25 @@ class LiveRuns(StoredRuns):
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
             await answer_inbox(self.journal, self.owner, taken)
         except BaseException:
-            await self._shielded(self.journal.leases.release(self.owner, [run]))
+            await self._shielded(self._release(run))
             raise
         host.adopt([run], unconfirmed)
+
+    async def _release(self, run: str) -> None:
+        """Give up a run that the actors were never handed. While this process owns it, nobody can go on with it."""
+
+        async def keep_trying() -> None:
+            while True:
+                await asyncio.sleep(RELEASE_INTERVAL)
+                with suppress(PlanrayError):
+                    await self.journal.leases.release(self.owner, [run])
+                    del self._unreleased[run]
+                    return
+
+        try:
+            await self.journal.leases.release(self.owner, [run])
+        except PlanrayError:
+            self._unreleased[run] = asyncio.create_task(keep_trying())
 
     async def head(self, run: str) -> Head:
         head = await super().head(run)

@@ -1,5 +1,6 @@
 """What the executors hold that the Orchestrator did not send, or no longer follows."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from planray.contracts.protocol import HOST, Finished, Holding, Message, Placement, Roster
@@ -39,6 +40,10 @@ class Stray:
     placement: Placement
     result: Finished | None = None
 
+    @property
+    def over(self) -> bool:
+        return self.result is not None and self.result.over
+
 
 @dataclass
 class Strays:
@@ -47,13 +52,25 @@ class Strays:
     executors: set[str] = field(default_factory=set)
     """Executors of a run's earlier owners that the host could not confirm to be dead."""
     attempts: dict[int, Stray] = field(default_factory=dict)
-    """By ticket, those in this runtime's own executors. Each stays until its run is loaded, or it is lost."""
+    """By ticket, those in this runtime's executors. Each stays until it is lost, or its run is loaded or ends."""
 
     def add(self, stray: Stray) -> None:
         self.attempts[stray.placement.attempt.ticket] = stray
 
     def of(self, run: str) -> list[Stray]:
         return [stray for stray in self.attempts.values() if stray.placement.attempt.run == run]
+
+    def with_results(self) -> set[str]:
+        """The runs for which a result is kept."""
+        return {stray.placement.attempt.run for stray in self.attempts.values() if stray.over}
+
+    def drop_results(self, runs: Collection[str]) -> None:
+        """These runs have ended, so they will not be loaded to take their results."""
+        self.attempts = {
+            ticket: stray
+            for ticket, stray in self.attempts.items()
+            if not (stray.over and stray.placement.attempt.run in runs)
+        }
 
     def on_finished(self, result: Finished) -> None:
         if stray := self.attempts.get(result.ticket):
@@ -62,5 +79,5 @@ class Strays:
     def on_gone(self, ticket: int) -> None:
         """The attempt's executor holds it no longer, or will say in a census that it does."""
         stray = self.attempts.get(ticket)
-        if stray and not (stray.result and stray.result.over):
+        if stray and not stray.over:
             del self.attempts[ticket]

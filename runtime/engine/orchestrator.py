@@ -69,7 +69,7 @@ class OrchestratorCore:
         """The runs whose history is too long to be loaded in one go. Each `advance` goes on with one of them."""
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._census: Census | None = Census()
-        self._strays = Strays()
+        self.strays = Strays()
         self._timers = Timers(self.runs)
         self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
@@ -108,7 +108,7 @@ class OrchestratorCore:
         if isinstance(message, msg.Roster):
             self._on_roster(message)
         elif isinstance(message, msg.Adopt):
-            self._strays.executors.update(message.unconfirmed)
+            self.strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if not self._has(run)})
             self.wants_inbox = True
             if self._census:
@@ -130,8 +130,8 @@ class OrchestratorCore:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
             self.context.attempts.clear()
-            for ticket in list(self._strays.attempts):
-                self._strays.on_gone(ticket)
+            for ticket in list(self.strays.attempts):
+                self.strays.on_gone(ticket)
             self._cancels.clear()
             self._watchers.forget_watches()
             self._outbox = [(to, message) for to, message in self._outbox if isinstance(message, msg.Dismissed)]
@@ -147,9 +147,9 @@ class OrchestratorCore:
                 self._results.append(Stray(msg.Placement(attempt=sent.attempt, executor=sender), news))
             self._guarded(sent.run, on_news, sent, sender, news)
         elif isinstance(news, msg.Finished):
-            self._strays.on_finished(news)
+            self.strays.on_finished(news)
         elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
-            self._strays.on_gone(news.ticket)
+            self.strays.on_gone(news.ticket)
         elif isinstance(news, msg.Save):
             self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
         if isinstance(news, msg.Finished) and (news.retry_after or 0) > WORTH_SHOWING:
@@ -229,7 +229,7 @@ class OrchestratorCore:
             return
         self.runs[id], self.wants_inbox, run.stored_wake = run, True, loading.stored.wake
         if not loading.reloaded and (run.state.status in ACTIVE or run.state.unresolved):
-            run.emit(RunAdopted)
+            self._contained(run, run.emit, RunAdopted)
         if not self._census:
             self._guarded(run, self._recover, run)
 
@@ -237,8 +237,9 @@ class OrchestratorCore:
         self._census, self.wants_inbox = None, True
         self._outbox.append((SCHEDULER, msg.Reset(running=census.placements)))
         for placement in census.placements:
-            run = self.runs.get(placement.attempt.run)
-            if not (run and recovery.reclaim(run, placement)):
+            if run := self.runs.get(placement.attempt.run):
+                self._contained(run, recovery.reclaim, run, placement)
+            if placement.attempt.ticket not in self.context.attempts:
                 self._abandon(placement)
         for run in list(self.runs.values()):
             self._guarded(run, self._recover, run)
@@ -247,15 +248,15 @@ class OrchestratorCore:
 
     def _recover(self, run: ActiveRun) -> None:
         run.hold = "draining" if self._watchers.draining else None
-        strays = self._strays.of(run.state.id)
+        strays = self.strays.of(run.state.id)
         for stray in strays:
             ticket = stray.placement.attempt.ticket
-            if recovery.reclaim(run, stray.placement) or (stray.result and stray.result.over):
-                del self._strays.attempts[ticket]
+            if recovery.reclaim(run, stray.placement) or stray.over:
+                del self.strays.attempts[ticket]
             if stray.result and (sent := self.context.attempts.get(ticket)):
                 self._results.append(stray)
                 on_news(sent, stray.placement.executor, stray.result)
-        alive = self._strays.executors | {stray.placement.executor for stray in self._strays.of(run.state.id)}
+        alive = self.strays.executors | {stray.placement.executor for stray in self.strays.of(run.state.id)}
         recovery.interrupt_the_rest(run, alive.__contains__)
         recovery.resume_throttles(run)
 
@@ -265,7 +266,7 @@ class OrchestratorCore:
         spec = self.context.catalog.get(attempt.tool)
         writes = attempt.kind == "call" and (spec is None or spec.effect != "read")
         if writes:
-            self._strays.add(Stray(placement))
+            self.strays.add(Stray(placement))
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
     # People's decisions
@@ -350,7 +351,7 @@ class OrchestratorCore:
             self._busy[run] = self._touched[run] = None
             self._contained(run, action, *args, **kwargs)
 
-    def _contained(self, run: ActiveRun, action: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
+    def _contained(self, run: ActiveRun, action: Callable[P, object], *args: P.args, **kwargs: P.kwargs) -> None:
         """If `action` raises, the run is quarantined, with nothing stored since its last commit (see `faults.py`)."""
         try:
             action(*args, **kwargs)
@@ -434,7 +435,7 @@ class OrchestratorCore:
             self._let_go(run, quarantine)
         for stray in results:
             if stray.placement.attempt.run == id:
-                self._strays.add(stray)
+                self.strays.add(stray)
         self._outbox.append((HOST, msg.Dismissed(run=id, error=error)))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
@@ -449,7 +450,7 @@ class OrchestratorCore:
         elif ungranted:
             # The commit may have been stored although it failed. The journal then shows a call that never began.
             never_began = msg.Finished(ticket=ticket, outcome="aborted", started=now, ended=now)
-            self._strays.add(Stray(msg.Placement(attempt=sent.attempt, executor=started.executor), never_began))
+            self.strays.add(Stray(msg.Placement(attempt=sent.attempt, executor=started.executor), never_began))
         else:
             self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor))
 

@@ -28,7 +28,7 @@ def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
     Raises `Postponed` if an evaluation has used up the turn. The next call goes on with it.
     """
     state, attempt = run.state, run.evaluations.attempt
-    _check_time_budget(run)
+    check_time_budget(run)
     while True:
         while node := run.agenda.pop():
             try:
@@ -48,7 +48,7 @@ def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
             return True
 
 
-def _check_time_budget(run: ActiveRun) -> None:
+def check_time_budget(run: ActiveRun) -> None:
     """Pause the run if its time budget is spent, and otherwise have it looked at when it will be."""
     state = run.state
     limit = state.account.budget.time

@@ -70,3 +70,17 @@ def test_a_write_is_not_looked_for_before_it_has_settled(paused):
 
     run(main)
     assert times[1] - times[0] >= 60
+
+
+def test_a_decision_from_another_process_is_seen_after_a_jump_back():
+    async def main():
+        async with planray.Runtime(in_process=True) as runtime, planray.Home() as home:
+            started = await runtime.submit([{"id": "a", "ask": "Well?"}])
+            await started.result()
+            jump(-3600)
+            await asyncio.sleep(1)
+            began = clock.monotonic()
+            await (await home.get(started.id)).cancel()
+            return clock.monotonic() - began
+
+    assert run(main) < 30

@@ -1,29 +1,54 @@
 """Faults that the simulator found, each as its smallest case, since a seed changes whenever the simulator does."""
 
+import asyncio
+import sqlite3
+from functools import partial
+from unittest.mock import patch
+
 import pytest
 
 import planray
+from planray.actors.hosting.virtual_time import VirtualTimeLoop
+from planray.actors.orchestrator import SWEEP_INTERVAL
 from planray.contracts.decisions import Deny, Resolve
 from planray.contracts.events import RunCreated
 from planray.contracts.plan import Plan
-from planray.contracts.protocol import HOST, Adopt, Claim, Finished, Reply, Roster, Watch
+from planray.contracts.protocol import (
+    HOST,
+    Adopt,
+    Attempt,
+    Claim,
+    Finished,
+    Grant,
+    Holding,
+    Member,
+    Placement,
+    Reply,
+    Roster,
+    Watch,
+)
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
-from planray.runtime.engine.active_run import EngineContext
-from planray.runtime.engine.offline import begin
+from planray.contracts.usage import Budget
+from planray.runtime.engine import orchestrator, recovery
+from planray.runtime.engine.active_run import ActiveRun, EngineContext
+from planray.runtime.engine.census import Stray, Strays
+from planray.runtime.engine.offline import OfflineRun, begin
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.journal.interface import Adopted, InboxEntry
+from planray.runtime.journal.sqlite.connection import Database
 from planray.runtime.state.report import report
 
 
-def holding(*steps):
+def holding(*steps, budget=None, reconciles=False):
     def fault(run, error):
         raise error
 
-    core = OrchestratorCore(EngineContext(catalog={"pay": ToolSpec(name="pay")}), {}.__getitem__, fault)
+    catalog = {"pay": ToolSpec(name="pay", reconciles=reconciles)}
+    core = OrchestratorCore(EngineContext(catalog=catalog), {}.__getitem__, fault)
     core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
     core.handle(HOST, Adopt(runs=["r"]), 0)
-    core.load({"r": Adopted(1, begin(RunCreated(uid="u"), Plan(steps=steps), "ada"))}, 0)
+    core.load({"r": Adopted(1, begin(RunCreated(uid="u", budget=budget or Budget()), Plan(steps=steps), "ada"))}, 0)
     core.advance(0, lambda: True)
     return core
 
@@ -73,3 +98,109 @@ def test_a_write_whose_result_was_not_stored_is_reported_as_not_undone():
     result = planray.run([{"id": "pay", "tool": "pay", "on_failure": "compensate"}], tools=[pay], in_process=True)
     assert (undone, result.steps["pay"].effect) == ([], "applied")
     assert result.not_undone == {"pay": "its undo needs its result, which could not be stored"}
+
+
+def test_a_claim_that_is_heard_after_the_time_budget_is_refused():
+    core = holding({"id": "pay", "tool": "pay"}, budget=Budget(time=5))
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 6)
+    core.advance(6, lambda: True)
+    assert not [message for _, message in core.take_ready().messages if isinstance(message, Grant)]
+    assert report(core.runs["r"].state).error.code == "budget_exhausted"
+
+
+def test_a_write_in_doubt_is_left_for_its_reconciler_when_a_denial_halts_a_run_with_no_owner():
+    core = holding({"id": "pay", "tool": "pay"}, {"id": "q", "ask": "Well?", "on_failure": "fail"}, reconciles=True)
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 0)
+    core.handle("executor", Finished(ticket=ticket, outcome="raised", started=0, ended=1), 1)
+    core.advance(1, lambda: True)
+    state = core.runs["r"].state
+    first = begin(state.created, state.plan, "ada")
+    offline = OfflineRun("r", first + core.runs["r"].events, 2, {}.__getitem__)
+    offline.decide(Deny(by="ada", wait="w1"), 2)
+    assert offline.state.halt and offline.state.in_doubt and report(offline.state).waiting == []
+
+
+class Disk:
+    """After the first write whose SQL has the text `fails_after`, it reports an error and is `full`."""
+
+    fails_after, full = None, False
+
+    def run(self, work, sqlite):
+        statements = []
+        sqlite.set_trace_callback(statements.append)
+        sqlite.execute(f"PRAGMA query_only = {self.full}")
+        result = work(sqlite)
+        if self.fails_after and self.fails_after in " ".join(statements):
+            self.fails_after, self.full = None, True
+            raise sqlite3.OperationalError("disk I/O error")
+        return result
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    disk, call = Disk(), Database.call
+    monkeypatch.setattr(Database, "call", lambda database, work: call(database, partial(disk.run, work)))
+    return disk
+
+
+async def test_a_submission_that_is_stored_but_reported_as_an_error_runs(disk):
+    async with planray.Runtime(in_process=True) as runtime:
+        disk.fails_after = "INSERT INTO runs"
+        run = await runtime.submit([{"id": "a", "output": 1}])
+        assert disk.full
+        disk.full = False
+        assert (await run.result()).status == "succeeded"
+
+
+@pytest.mark.parametrize("by_the_same_runtime", [True, False])
+async def test_a_run_can_be_resumed_after_a_takeover_and_its_release_have_both_failed(disk, by_the_same_runtime):
+    async with planray.Runtime(in_process=True) as runtime:
+        await (await runtime.submit([{"id": "a", "ask": "Well?"}], id="r")).result()
+    async with planray.Runtime(in_process=True) as first, planray.Runtime(in_process=True) as second:
+        disk.fails_after = "UPDATE runs SET owner = '"
+        with pytest.raises(planray.PlanrayError, match="disk I/O error"):
+            await first.resume("r")
+        disk.full = False
+        run = await (first if by_the_same_runtime else second).resume("r")
+        await asyncio.wait_for(run.answer("w1", "yes"), 20)
+        assert (await run.result()).status == "succeeded"
+
+
+def test_a_result_is_not_kept_for_a_run_that_has_ended():
+    async def main():
+        async with planray.Runtime(in_process=True) as runtime:
+            await (await runtime.submit([{"id": "a", "ask": "Well?"}], id="waits")).result()
+            await (await runtime.submit([{"id": "a", "output": 1}], id="ended")).result()
+            for ticket, run in enumerate(["waits", "ended"]):
+                attempt = Attempt(ticket, run, "pay", 1, "pay", "default", {})
+                strays.add(Stray(Placement(attempt, "executor"), Finished(ticket, "returned", 0, 1)))
+            await asyncio.sleep(2 * SWEEP_INTERVAL)
+            return strays.with_results()
+
+    strays = Strays()
+    with patch.object(orchestrator, "Strays", lambda: strays), asyncio.Runner(loop_factory=VirtualTimeLoop) as runner:
+        assert runner.run(main()) == {"waits"}
+
+
+async def test_a_runtime_does_not_doubt_its_own_executors():
+    """It did when it resumed a run that it had given up, and from then on it believed no reconciler of their writes."""
+    async with planray.Runtime(in_process=True) as runtime:
+        await (await runtime.submit([{"id": "a", "output": 1}])).result()
+        host = runtime._host
+        own = {member.address for member in host.members() if member.role == "executor"}
+        assert own and await host.confirm_dead(own) == set()
+
+
+@pytest.mark.parametrize(("holder", "name"), [(ActiveRun, "emit"), (recovery, "reclaim")])
+def test_a_fault_while_a_run_is_taken_up_quarantines_it(monkeypatch, holder, name):
+    monkeypatch.setattr(holder, name, lambda *args, **fields: 1 / 0)
+    core = OrchestratorCore(EngineContext(), {}.__getitem__, lambda run, error: None)
+    core.handle(HOST, Roster(version=1, generation=1, members=[Member(address="e", role="executor", pool="p")]), 0)
+    core.handle("e", Holding(attempts=[Attempt(0, "r", "pay", 1, "pay", "p", {})]), 0)
+    core.handle(HOST, Adopt(runs=["r"]), 0)
+    core.load({"r": Adopted(1, begin(RunCreated(uid="u"), Plan(steps=[{"id": "pay", "tool": "pay"}]), "ada"))}, 0)
+    core.advance(0, lambda: True)
+    (released,) = core.take_ready().releases
+    assert "ZeroDivisionError" in released.quarantine

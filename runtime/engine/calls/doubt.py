@@ -62,6 +62,8 @@ def investigate(run: ActiveRun, node: Node) -> None:
     """Ask the tool, wait until it can be asked, or ask a person."""
     if (run.hold and not run.stops(node)) or may_repeat(run, node):
         return
+    if run.hold == "offline" and not (run.state.halt and run.state.halt.cause == "cancel"):
+        return  # Only the next owner knows whether the tool has a reconciler. A cancelled run may get no owner.
     call, spec = node.own_call, run.context.catalog.get(node.own_call.tool)
     can_reconcile = spec is not None and spec.reconciles and call.effect.reconcile_at is not None
     if call.question and not (run.stops(node) or node.finished or node.waits_for("outcome_unknown")):

@@ -13,6 +13,7 @@ from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import UNREADABLE, Unreadable
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning.versions import on_drafted
+from planray.runtime.engine.run_lifecycle import check_time_budget
 
 AttemptNews = Finished | Claim | Running | Save | Drafted | Lost | Withdrawn
 
@@ -29,6 +30,8 @@ def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
             except Postponed:
                 run.postponed_results[sent] = sender, news
         case Claim():
+            # After a stall a claim is heard before the run's next turn, which would notice that its time is up.
+            check_time_budget(run)
             on_claim(sent, sender, news)
             if (started := node.own_call.current_attempt) and started.cached and started.ticket == news.ticket:
                 on_news(sent, sender, cached_result(run, news))

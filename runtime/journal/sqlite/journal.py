@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
 from planray.contracts.records import encode
 from planray.contracts.results import ENDED, Pruned
@@ -71,7 +72,15 @@ class Journal(Tables):
                     db.execute(shared, [new.run, new.parent])
             return taken
 
-        return await self._database.transact(store)
+        try:
+            return await self._database.transact(store)
+        except PlanrayError:
+            # The commit may be stored although it failed. Its runs would then have a live owner that never starts them.
+            firsts = [_first_append(new) for new in runs]
+            ours = await self._database.call(lambda db: {first.run for first in firsts if _is_stored(db, first)})
+            if not ours:
+                raise
+            return {new.run for new in runs} - ours
 
     async def commit(self, commit: Commit) -> None:
         """Raises `Fenced` if any append's run has changed hands, and then nothing is stored.
