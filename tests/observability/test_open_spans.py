@@ -18,7 +18,7 @@ SEEDS = range(40)
 @pytest.fixture(scope="module")
 def histories():
     journals = [Simulation(seed).run().journal for seed in SEEDS]
-    return [(run, row.batches, journal.blobs.read) for journal in journals for run, row in journal.rows.items()]
+    return [(run, journal.batches(run), journal.value) for journal in journals for run in journal.rows]
 
 
 def followed(run, batches, listener):

@@ -1,48 +1,90 @@
-"""Runs many seeds: `python -m simulation --seeds N --start S`, with `tests` on the path."""
+"""Runs many seeds: `python -m simulation --seeds N --start S --jobs J`, with `tests` on the path."""
 
 import argparse
+import gc
 import signal
 import sys
 import time
 from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from multiprocessing import Pool
 
+from simulation import broken
 from simulation.account import account
+from simulation.faults import RATES
 from simulation.world import Simulation
 
-SPIN = 10
+SPIN = 20
 """Seconds of processor time after which a seed is taken to be in an endless loop."""
+PROGRESS = 1000
+"""A line is printed after this many seeds."""
 
 
-def _spinning(*_):
-    raise TimeoutError(f"the seed has used {SPIN} s of processor time")
+def _run(options, seed):
+    """What happened in the seed, the processor time that it took, and its account if it failed."""
+    began, sim = time.process_time(), Simulation(seed, dict.fromkeys(options.without, 0))
+
+    def spinning(*_):
+        sim.fail(error := TimeoutError(f"the seed has used {SPIN} s of processor time"))
+        raise error
+
+    signal.signal(signal.SIGVTALRM, spinning)
+    signal.setitimer(signal.ITIMER_VIRTUAL, SPIN)
+    try:
+        sim.run()
+    except Exception as error:
+        return sim.seen, time.process_time() - began, account(sim, error, options.lines, options.messages)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+    return sim.seen, time.process_time() - began, None
 
 
-def main():
+def _options():
     parser = argparse.ArgumentParser(prog="simulation", description="Check Planray's promises under seeded faults.")
     parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to run")
     parser.add_argument("--start", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes to run them in")
     parser.add_argument("--failures", type=int, default=1, help="stop after this many seeds have failed")
     parser.add_argument("--lines", type=int, default=30, help="how much of a failed seed's trace to print")
     parser.add_argument("--messages", action="store_true", help="show the actors' messages in the trace too")
-    parser.add_argument("--counts", action="store_true", help="print how often each kind of thing happened")
+    parser.add_argument("--counts", action="store_true", help="also count each kind of event, death and refusal")
+    parser.add_argument("--without", action="append", default=[], choices=RATES, metavar="FAULT", help="leave it out")
     options = parser.parse_args()
+    if options.jobs < 1 or options.seeds < 1:
+        parser.error("--jobs and --seeds must be at least 1")
+    return options
 
-    signal.signal(signal.SIGVTALRM, _spinning)
-    began, seen, passed, failed = time.monotonic(), Counter(), 0, 0
-    for seed in range(options.start, options.start + options.seeds):
-        sim = Simulation(seed)
-        signal.setitimer(signal.ITIMER_VIRTUAL, SPIN)
-        try:
-            seen += sim.run().seen
-            passed += 1
-        except Exception as error:
-            print(account(sim, error, options.lines, options.messages), flush=True)
-            failed += 1
-            if failed == options.failures:
+
+def main():
+    options = _options()
+    # Most of what a seed makes lives until its end, so the collector would mostly look at the same objects again.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    times, seeds = Counter(), Counter()
+    began, processor, done, failed = time.monotonic(), 0, 0, 0
+    with ExitStack() as exits:
+        each = map if options.jobs == 1 else partial(exits.enter_context(Pool(options.jobs)).imap, chunksize=10)
+        for seen, seconds, failure in each(partial(_run, options), range(options.start, options.start + options.seeds)):
+            times.update(seen)
+            seeds.update(seen.keys())
+            processor, done, failed = processor + seconds, done + 1, failed + bool(failure)
+            if failure:
+                print(failure, flush=True)
+            if failure and failed == options.failures:
                 break
-    for kind, number in sorted(seen.items()) if options.counts else ():
-        print(f"{number:9,} {kind}")
-    print(f"{passed:,} seeds passed and {failed:,} failed, in {time.monotonic() - began:.0f} s")
+            if done % PROGRESS == 0:
+                print(f"{done:,} seeds so far, of which {failed:,} failed", flush=True)
+
+    kinds = [f"fault: {kind}" for kind in RATES] + [f"check: {promise}" for promise in broken.PROMISES]
+    if options.seeds > 1 or options.counts:
+        print(f"{'times':>12} {'seeds':>8}")
+        for kind in kinds + sorted(times.keys() - set(kinds) if options.counts else ()):
+            print(f"{times[kind]:12,} {seeds[kind]:8,}  {kind}")
+    print(
+        f"{done - failed:,} seeds passed and {failed:,} failed, in {time.monotonic() - began:.0f} s, "
+        f"with {1000 * processor / done:.0f} ms of processor time a seed"
+    )
     return bool(failed)
 
 

@@ -37,4 +37,5 @@ def _words(what):
         return what
     fields = {name: value for name, value in unpack(pack(what)).items() if name not in UNTOLD and value is not None}
     text = re.sub(r'"|(?<=[0-9a-f]{6})[0-9a-f]{26}\b', "", to_json(fields)[1:-1])
-    return f"{what.type} {text[:200]}"
+    kind = getattr(what, "type", type(what).__name__)
+    return f"{kind} {text[:200]}"

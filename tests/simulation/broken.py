@@ -1,5 +1,7 @@
 """The promises by name, and how a check says that one is broken."""
 
+from collections import Counter
+
 PLAN_FIRST = "Plan first"
 COMMIT_THEN_RELEASE = "Commit, then release"
 NO_BARRIERS = "No barriers"
@@ -12,6 +14,18 @@ LEAST_CONTEXT = "Least context"
 SAME_OUTPUT = "Same inputs, same output"
 EVERY_RUN_ENDS = "Every run ends or waits for a named thing"
 REPLAY = "The journal replays to the live state"
+CONTAINED = "A fault stays in its run"
+RATES_HOLD = "Rates hold where calls begin"
+COST_HOLDS = "A cost budget holds"
+TIME_HOLDS = "A time budget holds"
+NO_NEEDLESS_DOUBT = "No needless doubt"
+MARKED = "Untrusted content is marked"
+MEMORY_RETURNED = "An ended run takes no memory"
+
+PROMISES = [text for name, text in list(globals().items()) if name.isupper()]
+
+reached = Counter()
+"""How often each has been checked in the current seed."""
 
 
 class Broken(Exception):
@@ -21,5 +35,6 @@ class Broken(Exception):
 
 
 def require(holds, promise, run, detail):
+    reached[promise] += 1
     if not holds:
         raise Broken(promise, run, detail)

@@ -1,85 +1,177 @@
-"""The journal in memory, with the store's rules: encoded events, whole commits, and an epoch for each owner."""
+"""The shipped journal and its SQL, on one in-memory database whose statements are slow, fail, or lose their answer."""
 
-from dataclasses import dataclass, field
-from itertools import count
+import asyncio
+import sqlite3
+from contextlib import closing, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
-from planray.contracts.records import decode, encode
-from planray.runtime.journal.interface import Adopted, Append, Commit, Fenced, InboxEntry
+from planray.contracts.records import decode
+from planray.runtime.journal.sqlite import connection
+from planray.runtime.journal.sqlite.connection import Database
+from planray.runtime.journal.sqlite.journal import Journal
 from planray.runtime.state.fold import replay
+from simulation.broken import ONCE, require
+from simulation.loop import current
+
+HOME = Path("/simulated")
+_PATH = HOME / "journal.db"
+_committing = ContextVar("committing", default=None)
+"""Within `Journal.commit`, what it was given."""
+
+
+class _Connection(Database):
+    """Runs each piece of work at once, with no thread."""
+
+    _running = True
+
+    def __init__(self, sqlite):
+        self._connection, self.path = sqlite, _PATH
+
+    async def _execute(self, work, sqlite):
+        return work(sqlite)
+
+    def blocking(self):
+        return nullcontext(self._connection)
+
+    async def close(self):
+        self._running = False
+
+    def __del__(self):
+        pass
+
+
+class _FaultyConnection(_Connection):
+    """One process's connection. Like the real one, it does one piece of work at a time, in order."""
+
+    def __init__(self, process):
+        super().__init__(process.sim.journal.sqlite)
+        self._process = process
+        self._turn = asyncio.Lock()
+
+    async def _execute(self, work, sqlite):
+        process, commit = self._process, _committing.get()
+        kind = commit and ("commit" if commit.runs() else "release")
+        sim, faults = process.sim, process.sim.faults
+        async with self._turn:
+            if kind or sim.random.random() < 0.1:
+                await asyncio.sleep(faults.disk_latency(kind))
+            if kind:
+                await process.may_crash("before a commit")
+            if sim.over:
+                raise asyncio.CancelledError
+            changes, before = sqlite.total_changes, sim.journal.rows
+            if faults.disk_is_full or faults.would_strike(f"failed {kind or 'write'}"):
+                result = self._read_only(work, sqlite, kind or "write")
+            else:
+                result = work(sqlite)
+            if sqlite.total_changes == changes:
+                return result
+            sim.journal.look()
+            for append in commit.appends if commit else ():
+                was, now = before[append.run], sim.journal.rows[append.run]
+                fenced = was.epoch == append.epoch or now.length == was.length
+                sim.check(require, fenced, ONCE, append.run, "a former owner's commit was stored")
+            await process.may_crash("between commit and send" if kind else "after a write")
+            if faults.strikes(f"{'commit' if kind else 'write'} stored but reported as an error"):
+                sim.note(process.name, "is told that what it stored has failed")
+                raise sqlite3.OperationalError("disk I/O error")
+            if kind:
+                await asyncio.sleep(faults.disk_latency(kind) / 10)
+            return result
+
+    def _read_only(self, work, sqlite, kind):
+        sqlite.execute("PRAGMA query_only = ON")
+        try:
+            return work(sqlite)
+        except sqlite3.OperationalError:
+            self._process.sim.note(self._process.name, f"has a failed {kind}", count=f"fault: failed {kind}")
+            raise
+        finally:
+            sqlite.execute("PRAGMA query_only = OFF")
+
+
+class _FaultyJournal(Journal):
+    async def commit(self, commit, *args, **kwargs):
+        token = _committing.set(commit)
+        try:
+            return await super().commit(commit, *args, **kwargs)
+        finally:
+            _committing.reset(token)
+
+
+async def open_journal(home):
+    """In place of `Journal.open`."""
+    return _FaultyJournal(_FaultyConnection(current()))
+
+
+@cache
+def _empty_journal(migrations):
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as sqlite:
+        connection._prepare(sqlite, _PATH)
+        return sqlite.serialize()
+
+
+def _now(coroutine):
+    """The result of a coroutine that never waits."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+    raise AssertionError("it waited")
 
 
 @dataclass
 class Row:
     owner: str | None
-    status: str = "planning"
-    in_doubt: bool = False
-    epoch: int = 0
-    length: int = 0
-    batches: list[bytes] = field(default_factory=list)
+    epoch: int
+    status: str
+    in_doubt: bool
+    length: int
+    quarantine: str | None
 
 
-class Journal:
+class StoredRuns:
+    """What the database holds, for people and checks. `on_stored` is given each run's new events as they are stored."""
+
     def __init__(self, on_stored):
+        self.sqlite = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+        self.sqlite.deserialize(_empty_journal(tuple(connection._migrations("journal"))))
         self.rows = {}
         self.unanswered = {}
-        self._blobs = {}
-        self._ids = count(1)
+        """By inbox entry, the run and the decision."""
+        self._events = {}
+        self._journal = Journal(_Connection(self.sqlite))
         self._on_stored = on_stored
+        self.value = cache(self._journal.blobs.read)
 
-    def create(self, run, events, owner):
-        self.rows[run] = Row(owner)
-        self.commit(Commit((Append(run, 0, 0, len(events), encode(events), "running", False, {}),)))
+    def __del__(self):
+        self.sqlite.close()
 
-    def fork(self, parent, append):
-        self.rows[append.run] = Row(None, length=append.first, batches=list(self.rows[parent].batches))
-        self.commit(Commit((append,)))
-
-    def commit(self, commit):
-        if stale := self.stale(commit.appends):
-            raise Fenced(stale)
-        for answer in commit.answers:
-            self.unanswered.pop(answer.entry, None)
-        for append in commit.appends:
-            row = self.rows[append.run]
-            row.batches.append(append.events)
-            row.length += append.length
-            row.status, row.in_doubt = append.status, append.in_doubt
-            self._blobs.update(append.blobs)
-            self._on_stored(append.run, decode(append.events))
-        for run, epoch, _ in commit.releases:
-            if self.rows[run].epoch == epoch:
-                self.take(None, run)
-
-    def stale(self, appends):
-        rows = self.rows
-        return [one.run for one in appends if (one.epoch, one.first) != (rows[one.run].epoch, rows[one.run].length)]
-
-    def take(self, owner, run):
-        row = self.rows[run]
-        row.owner, row.epoch = owner, row.epoch + 1
-        return row.epoch
-
-    def adopt(self, owner, runs):
-        mine = [run for run in runs if self.rows[run].owner == owner]
-        return {run: Adopted(self.take(owner, run), self.events(run)) for run in mine}
-
-    def release(self, owner, runs):
-        for run in runs:
-            if self.rows[run].owner == owner:
-                self.take(None, run)
-
-    def post(self, run, decision):
-        self.unanswered[next(self._ids)] = (run, encode([decision]))
-
-    def inbox(self, owner):
-        waiting = self.unanswered.items()
-        return [InboxEntry(id, run, decode(data)[0]) for id, (run, data) in waiting if self.rows[run].owner == owner]
+    def look(self):
+        """Catch up with a write."""
+        waiting = self.sqlite.execute("SELECT id, run, decision FROM inbox WHERE NOT answered")
+        self.unanswered = {id: self.unanswered.get(id) or (run, decode(data)[0]) for id, run, data in waiting}
+        columns = "id, owner, epoch, status, in_doubt, events, quarantine"
+        rows = self.sqlite.execute(f"SELECT {columns} FROM runs ORDER BY number")
+        self.rows = {run: Row(*fields) for run, *fields in rows}
+        for run, row in self.rows.items():
+            known = self._events.setdefault(run, [])
+            if row.length > len(known):
+                fresh = _now(self._journal.log.events(run, len(known)))
+                known += fresh
+                self._on_stored(run, fresh)
 
     def events(self, run):
-        return [event for batch in self.rows[run].batches for event in decode(batch)]
+        return list(self._events[run])
+
+    def batches(self, run):
+        return [batch.packed for batch in _now(self._journal.feed.history(run, 0, 2**62))]
 
     def state(self, run):
-        return replay(run, self.events(run), self.value)
+        return replay(run, self._events[run], self.value)
 
-    def value(self, digest):
-        return self._blobs[digest]
+    def decisions(self, run):
+        return [decision for other, decision in self.unanswered.values() if other == run]

@@ -1,9 +1,68 @@
 """The scripted planner and agent. Asked the same thing again, each restates the same calls, as a real model might."""
 
+import asyncio
+from functools import partial
 from random import Random
 
+from planray.contracts.planning import Proposal, TurnReply
+from planray.contracts.usage import Usage
+from planray.contracts.values import pack, unpack
+from planray.specialists.models.calls import ModelCall
+from planray.specialists.models.messages import ModelReply, Prompt
+from planray.specialists.models.model_name import ModelName
+from simulation.calls import duration, failure
+from simulation.loop import current
 from simulation.plans import Author
-from simulation.tools import GATED
+from simulation.tools import GATED, STRANGER, is_untrusted
+
+SENT = 50
+"""The tokens of each prompt."""
+
+
+def prepare_plan(model, request, settings, on_step=None):
+    return _ScriptedCall(ModelName.read(model, settings), request, propose, Proposal, on_step)
+
+
+def prepare_turn(model, request, settings):
+    return _ScriptedCall(ModelName.read(model, settings), request, reply, TurnReply)
+
+
+class _ScriptedCall(ModelCall):
+    """The shipped call, which works out what it may cost, with a script in place of the prompt and the provider."""
+
+    def __init__(self, model, request, script, kind, on_step=None):
+        super().__init__(model, Prompt("", []), lambda _: kind.model_validate(self._answer))
+        self._script, self._request, self._on_step = script, unpack(pack(request)), on_step
+
+    async def send(self, allowance=None):
+        executor = current()
+        ticket = next(ticket for ticket, grant in executor.grants.items() if grant.allowance is allowance)
+        self._attempt = executor.attempts[ticket]
+        return await super().send(allowance)
+
+    async def _ask(self, max_tokens):
+        executor = current()
+        sim, random = executor.sim, executor.sim.random
+        seconds, received = duration(sim), random.randint(1, max_tokens)
+        usage = Usage(model_calls=1, tokens=SENT + received, cost=(100 * SENT + 200 * received) / 1e6)
+        error = None
+        if sim.faults.strikes("failed call") and random.random() < 0.5:
+            error = failure(random.choice(["transient", "transient", "raised", "refused"]))
+            self.delivery.billable = random.random() < 0.5
+            usage = usage if self.delivery.billable else Usage(model_calls=1)
+        else:
+            self._answer = self._script(sim, self._request)
+            for step in self._answer["body"]["steps"] if self._on_step and self._answer["kind"] == "plan" else ():
+                executor.later(seconds * random.random(), partial(self._on_step, step))
+        if self.delivery.on_send:
+            self.delivery.on_send()
+        sim.check(sim.promises.on_begun, executor, self._attempt)
+        sim.check(sim.promises.on_model_call, executor, self._attempt, self._request, usage)
+        await asyncio.sleep(seconds)
+        await executor.may_crash("with a result in hand")
+        if error:
+            raise error
+        return ModelReply("", [], False, usage, SENT)
 
 
 def propose(sim, request):
@@ -43,10 +102,11 @@ def reply(sim, request):
         return {"kind": sim.random.choice(["missing", "invalid"]), "problem": "something"}
     turn = sum(exchange["reply"]["kind"] == "calls" for exchange in request["history"])
     random = Random(f"{sim.seed} {name} {turn}")
+    quoted = {STRANGER: True} if is_untrusted([request["context"], request["history"]]) else {}
     if turn and random.random() < 0.8:
-        return {"kind": "answer", "answer": name}
+        return {"kind": "answer", "answer": {"name": name, **quoted}}
     calls = [
-        {"id": str(n), "tool": tool, "args": {"tag": f"{name}/{turn}.{n}", "amount": random.randint(20, 100)}}
+        {"id": str(n), "tool": tool, "args": {"tag": f"{name}/{turn}.{n}", "amount": random.randint(20, 100), **quoted}}
         for n, tool in enumerate(random.sample([*tools.split(), "revert"], 2))
     ]
     return {"kind": "calls", "calls": calls}

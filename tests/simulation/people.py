@@ -1,25 +1,34 @@
 """The people who submit runs, answer their waits, meddle with them, and resume those that nobody owns.
 
-They go through the same offline functions and inbox as the API. They may say no, but they never lie about an effect.
+They use the shipped control plane, as the API does. They may say no, but they never lie about an effect.
 """
+
+from dataclasses import dataclass
 
 from planray.contracts import decisions as dec
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import RunCreated
 from planray.contracts.planning import Goal
-from planray.contracts.protocol import Watch
 from planray.contracts.results import ENDED
 from planray.contracts.tools import Principal
 from planray.contracts.usage import Budget
-from planray.runtime.engine import offline
-from planray.runtime.engine.invariants import check_invariants
+from planray.control.plane import RunRequest
 from planray.runtime.language.validator import validate
 from simulation import tools
-from simulation.executor import Executor
+from simulation.faults import Injected
 from simulation.plans import Author
+from simulation.runtime import is_alive
 
 BY = "ada"
-BUDGETS = [{"tool_calls": 3}, {"tool_calls": 8}, {"tokens": 150}, {"model_calls": 2}, {"time": 1.5}]
+BUDGETS = [{"tool_calls": 3}, {"tool_calls": 8}, {"tokens": 900}, {"model_calls": 2}, {"cost": 0.15}, {"time": 1.5}]
+
+
+@dataclass(eq=False)
+class Errand:
+    """One thing that a person is doing to a run, and that has not returned."""
+
+    kind: str
+    run: str
+    process: object
 
 
 class People:
@@ -27,6 +36,29 @@ class People:
         self.sim, self.random, self.journal = sim, sim.random, sim.journal
         self.twins = []
         """Pairs of runs of the same plan."""
+        self._errands = []
+
+    def errands(self):
+        self._errands = [errand for errand in self._errands if errand.process.alive]
+        return self._errands
+
+    def _start(self, kind, run, process, action):
+        """Have `process` await `action(process)`. A refusal is no failure of the seed: people just look again."""
+
+        async def do():
+            await process.opened.wait()
+            try:
+                await action(process)
+            except PlanrayError as error:
+                self.sim.note(f"{BY} to {run}", f"cannot {kind}: {error.message}", count=f"refused {error.code}")
+            except Injected:
+                pass
+            finally:
+                self._errands = [other for other in self._errands if other is not errand]
+
+        errand = Errand(kind, run, process)
+        self._errands.append(errand)
+        process.spawn(do)
 
     def submit(self):
         sim, random = self.sim, self.random
@@ -36,51 +68,71 @@ class People:
         plan = Author(random, sim.fresh("p")).whole_plan()
         if random.random() < 0.1:
             plan["budget"] = random.choice(BUDGETS)
-        runs = [self._create(validate(plan, tools.CATALOG), None) for _ in range(1 + (random.random() < 0.35))]
+        runs = [self._create(plan, None) for _ in range(1 + (random.random() < 0.35))]
         if len(runs) == 2:
             self.twins.append(runs)
 
     def _create(self, plan, goal):
-        sim, random, run = self.sim, self.random, self.sim.fresh("r")
-        created = RunCreated(
-            at=sim.clock.now,
-            uid=self._uid(),
-            goal=goal,
-            principal=Principal(tenant=random.choice(["north", "south"])),
-            priority=random.choice([0, 0, 1]),
+        random, run = self.random, self.sim.fresh("r")
+        request = RunRequest(
+            goal,
+            {},
+            Principal(tenant=random.choice(["north", "south"])),
             review=random.random() < 0.12,
-            budget=Budget(**random.choice(BUDGETS)) if random.random() < 0.25 else Budget(),
-            replan=sim.settings.replan,
+            budget=Budget(**random.choice(BUDGETS)) if random.random() < 0.3 else None,
+            priority=random.choice([0, 0, 1]),
         )
-        self.journal.create(run, offline.begin(created, plan, BY), sim.host.owner)
-        self._hand_over(run)
+
+        async def submit(runtime):
+            await runtime.plane.submit(run, plan and runtime.plane.admission.plan(plan, ()), request)
+            self._watch(run, runtime)
+
+        self._start("submit", run, self.sim.runtime, submit)
         return run
 
-    def _uid(self):
-        return f"{self.random.getrandbits(128):032x}"
+    def _watch(self, run, runtime):
+        self._start("watch", run, runtime, lambda _: runtime.runs.result(run))
 
     def attend(self):
         """Look at every run once."""
         calm = self.sim.faults.stopped
+        busy = {(errand.kind, errand.run) for errand in self.errands()}
         for run, story in list(self.sim.promises.stories.items()):
-            if not self._has_mail(run):
-                for opened in list(story.waits.values()):
-                    if calm or self.random.random() < 0.4:
-                        self._answer(run, opened)
-                if story.status == "paused" and (calm or self.random.random() < 0.4):
-                    larger = {meter: limit * 2 + 1 for meter, limit in story.budget.items()}
-                    self._decide(run, dec.Resume(by=BY, budget=Budget(**larger)))
-            if self._is_ownerless(run):
-                self._stand_in(run)
-                if self.journal.rows[run].status not in ENDED and (calm or self.random.random() < 0.5):
-                    self.take_over(run)
+            if ("decide", run) not in busy:
+                self._look_at(run, story, calm)
+            unfinished = story.status not in ENDED or self.journal.rows[run].quarantine
+            idle = ("resume", run) not in busy and unfinished and self._is_ownerless(run)
+            if idle and (calm or self.random.random() < 0.5):
+                self._resume(run)
 
-    def _has_mail(self, run):
-        return any(run == other for other, _ in self.journal.unanswered.values())
+    def _look_at(self, run, story, calm):
+        if unanswered := self.journal.decisions(run):
+            # Whoever posted it has died or got an error. With no owner to apply it, the person says it again.
+            if self._is_ownerless(run):
+                self._decide(run, unanswered[-1])
+            return
+        for opened in list(story.waits.values()):
+            if calm or self.random.random() < 0.4:
+                self._answer(run, opened)
+        if story.status == "paused" and (calm or self.random.random() < 0.4):
+            larger = {meter: limit * 2 + (meter != "cost") for meter, limit in story.budget.items()}
+            self._decide(run, dec.Resume(by=BY, budget=Budget(**larger)))
 
     def _is_ownerless(self, run):
         owner = self.journal.rows[run].owner
-        return not any(host.alive and host.owner == owner and run in host.runs for host in self.sim.hosts)
+        if not is_alive(owner, self.sim):
+            return True
+        host = getattr(self.sim.owners[owner].runs, "host", None)
+        return bool(host and host.failure)
+
+    def _resume(self, run):
+        async def resume(runtime):
+            self.sim.note(runtime.name, f"takes {run}", count="resume")
+            unpause = self.journal.rows[run].quarantine is not None
+            await runtime.runs.resume(run, BY, None, accept_changes=False, unpause=unpause)
+            self._watch(run, runtime)
+
+        self._start("resume", run, self.sim.runtime, resume)
 
     def _answer(self, run, opened):
         wait, random, ledger = opened.wait, self.random, self.sim.ledger
@@ -102,8 +154,8 @@ class People:
 
     def _may_yet_begin(self, key):
         """Whether a grant may be on its way to a living executor. The wait warns of this."""
-        jobs = [job for host in self.sim.hosts for one in host.living(Executor) for job in one.jobs.values()]
-        return any(job.attempt.key == key and job.phase == "claiming" for job in jobs)
+        living = [actor for actor in self.sim.actors.values() if actor.alive]
+        return any(actor.attempts[ticket].key == key for actor in living for ticket in actor.unbegun)
 
     def meddle(self):
         sim, random = self.sim, self.random
@@ -129,48 +181,12 @@ class People:
                 self._fork(run, step)
 
     def _fork(self, parent, at):
-        sim, run = self.sim, self.sim.fresh("r")
-        fork = offline.OfflineRun(parent, self.journal.events(parent), 0, self.journal.value)
-        try:
-            fork.fork(at=at, uid=self._uid(), by=BY, now=sim.clock.now)
-        except PlanrayError:
-            return
-        sim.note(BY, f"forks {parent} as {run}")
-        sim.promises.on_fork(parent, run)
-        self.journal.fork(parent, fork.take_append()._replace(run=run))
+        run = self.sim.fresh("r")
+        self.sim.note(BY, f"forks {parent} as {run}")
+        self._start("fork", run, self.sim.command_line, lambda process: process.runs.fork(parent, at, run, BY))
 
     def _decide(self, run, decision):
-        self.sim.note(f"{BY} to {run}", decision)
-        self.journal.post(run, decision)
-        if self._is_ownerless(run):
-            self._stand_in(run)
-        elif self.random.random() < 0.7:
-            self.sim.host.nudge()
-
-    def _stand_in(self, run):
-        if self._has_mail(run):
-            self._settle(run, BY)
-            self.journal.release(BY, [run])
-
-    def _settle(self, run, owner):
-        """Take the run, and apply its inbox with no actors."""
-        epoch = self.journal.take(owner, run)
-        taken = offline.OfflineRun(run, self.journal.events(run), epoch, self.journal.value)
-        ready = taken.answer_inbox(self.journal.inbox(owner), self.sim.clock.now)
-        self.sim.seen["offline decision"] += sum(not answer.refusal for answer in ready.answers)
-        if ready.answers:
-            self.journal.commit(ready)
-            check_invariants(taken)
-            self.sim.promises.check_replay(taken.state)
-        return taken.state
-
-    def take_over(self, run):
         sim = self.sim
-        sim.note(sim.host.owner, f"takes {run}")
-        claimants = self._settle(run, sim.host.owner).claimants()
-        alive = {actor.address for host in sim.hosts for actor in host.living()}
-        self._hand_over(run, claimants & alive)
-
-    def _hand_over(self, run, unconfirmed=()):
-        self.sim.host.adopt(run, unconfirmed)
-        self.sim.host.request(Watch, run=run)
+        sim.note(f"{BY} to {run}", decision, count="offline decision" if self._is_ownerless(run) else None)
+        process = sim.runtime if self.random.random() < 0.7 else sim.command_line
+        self._start("decide", run, process, lambda _: process.runs.decide(run, decision))

@@ -1,29 +1,40 @@
 """The promises, checked at each thing that happens: against the world's ledger, and against what the journal holds."""
 
-from collections import Counter
+import traceback
+from collections import Counter, defaultdict
 
 from planray.contracts import events as ev
 from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
 from planray.contracts.results import ENDED
+from planray.contracts.units import rate_interval
 from planray.runtime.state.fold import apply, replay
 from planray.runtime.state.lookup import needs
 from planray.runtime.state.report import report
 from simulation import tools
 from simulation.broken import (
     COMMIT_THEN_RELEASE,
+    CONTAINED,
+    COST_HOLDS,
     EVERY_RUN_ENDS,
     LEAST_CONTEXT,
     LIMITS_HOLD,
+    MARKED,
+    MEMORY_RETURNED,
     NO_BARRIERS,
     NOT_PERMISSION,
     ONCE,
     PLAN_FIRST,
+    RATES_HOLD,
     REPLAY,
     SAME_OUTPUT,
     STOP_MEANS_STOP,
+    Broken,
     require,
 )
+from simulation.doubts import check_doubt
+from simulation.faults import Injected
+from simulation.memory import find_remnant
 from simulation.states import first_difference
 from simulation.story import Story
 from simulation.tools import CATALOG, UNDOS
@@ -33,6 +44,8 @@ class Promises:
     def __init__(self, sim):
         self.sim = sim
         self.stories = {}
+        self.faulted = defaultdict(list)
+        """By run, the processes in which the core was made to raise."""
         self._replayed = {}
         """Each run's state, folded from nothing but what was stored."""
         self._epochs = {}
@@ -43,16 +56,24 @@ class Promises:
 
     # The journal
 
-    def on_fork(self, parent, run):
-        journal, story = self.sim.journal, Story(run, self.sim.journal.value)
-        for event in journal.events(parent):
+    def _inherit(self, run, events):
+        """Take in the events that a fork has copied from its parent, and return its own."""
+        at = max(index for index, event in enumerate(events) if isinstance(event, ev.RunForked))
+        story, ledger = self.stories[run], self.sim.ledger
+        for event in events[:at]:
             story.read(event)
-        self.stories[run], self._replayed[run] = story, replay(run, journal.events(parent), journal.value)
-        self.sim.ledger.writes[run] = list(self.sim.ledger.writes[parent])
+        self._replayed[run] = replay(run, events[:at], self.sim.journal.value)
+        of_parent = ledger.writes[events[at].parent]
+        ledger.writes[run] = [deed for deed in of_parent if (deed.executor.name, deed.ticket) in story.claims]
+        return events[at:]
 
     def on_stored(self, run, events):
         sim = self.sim
-        story = self.stories.setdefault(run, Story(run, sim.journal.value))
+        if run not in self.stories:
+            self.stories[run] = Story(run, sim.journal.value)
+            if any(isinstance(event, ev.RunForked) for event in events):
+                events = self._inherit(run, events)
+        story = self.stories[run]
         for event in events:
             sim.note(run, event, count=_path(event))
             story.read(event)
@@ -65,10 +86,18 @@ class Promises:
             elif isinstance(event, ev.StepStarted):
                 early = [need.key for need in needs(self._replayed[run].nodes[event.step]) if not need.finished]
                 require(not early, COMMIT_THEN_RELEASE, run, f"{event.step} started before {early} had ended")
+            elif isinstance(event, ev.AttemptEnded | ev.WaitOpened):
+                check_doubt(sim, story, event)
         for deed in sim.ledger.writes[run]:
             said = deed.step in story.writing or story.effects.get(deed.step, "none") != "none"
             hidden = (deed.landed or deed.landing) and not said
             require(not hidden, ONCE, run, f"{deed.step} has an effect, and the journal says that it has none")
+
+    def check_quarantines(self):
+        for run, row in self.sim.journal.rows.items():
+            if row.quarantine:
+                own = run in self.faulted and "Injected" in row.quarantine
+                require(own, CONTAINED, run, f"it is quarantined for no fault of its own: {row.quarantine}")
 
     def _check_effect(self, run, step, effect):
         ledger = self.sim.ledger
@@ -79,13 +108,39 @@ class Promises:
         elif effect == "compensated":
             require(ledger.undone(run, landed.token), ONCE, run, f"{step} is said to be undone, and is not")
 
-    # What the Orchestrator and the Scheduler say
+    # What the actors hear and say
 
-    def on_sent(self, orchestrator, message):
+    def on_heard(self, actor, sender, message):
+        if actor.slots:
+            actor.slots.heard(sender, message, self.sim.now)
+        elif isinstance(message, msg.Forget):
+            for deed in self.sim.ledger.running_in(actor):
+                require(deed.ticket != message.ticket, LIMITS_HOLD, deed.run, f"{deed.step} lost its slot as it ran")
+
+    def on_said(self, actor, to, message):
+        if actor.slots:
+            actor.slots.said(to, message, self.sim.now)
+            self._on_dispatched(actor, message)
+        elif actor.core:
+            self._on_sent(actor, message)
+
+    def on_turn_ended(self, actor):
+        if actor.slots:
+            actor.slots.check_none_is_idle(self.sim.now)
+        elif actor.core:
+            self._check_runs(actor.core)
+
+    def on_actor_raised(self, actor, error):
+        if isinstance(error, Injected):
+            where = traceback.extract_tb(error.__traceback__)[2:-1]
+            self.sim.fail(Broken(CONTAINED, None, f"{actor.name} died of it, in {[frame.name for frame in where]}"))
+        self.sim.fail(error)
+
+    def _on_sent(self, orchestrator, message):
         if isinstance(message, msg.Attempt):
             run, story = message.run, self.stories[message.run]
             held = orchestrator.core.runs.get(run)
-            self._epochs[orchestrator.host, message.ticket] = held and held.epoch
+            self._epochs[orchestrator.runtime, message.ticket] = held and held.epoch
             stored = message.kind != "call" or message.step in story.started
             require(stored, COMMIT_THEN_RELEASE, run, f"{message.step} was sent before its start was stored")
         elif isinstance(message, msg.Reply) and message.result:
@@ -94,14 +149,14 @@ class Promises:
             early = {ev.step_name(name) for name in told} - self.stories[run].succeeded
             require(not early, COMMIT_THEN_RELEASE, run, f"a client heard of {early} before it was stored")
 
-    def on_dispatched(self, scheduler, attempt):
+    def _on_dispatched(self, scheduler, attempt):
         if isinstance(attempt, msg.Attempt) and attempt.kind != "reconcile" and self.stories[attempt.run].cancelled:
             # A Scheduler whose runtime has lost the run cannot know of the cancel. It is refused every claim.
-            stale = self._epochs[scheduler.host, attempt.ticket] != self.sim.journal.rows[attempt.run].epoch
+            stale = self._epochs[scheduler.runtime, attempt.ticket] != self.sim.journal.rows[attempt.run].epoch
             require(stale, STOP_MEANS_STOP, attempt.run, f"{attempt.step} was dispatched after the cancel")
 
-    def on_turn_ended(self, orchestrator):
-        core, journal = orchestrator.core, self.sim.journal
+    def _check_runs(self, core):
+        journal = self.sim.journal
         for id, run in core.runs.items():
             row = journal.rows[id]
             if run.epoch != row.epoch or run.events:
@@ -121,7 +176,7 @@ class Promises:
 
     def _check_no_barrier(self, run):
         state = self._replayed[run]
-        if state.halt or state.pause or any(isinstance(post.decision, Cancel) for post in self._inbox(run)):
+        if state.halt or state.pause or any(isinstance(one, Cancel) for one in self.sim.journal.decisions(run)):
             return
         for node in state.nodes.values():
             if node.status == "pending" and not (node.wait or node.retired):
@@ -129,16 +184,23 @@ class Promises:
                 held = (scope and (scope.planning or scope.replan_reasons)) or not all(n.finished for n in needs(node))
                 require(held, NO_BARRIERS, run, f"{node.key} is ready and has not started")
 
-    def _inbox(self, run):
-        journal = self.sim.journal
-        return [posted for posted in journal.inbox(journal.rows[run].owner) if posted.run == run]
-
     # What happens in the world
 
-    def on_call(self, executor, attempt, deed):
+    def on_begun(self, executor, attempt):
+        """No window has more beginnings than the rate allows. A rate over 10/s is kept over a tenth of a second."""
+        rate = (CATALOG.get(attempt.tool) or self.sim.settings.model[attempt.tool]).rate
+        if rate and not executor.cut_off:
+            interval, began = rate_interval(rate), executor.runtime.began[attempt.tool]
+            began.append(self.sim.now)
+            most = max(1, round(0.1 / interval))
+            spaced = len(began) <= most or began[-1] - began[-1 - most] >= most * interval - 1e-4
+            require(spaced, RATES_HOLD, attempt.run, f"{attempt.step} began too soon after the calls before it")
+
+    def on_call(self, attempt, deed):
+        executor = deed.executor
         run, step, story, spec = deed.run, deed.step, self.stories[deed.run], CATALOG[deed.tool]
         tag, undo = deed.args.get("tag"), step.split("/")[-1].startswith("undo")
-        denials = story.claims.get((executor.address, attempt.ticket))
+        denials = story.claims.get((executor.name, attempt.ticket))
         planned = undo or tag in story.planned or (tag in story.drafted and not deed.writes)
         require(planned, PLAN_FIRST, run, f"{step} is in no committed plan")
         require(denials is not None or not deed.writes, ONCE, run, f"{step} writes with no claim on disk")
@@ -159,18 +221,25 @@ class Promises:
         if spec.effect == "write":
             earlier = [other for other in self.sim.ledger.by_key[deed.key] if other.landed or other.landing]
             require(not earlier, ONCE, run, f"{step} is sent again")
-        running = [job.deed for one in executor.host.living(type(executor)) for job in one.jobs.values() if job.deed]
-        at_once = sum(other.running and other.tool == deed.tool for other in running)
-        require(at_once <= (spec.concurrency or at_once), LIMITS_HOLD, run, f"{at_once} calls to {deed.tool} at once")
+        if spec.concurrency and not executor.cut_off:
+            reachable = [one for one in executor.runtime.living() if not one.cut_off]
+            at_once = 1 + sum(other.tool == deed.tool for one in reachable for other in self.sim.ledger.running_in(one))
+            require(at_once <= spec.concurrency, LIMITS_HOLD, run, f"{at_once} calls to {deed.tool} at once")
+        if tools.is_untrusted(deed.args) and not undo:
+            marked = self._replayed[run].nodes[step].input_taint
+            require(marked, MARKED, run, f"{step} is given what a stranger wrote, and has no mark")
+            by_agent = deed.writes and tools.STRANGER in deed.args
+            require(approved or not by_agent, MARKED, run, f"a stranger has steered {step}, and nobody approved it")
         if not undo:
             self._check_budget(run, tool_calls=1)
 
-    def on_model_call(self, executor, attempt, request, tokens):
+    def on_model_call(self, executor, attempt, request, usage):
         run, story = attempt.run, self.stories[attempt.run]
-        reserved = (executor.address, attempt.ticket) in story.claims
+        reserved = (executor.name, attempt.ticket) in story.claims
         require(reserved, LIMITS_HOLD, run, f"{attempt.step} calls a model with nothing reserved on disk")
-        self._check_budget(run, model_calls=1, tokens=tokens)
-        self.sim.ledger.spent[run].update(model_calls=1, tokens=tokens)
+        spent = {"model_calls": 1, "tokens": usage.tokens, "cost": usage.cost}
+        self._check_budget(run, **spent)
+        self.sim.ledger.spent[run].update(spent)
         if attempt.kind == "turn":
             self._check_inputs_are_stored(attempt, request)
             _, listed, needs = (set(part.split()) for part in request["task"].split("|"))
@@ -185,8 +254,9 @@ class Promises:
 
     def _check_budget(self, run, **more):
         spent, budget = self.sim.ledger.spent[run], self.stories[run].budget
-        for meter in more.keys() & budget.keys():
-            require(spent[meter] + more[meter] <= budget[meter], LIMITS_HOLD, run, f"it overspends {meter}")
+        for meter in sorted(more.keys() & budget.keys()):
+            within = spent[meter] + more[meter] <= budget[meter] + 1e-9
+            require(within, COST_HOLDS if meter == "cost" else LIMITS_HOLD, run, f"it overspends {meter}")
 
     def on_effect(self, deed):
         ledger, run = self.sim.ledger, deed.run
@@ -207,25 +277,41 @@ class Promises:
                 return run, f"it is {row.status}" + " and in doubt" * row.in_doubt
         for run, _ in sim.journal.unanswered.values():
             return run, "a decision has no answer"
-        for request in sim.host.requests.values():
-            return getattr(request, "run", None), "a client is still waiting"
-        for actor in sim.host.living():
-            held = [job.attempt for job in getattr(actor, "jobs", {}).values()]
-            for attempt in held + (list(actor.slots.queued.values()) if hasattr(actor, "slots") else []):
-                return attempt.run, f"{actor.address} still holds {attempt.step}"
-        return next(((run, "the runtime still holds it") for run in sim.host.runs), None)
+        for errand in sim.people.errands():
+            return errand.run, f"a client still waits for its {errand.kind} to return"
+        for actor in sim.runtime.living():
+            for attempt in [] if actor.cut_off else (actor.slots.queued if actor.slots else actor.attempts).values():
+                return attempt.run, f"{actor.name} still holds {attempt.step}"
+        for deeds in sim.ledger.by_key.values():
+            for deed in deeds:
+                if deed.landing or deed.running:
+                    return deed.run, f"{deed.step} is still under way"
+        host = sim.runtime.runs and sim.runtime.runs.host
+        return next(((run, "the runtime still holds it") for run in (host._runs if host else ())), None)
 
-    def at_the_end(self):
+    def at_the_end(self, remnant):
         if unfinished := self.unfinished():
             require(False, EVERY_RUN_ENDS, *unfinished)
         results = {run: report(self.sim.journal.state(run)) for run in self.stories}
         for run, result in results.items():
             self._check_report(run, result)
+        require(not remnant, MEMORY_RETURNED, None, f"every run has ended, and there is still {remnant}")
         for first, second in self.sim.people.twins:
+            if first not in results or second not in results:
+                continue
             fates = [self._fate(run, results[run]) for run in (first, second)]
             if fates[0] and fates[0] == fates[1]:
                 self.sim.seen["outputs compared"] += 1
                 require(results[first].output == results[second].output, SAME_OUTPUT, first, f"{second} differs")
+
+    def remnant(self):
+        """What the living runtime still holds of its runs, in words."""
+        runtime = self.sim.runtime
+        actors = [actor for actor in runtime.living() if not actor.cut_off]
+        holders = [runtime.runs, *(actor.body for actor in actors), *(actor.core for actor in actors)]
+        return next(
+            filter(None, (find_remnant(holder, self.stories) for holder in holders if holder is not None)), None
+        )
 
     def _fate(self, run, result):
         """The plan and how each step ended, if nothing but the order of its steps can have decided the run's output."""
@@ -249,8 +335,9 @@ class Promises:
 
         if not story.forked:
             spent, charged = ledger.spent[run], dict(result.usage)
-            meters = ["model_calls", "tokens", *({"tool_calls"} & story.budget.keys())]
-            require(all(charged[meter] >= spent[meter] for meter in meters), LIMITS_HOLD, run, "a call went uncharged")
+            meters = ["model_calls", "tokens", "cost", *({"tool_calls"} & story.budget.keys())]
+            uncharged = [meter for meter in meters if charged[meter] < spent[meter] - 1e-9]
+            require(not uncharged, LIMITS_HOLD, run, f"a call went uncharged in {uncharged}")
 
 
 def _path(event):

@@ -1,9 +1,11 @@
 """A plain count of what a Scheduler has queued and placed, kept from its messages alone, to judge its choices by."""
 
+from dataclasses import replace
 from math import inf
 
 from planray.contracts import protocol as msg
 from planray.contracts.units import rate_interval
+from planray.runtime import clock
 from simulation.broken import LIMITS_HOLD, NO_BARRIERS, require
 from simulation.tools import CATALOG
 
@@ -29,19 +31,21 @@ class Slots:
             case msg.Reset():
                 self.placed = {at.attempt.ticket: at for at in message.running if at.executor in self._executors}
             case msg.Attempt():
-                self.queued[message.ticket] = message
+                self.queued[message.ticket] = replace(message, not_before=now + message.not_before - message.queued)
             case msg.Withdraw():
                 self.queued.pop(message.ticket, None)
             case msg.Release():
                 self.placed.pop(message.ticket, None)
             case msg.Throttle():
-                self._paused[message.tool] = max(message.until, self._paused.get(message.tool, 0))
+                self._paused[message.tool] = max(now + message.until - clock.now(), self._paused.get(message.tool, 0))
             case msg.Stuck():
                 self._stuck.add(sender)
 
     def said(self, to, message, now):
         if isinstance(message, msg.Attempt):
-            limit = self._limit_on(message, now + 1e-6) or (not self._has_room(to) and "its executor's slots")
+            limit = self._limit_on(self.queued[message.ticket], now + 1e-6) or (
+                not self._has_room(to) and "its executor's slots"
+            )
             require(not limit, LIMITS_HOLD, message.run, f"{message.step} was dispatched in spite of {limit}")
             if message.suspicion and message.suspicion.cohort:
                 beside = [at.attempt for at in self.placed.values() if at.executor == to and at.attempt.writes]

@@ -4,7 +4,7 @@ from collections import Counter
 
 from planray.contracts import events as ev
 from planray.contracts.events import step_name
-from planray.contracts.results import ENDED
+from planray.contracts.results import ACTIVE, ENDED
 from planray.contracts.values import Ref, unpack
 from simulation import broken, tools
 from simulation.broken import (
@@ -42,7 +42,13 @@ class Story:
         """The call that each step may make."""
         self.denials = frozenset()
         self.edited = False
-        self._attempts = {}
+        self.attempts = {}
+        """The latest to start, by step."""
+        self.write_ends = {}
+        """By step, how the latest attempt at the call itself ended."""
+        self.active = self._last_at = 0
+        """The seconds that count against a time budget."""
+        self.halted = False
         self._failures = Counter()
         self._replans = 0
         self._done = {}
@@ -56,13 +62,19 @@ class Story:
         return unpack(self._load(value.digest)) if type(value) is Ref else value
 
     def read(self, event):
+        if self._last_at and self.status in ACTIVE and not isinstance(event, ev.RunAdopted):
+            self.active += max(event.at - self._last_at, 0)
+        self._last_at = max(self._last_at, event.at)
         match event:
             case ev.RunCreated():
                 self.created, self.budget = event, event.budget.limits()
             case ev.RunResumed() if event.budget:
                 self.budget |= event.budget.limits()
             case ev.RunHalted():
-                self.cancelled = event.cause == "cancel"
+                self.halted, self.cancelled = True, event.cause == "cancel"
+            case ev.RunPaused() if event.error and "budget time" in event.error.message:
+                spent = self.active >= self.budget["time"] - 1e-3
+                self._require(spent, broken.TIME_HOLDS, f"it is out of time after only {self.active:.2f} s")
             case ev.RolledBack() | ev.RunForked():
                 self._rewound(event)
             case ev.StatusChanged():
@@ -89,11 +101,11 @@ class Story:
                 self._wait_closed(self.waits.pop(event.wait), event)
 
     def _rewound(self, event):
-        self.status, self.cancelled = "running", False
+        self.status, self.halted, self.cancelled = "running", False, False
         self.rewinds += 1
         self._done = {name: step for name, step in self._done.items() if name in event.kept}
         if isinstance(event, ev.RunForked):
-            self.forked, self._replans = True, 0
+            self.forked, self._replans, self.active = True, 0, 0
 
     def _status_changed(self, event):
         self.status = event.status
@@ -146,20 +158,25 @@ class Story:
 
     def _attempt_started(self, event):
         step = event.step
-        self._attempts[step] = event
+        self.attempts[step] = event
         if event.kind == "reconcile":
             return
         self._require(step not in self.answered, COMMIT_THEN_RELEASE, f"the result of {step} is computed again")
         self._require(self._failures[step] < tools.MOST_ATTEMPTS, LIMITS_HOLD, f"{step} has had all its attempts")
         if event.claimed:
             self._require(not self.cancelled, STOP_MEANS_STOP, f"{step} was granted after the cancel")
+            if "time" in self.budget and not self.halted:
+                in_time = self.active <= self.budget["time"] + 0.02
+                self._require(in_time, broken.TIME_HOLDS, f"{step} was granted after {self.active:.2f} s")
             self.claims[event.executor, event.ticket] = self.denials
         if event.effect != "read":
             self.writing.add(step)
 
     def _attempt_ended(self, event):
-        step, kind = event.step, self._attempts[event.step].kind
+        step, kind = event.step, self.attempts[event.step].kind
         self.writing.discard(step)
+        if kind == "call" or event.late:
+            self.write_ends[step] = event
         if event.outcome == "returned" and not event.error:
             self.answered.add(step)
             output = self.value(event.output)

@@ -5,7 +5,6 @@ either when its seed ends or at a random moment before, with the decisions that 
 """
 
 import asyncio
-import copy
 import lzma
 import sqlite3
 import tempfile
@@ -16,10 +15,11 @@ from random import Random
 from simulation.world import Simulation
 
 import planray
-from planray.contracts.records import decode
+from planray.contracts.records import encode
 from planray.contracts.values import pack
 from planray.runtime.journal.interface import NewRun
 from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 
 RUNS = 200
@@ -29,46 +29,41 @@ SEEDS = 1500
 
 
 def copy_of(seed):
-    """The simulated journal as it stood after one of its commits."""
+    """The simulated journal, and its rows and inbox as they stood after one of its writes."""
     sim, moments = Simulation(seed), []
-    on_stored = sim.journal._on_stored
+    journal, look = sim.journal, sim.journal.look
 
-    def note(run, events):
-        on_stored(run, events)
-        moment = copy.copy(sim.journal)
-        moment.rows = {id: copy.copy(row) for id, row in moment.rows.items()}
-        for row in moment.rows.values():
-            row.batches = list(row.batches)
-        moment.unanswered = dict(moment.unanswered)
-        moments.append(moment)
+    def note():
+        look()
+        moments.append((journal.rows, journal.unanswered))
 
-    sim.journal._on_stored = note
+    journal.look = note
     sim.run()
     random = Random(seed)
-    with_decisions = [moment for moment in moments if moment.unanswered]
-    return random.choice([random.choice(moments), random.choice(with_decisions or moments), moments[-1]])
+    with_decisions = [moment for moment in moments if moment[1]]
+    moment = moments and random.choice([random.choice(moments), random.choice(with_decisions or moments), moments[-1]])
+    return journal, *(moment or ({}, {}))
 
 
 async def write(home):
     journal, reports, kinds = await Journal.open(home), {}, []
     for seed in range(SEEDS):
-        source = copy_of(seed)
-        for run, row in source.rows.items():
-            if not row.length:
-                continue
-            events = source.events(run)
-            decisions = [decode(data)[0] for other, data in source.unanswered.values() if other == run]
+        # A seed has an event loop of its own.
+        source, rows, unanswered = await asyncio.to_thread(copy_of, seed)
+        for run, row in rows.items():
+            events = source.events(run)[: row.length]
+            decisions = [decision for other, decision in unanswered.values() if other == run]
             own = {record.type for record in (*events, *decisions)}
             if len(reports) >= RUNS and all(kinds.count(kind) >= EXAMPLES for kind in own):
                 continue
             kinds += own
             id = f"seed{seed}-{run}"
-            stored = b"".join(row.batches)
-            blobs = {digest: data for digest, data in source._blobs.items() if digest.encode() in stored}
+            stored, values = encode(events), source.sqlite.execute("SELECT digest, data FROM blobs")
+            blobs = {digest: data for digest, data in values if digest.encode() in stored}
             await journal.create([NewRun(id, events, row.status, None, blobs=blobs, in_doubt=row.in_doubt)])
             for decision in decisions:
                 await journal.inbox.post(id, decision)
-            reports[id] = report(source.state(run)).model_copy(update={"run": id})
+            reports[id] = report(replay(run, events, source.value)).model_copy(update={"run": id})
     await journal.close()
     return reports
 

@@ -1,0 +1,100 @@
+"""Each test breaks one mechanism in the shipped code, and requires the simulator to notice."""
+
+import pytest
+
+from planray.actors.execution.worker import AttemptWorker
+from planray.runtime.engine import run_lifecycle
+from planray.runtime.engine.calls import advance, claim, doubt
+from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal.sqlite import connection
+from planray.runtime.scheduling.pace import Pace
+from planray.runtime.state import taint
+from planray.runtime.state.budget import BudgetAccount
+from simulation import broken
+from simulation.account import account
+from simulation.faults import RATES
+from simulation.world import Simulation
+from support.mutation import mutate, send_grants_before_their_commit
+
+SEEDS = range(400)
+
+
+def first_to_break(promise, faults=None):
+    """The account of the first seed that breaks the promise. With `faults`, they are the only ones, at these rates."""
+    others = []
+    for seed in SEEDS:
+        sim = Simulation(seed, {} if faults is None else dict.fromkeys(RATES, 0) | faults)
+        try:
+            sim.run()
+        except Exception as error:
+            if getattr(error, "promise", None) == promise:
+                return account(sim, error)
+            others.append(error)
+    pytest.fail(f"the simulator did not notice; other failures: {others[:3]}")
+
+
+def test_a_write_without_a_claim(monkeypatch):
+    dispatch = advance.dispatch
+    monkeypatch.setattr(advance, "dispatch", lambda *args, **fields: dispatch(*args, **fields | {"claim": False}))
+    told = first_to_break(broken.ONCE)
+    assert told.startswith("seed ") and "writes with no claim on disk" in told and "--start" in told
+
+
+def test_a_grant_sent_before_its_commit(monkeypatch):
+    send_grants_before_their_commit(monkeypatch)
+    assert "writes with no claim on disk" in first_to_break(broken.ONCE)
+
+
+def test_a_journal_that_ignores_the_epoch(monkeypatch):
+    unfenced = [script.replace("AND epoch = NEW.epoch", "") for script in connection._migrations("journal")]
+    monkeypatch.setattr(connection, "_migrations", lambda name: unfenced)
+    assert "former owner" in first_to_break(broken.ONCE, {"takeover": 0.3})
+
+
+def test_a_renamed_write_that_is_not_matched(monkeypatch):
+    monkeypatch.setattr(claim, "restated_write", lambda writes, node: None)
+    assert "repeats a write" in first_to_break(broken.ONCE, {"meddling": 0.5})
+
+
+def test_a_report_of_death_that_is_taken_for_proof(monkeypatch):
+    mutate(monkeypatch, doubt._ground, '"time_bound" if writers == {"assumed_stopped"} else None', '"proof"')
+    assert first_to_break(broken.ONCE, {"false report of death": 0.5, "slow call": 0.7})
+
+
+def test_a_rate_that_is_kept_at_dispatch(monkeypatch):
+    mutate(monkeypatch, Pace.dispatched, "self._taken.add(ticket)", "pass")
+    assert first_to_break(broken.RATES_HOLD, {"slow envelope": 0.2})
+
+
+def test_an_executor_that_does_not_say_what_it_holds(monkeypatch):
+    mutate(monkeypatch, AttemptWorker._resend_state, "Holding(attempts=attempts)", "Holding(attempts=[])")
+    assert first_to_break(broken.NO_NEEDLESS_DOUBT, {"crash": 0.1})
+
+
+def test_a_step_that_does_not_take_the_marks_of_its_inputs(monkeypatch):
+    mutate(monkeypatch, taint.mark_start, "node.input_taint = merge(*marks)", "node.input_taint = ()")
+    assert first_to_break(broken.MARKED, {})
+
+
+def test_a_cost_budget_that_is_not_looked_at(monkeypatch):
+    mutate(monkeypatch, BudgetAccount.shortfall, "if amount else None", "if amount and meter != 'cost' else None")
+    mutate(
+        monkeypatch, BudgetAccount.capped, "left.get(meter, inf)", "inf if meter == 'cost' else left.get(meter, inf)"
+    )
+    assert first_to_break(broken.COST_HOLDS, {})
+
+
+def test_a_time_budget_that_is_not_looked_at(monkeypatch):
+    mutate(monkeypatch, run_lifecycle.check_time_budget, "limit is None or", "True or")
+    assert first_to_break(broken.TIME_HOLDS, {"slow call": 0.5})
+
+
+def test_an_ended_run_that_stays_in_memory(monkeypatch):
+    kept = "self.ended = self.runs.pop(run.state.id)"
+    mutate(monkeypatch, OrchestratorCore._let_go, "del self.runs[run.state.id]", kept)
+    assert "OrchestratorCore > ActiveRun" in first_to_break(broken.MEMORY_RETURNED, {})
+
+
+def test_a_fault_that_is_not_kept_in_its_run(monkeypatch):
+    mutate(monkeypatch, OrchestratorCore._contained, "except Exception", "except KeyError")
+    assert first_to_break(broken.CONTAINED, {"exception in the core": 0.02})
