@@ -11,7 +11,19 @@ from pathlib import Path
 import psutil
 
 from benchmarks.loopback import confine
-from benchmarks.speed import commands, metrics, pools, report, scale, streaming, tables, throughput, traces
+from benchmarks.speed import (
+    commands,
+    containment,
+    metrics,
+    pools,
+    report,
+    resting,
+    scale,
+    streaming,
+    tables,
+    throughput,
+    traces,
+)
 from benchmarks.speed.bench import Bench, Row, Skipped
 
 SUITES = {
@@ -24,6 +36,8 @@ SUITES = {
         traces.traces,
         scale.large,
         scale.waiting,
+        resting.resting,
+        containment.containment,
         scale.journal,
         pools.executors,
         pools.fairness,

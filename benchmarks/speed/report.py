@@ -22,7 +22,8 @@ def _spread(samples: list[float]) -> str:
 def table(rows: list[Row]) -> str:
     lines = ["| Work | Result | Target | Median (least to most) | CPU stolen |", "|---|---|---|---|---|"]
     for row in rows:
-        target = f"at least {row.at_least:g}" if row.at_least is not None else f"at most {row.at_most:g}"
+        bounds = {"at least": row.at_least, "at most": row.at_most}
+        target = " and ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None) or "none"
         samples = "; ".join(f"{name} {_spread(values)}" for name, values in row.samples.items())
         verdict = "met" if row.met else "**missed**"
         result = f"{_number(row.figure)} {row.meaning}"
