@@ -1,5 +1,6 @@
 """The Executor: makes the calls of one specialist, to its tools and to its model. It decides nothing."""
 
+import asyncio
 import hashlib
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal
 from planray.contracts.values import filled, pack, stow, tables_in, unpack
 from planray.specialists.tools.registry import AnyTool, PoolTools
+from planray.specialists.tools.signatures import Converted
 from planray.specialists.tools.tool import Context
 
 if TYPE_CHECKING:
@@ -33,17 +35,27 @@ class Executor(AttemptWorker):
     ) -> None:
         super().__init__(mailbox, settings, own_process)
         self._tools = pool_tools.tools
+        self._agent = pool_tools.agent
         self._lease = lease
         self._identities: dict[str, bytes] = {}
         """For each cached tool, the part of its keys that is the same in every call."""
 
     def _prepare(self, attempt: Attempt, args: dict[str, Any]) -> PreparedCall | Coroutine[Any, Any, PreparedCall]:
+        if attempt.own_loop and self._agent is None:
+            raise ToolError(f"the agent {attempt.pool} cannot run on this host", code="tool_unavailable")
+        if attempt.kind == "turn" and attempt.own_loop:
+            return self._agents_turn(attempt, filled(args["request"], args))
         if attempt.kind == "turn":
             return prepare_model_call(lambda: self._turn(attempt.tool, filled(args["request"], args)))
         tool = self._tools.get(attempt.tool)
         if tool is None:
             raise ToolError(f"the pool {attempt.pool} has no tool called {attempt.tool}", code="tool_unavailable")
-        converted = tool.convert(args)
+        if attempt.own_loop:
+            # The agent has converted them already, with the tool's own validator, unless a person has changed them.
+            given = filled(args["args"], args)
+            converted = tool.convert(given) if args["edited"] else Converted(given, given)
+        else:
+            converted = tool.convert(args)
         link = CallLink(attempt, self._side)
         ctx = self._context(attempt, link)
         if attempt.kind == "reconcile":
@@ -61,9 +73,12 @@ class Executor(AttemptWorker):
         def invoke(_: object) -> Any:
             if self._lease and tool.writes:
                 self._lease.require()
+            if attempt.own_loop and self._agent:
+                request = TurnRequest.model_validate(filled(args["request"], args))
+                return self._agent.call(request, ctx, self._settings, args["call"], converted.plain(), tool.spec.effect)
             return tool.invoke(converted.kwargs, ctx)
 
-        call = PreparedCall(invoke, tool.function.is_async, tool.writes, notes=ctx.notes, link=link)
+        call = PreparedCall(invoke, attempt.own_loop or tool.function.is_async, tool.writes, notes=ctx.notes, link=link)
         call.heartbeat = tool.declared.heartbeat
         if attempt.claim:
             blobs: dict[str, bytes] = {}
@@ -101,6 +116,14 @@ class Executor(AttemptWorker):
             saved=decoded(attempt.saved),
             link=link,
         )
+
+    async def _agents_turn(self, attempt: Attempt, request: dict[str, Any]) -> PreparedCall:
+        """The agent's code runs to find out what the turn is, so that is done on the tools' loop, with a timeout."""
+        assert self._agent
+        finding = self._agent.turn(TurnRequest.model_validate(request), self._context(attempt, None), self._settings)
+        found = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(finding, self._runner.resources.loop))
+        turn = await asyncio.wait_for(found, attempt.timeout)
+        return await prepare_model_call(lambda: turn)
 
     def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
         from planray.specialists.agents.turn import prepare_turn

@@ -33,6 +33,7 @@ def run(
     budget: BudgetLike | None = None,
     deps: Any = None,
     cache: bool = True,
+    agents: Mapping[str, Any] | None = None,
 ) -> Result:
     """Run a plan or a goal until it ends or can only wait. Calling again with the same `id` continues it.
 
@@ -41,7 +42,7 @@ def run(
     started: list[str] = []
 
     async def main() -> Result:
-        async with Runtime(tools, home, model, planner, address, in_process, config) as runtime:
+        async with Runtime(tools, home, model, planner, address, in_process, config, agents=agents) as runtime:
             run = await runtime.submit(
                 plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget, deps=deps, cache=cache
             )

@@ -118,6 +118,10 @@ def _anchored(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     for name in table(data, "mcp"):
         if "command" in (server := table(data["mcp"], name)):
             server["cwd"] = anchor(server.get("cwd", "."))
+    for name in table(data, "specialists"):
+        file, _, member = str((specialist := table(data["specialists"], name)).get("agent", "")).rpartition(":")
+        if file:
+            specialist["agent"] = f"{source(file)}:{member}"
     for name, file in table(data, "plans").items():
         data["plans"][name] = plan_file(file)
     for schedule in table(data, "schedules").values():

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,6 +10,7 @@ from planray.actors.hosting.host import Host
 from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, one_of, os_user
 from planray.authoring.built import BuiltPlan
 from planray.authoring.loading import load_plan, split_name
+from planray.contracts.errors import PlanrayError
 from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
 from planray.contracts.tools import ToolSpec
@@ -33,6 +35,8 @@ class Runtime(Home):
 
     `tools` are `@tool` functions, or the files and modules that hold them. The actors run on an embedded Ray cluster,
     on the cluster at `address`, or `in_process`. With `metrics_port` it serves Prometheus metrics, at `metrics_url`.
+
+    `agents` are Pydantic AI agents, by the name of the specialist that each is to be.
     """
 
     _control: ControlPlane
@@ -49,9 +53,13 @@ class Runtime(Home):
         config: ConfigLike | None = None,
         *,
         metrics_port: int | None = None,
+        agents: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(home)
         self._options = RuntimeOptions.from_arguments(tools, model, planner, address, in_process, config, metrics_port)
+        if not isinstance(agents, Mapping | None):
+            raise PlanrayError("invalid_argument", "agents is a mapping from specialists' names to Pydantic AI agents")
+        self._options = replace(self._options, agents=dict(agents or {}))
 
     async def _open(self, exits: AsyncExitStack) -> tuple[StoredRuns, Memory]:
         self._control = await exits.enter_async_context(ControlPlane(self.path, self._options))

@@ -144,6 +144,8 @@ class AgentCall(Model):
     id: str
     tool: str
     args: dict[str, Any] = Field(default_factory=dict)
+    gated: bool = False
+    """Whether the agent itself asks for a person's approval."""
 
 
 class Recap(Model):
@@ -166,7 +168,7 @@ class Recap(Model):
 class TurnReply(Model):
     """One reply of an agent's model."""
 
-    kind: Literal["calls", "answer", "missing", "invalid", "recap"]
+    kind: Literal["calls", "answer", "missing", "invalid", "recap", "failed"]
     text: str = ""
     calls: list[AgentCall] = Field(default_factory=list)
     answer: Any = None
@@ -174,10 +176,19 @@ class TurnReply(Model):
     """For `missing`, the data that the agent lacks; for `invalid`, what it must mend."""
     recap: Recap | None = None
 
+    # Only from an agent that has its own loop. See `specialists/agents/hosted`.
+    failure: Failure | None = None
+    """For `failed`."""
+    units: dict[str, Any] = Field(default_factory=dict)
+    """What its loop must be given when it runs again: the model's response, and smaller results."""
+    messages: list[Any] = Field(default_factory=list)
+    """With the answer, the task's whole conversation in Pydantic AI's form, for the `messages` of a later request."""
+
 
 class CallOutcome(Model):
     output: Any = None
     error: str | None = None
+    code: str | None = None
     edits: dict[str, Any] = Field(default_factory=dict)
     """The arguments that a person changed before approving the call, with the values that were used."""
 
@@ -202,3 +213,9 @@ class TurnRequest(Model):
     """The exchanges that `recap` does not cover."""
     turns_left: int
     max_result: int = 16_000
+
+    # Only for an agent that has its own loop. Its `turns_left` counts from the task's start.
+    id: str = ""
+    """The same in every request of one task."""
+    messages: list[Any] = Field(default_factory=list)
+    """The conversation before this task, in Pydantic AI's form."""

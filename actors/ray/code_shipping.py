@@ -11,10 +11,12 @@ import pickle
 import sys
 import threading
 from collections.abc import Iterator
+from contextvars import Context, ContextVar
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ray import cloudpickle
 
@@ -38,6 +40,10 @@ class _Pickler(cloudpickle.CloudPickler):
         if type(value) in _LOCKS:
             # What the lock guards is copied, so the copy gets a lock of its own.
             return _LOCKS[type(value)], ()
+        if type(value) is ContextVar:
+            return _context_variable, (value.name, *_default_of(value))
+        if type(value) is WeakValueDictionary:
+            return WeakValueDictionary, ()
         if home := loading.home_of(value):
             return getattr, home
         if isinstance(value, ModuleType):
@@ -47,6 +53,18 @@ class _Pickler(cloudpickle.CloudPickler):
         if isinstance(value, FunctionType) and not loading.is_installed(value.__code__.co_filename):
             self.modules.update(_imports(value.__code__, value.__globals__.get("__package__") or ""))
         return super().reducer_override(value)  # type: ignore[no-untyped-call]
+
+
+def _default_of(variable: ContextVar[Any]) -> list[Any]:
+    """Its default, if it has one. Its present value belongs to this thread, and is not shipped."""
+    try:
+        return [Context().run(variable.get)]
+    except LookupError:
+        return []
+
+
+def _context_variable(name: str, *default: Any) -> ContextVar[Any]:
+    return ContextVar(name, default=default[0]) if default else ContextVar(name)
 
 
 class _WithSources:

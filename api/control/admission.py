@@ -188,15 +188,29 @@ class Admission:
             wanted.add(self._executor(specialist))
 
         priced = budget.cost is not None
+        # An agent that has its own loop also has its own client, which Planray does not open.
+        of_agents = {each.model for each in self._settings.specialists.values() if each.agent}
+        of_agents -= {
+            *dict(roles).values(),
+            *(each.model for each in self._settings.specialists.values() if not each.agent),
+        }
         for model in sorted(filter(None, wanted)):
             if (model, priced) not in self._usable_models:
                 from planray.specialists.models.calls import check_model
 
-                check_model(model, self._settings, priced)
+                check_model(model, self._settings, priced, has_client=model in of_agents)
                 self._usable_models.add((model, priced))
 
     def models_to_resume(self, state: RunState, budget: Budget | None) -> None:
         needs = _needs(state.plan) if state.plan else GOAL
+        for node in state.nodes.values():
+            first = node.children[0] if node.kind == "task" and node.children and not node.finished else None
+            if first and first.status == "succeeded":
+                name = node.step.specialist or DEFAULT_POOL
+                if bool(state.blobs.get(first.output).get("units")) != bool(self._settings.specialist(name).agent):
+                    raise PlanrayError(
+                        "tools_changed", f"{node.name} was begun by another kind of agent than {name} is now"
+                    )
         if state.goal:
             needs = Needs(GOAL.planner, needs.specialists)
         self.models(needs, state.account.budget.tightened(budget))

@@ -38,6 +38,7 @@ class RuntimeOptions:
     """The plans that the sources of tools, `[plans]` and `[schedules]` name as `flows.py:refunds`, by that text."""
     host: Callable[[Deployment], Host] | None = None
     """Makes a host in place of the usual one. `planray.testing` gives this."""
+    agents: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_arguments(

@@ -34,6 +34,7 @@ from planray.runtime.engine.offline import begin
 from planray.runtime.engine.policy import Policy
 from planray.runtime.journal.interface import UNLISTED, NewRun
 from planray.runtime.journal.sqlite.journal import Journal
+from planray.specialists.agents.hosted.registration import register_agents
 from planray.specialists.presets import completed
 from planray.specialists.tools.registry import Toolbox
 from planray.specialists.tools.tool import Tool
@@ -87,6 +88,7 @@ class ControlPlane:
         self.settings = completed(options.settings)
         self._toolbox = await Toolbox.load(options.tools, self.settings)
         self._toolbox.supplement(options.tools_of_plans)
+        self.settings = await register_agents(options.agents, self.settings, self._toolbox)
         self.catalog = self._toolbox.catalog
         self.admission = Admission(self.settings, self.catalog, options.planner is not None, options.python_plans)
         async with AsyncExitStack() as exits:

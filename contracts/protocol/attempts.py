@@ -56,6 +56,8 @@ class Attempt(Message):
     observed: bool = False
     """Whether the Replanner wants to hear how it went."""
     queued: float = 0
+    own_loop: bool = False
+    """Whether it is a turn or a call of the pool's agent. A call then has `request`, `call`, `args` and `edited`."""
     reply: dict[str, Any] | None = None
     """What a person said to the question with which the last attempt ended."""
     signal_key: bytes = b""

@@ -86,6 +86,8 @@ class Specialist(Model):
     model: str | None = None
     tools: Texts | None = None
     """Names or patterns of the tools that its tasks and sub-plans may use, besides those that name it."""
+    agent: str | None = None
+    """A Pydantic AI agent that takes its tasks, as `FILE.py:NAME` or `MODULE:NAME`."""
     max_turns: PositiveInt = 12
     max_result: PositiveInt = 16_000
     """Characters of one tool result that its agents see."""

@@ -145,6 +145,8 @@ class _Survey:
         if task.tools is not None or task.specialist is None or task.specialist == DEFAULT_POOL:
             return [self._catalog[name] for name in task.tools or ()]
         patterns = self._settings.specialist(task.specialist).tools or ()
+        if self._settings.specialist(task.specialist).agent:
+            return [self._catalog[name] for name in patterns]
         usable = self._policy.usable(self._catalog, self._principal).values()
         return [spec for spec in usable if spec.specialist == task.specialist or matches(spec.name, patterns)]
 

@@ -108,7 +108,7 @@ def _read(reply: ModelReply, request: TurnRequest) -> TurnReply:
             return TurnReply(kind="missing", text=text, problem=text.removeprefix(_MISSING).strip())
         if not text:
             raise ValueError("it is empty")
-        return TurnReply(kind="answer", answer=_fitted(text, request.returns) if request.returns else text)
+        return TurnReply(kind="answer", answer=fitted(text, request.returns) if request.returns else text)
     except ValueError as error:
         return TurnReply(kind="invalid", text=text, problem=str(error))
 
@@ -126,7 +126,7 @@ def _call(call: FunctionCall, request: TurnRequest) -> AgentCall:
     return AgentCall(id=call.id, tool=tool, args=args)
 
 
-def _fitted(text: str, returns: dict[str, Any]) -> Any:
+def fitted(text: str, returns: dict[str, Any]) -> Any:
     """The answer in `text`: its JSON or else, where the schema takes text, the text itself."""
     from jsonschema import Draft202012Validator
     from jsonschema.validators import validator_for

@@ -112,7 +112,7 @@ class ModelCall(Generic[T]):
         return reply
 
 
-def check_model(model: str, settings: Settings, priced: bool) -> None:
+def check_model(model: str, settings: Settings, priced: bool, has_client: bool = False) -> None:
     """Refuse a bad name, a missing key or, if `priced`, an unknown price. No request is made."""
     name = ModelName.read(model, settings)
     if script.get():
@@ -122,7 +122,7 @@ def check_model(model: str, settings: Settings, priced: bool) -> None:
             raise PlanrayError("not_recorded", f"there are no recordings in {name.recordings}")
     elif name.local:
         check_local(name)
-    else:
+    elif not has_client:
         from planray.specialists.models.provider import connect
 
         connect(name)

@@ -99,8 +99,8 @@ async def ask(
                             on_text(text)
                 response = stream.get()
     except (exceptions.AgentRunError, exceptions.UserError) as error:
-        delivery.billable = not _cost_nothing(error)
-        raise _explained(model, client, error) from None
+        delivery.billable = not cost_nothing(error)
+        raise explained(model, client, error) from None
     return _reply(model, response, prompt.most_tokens(), max_tokens)
 
 
@@ -175,7 +175,7 @@ def _arguments(call: messages.ToolCallPart) -> str:
     return call.args if isinstance(call.args, str) and call.args else call.args_as_json_str()
 
 
-def _cost_nothing(error: Exception) -> bool:
+def cost_nothing(error: Exception) -> bool:
     """Whether the request never left, or was answered with an error status. After a reply has begun, neither holds."""
     if isinstance(error, exceptions.ModelAPIError) and error.in_stream:
         return False
@@ -184,7 +184,7 @@ def _cost_nothing(error: Exception) -> bool:
     return isinstance(error, exceptions.ModelHTTPError | exceptions.UserError)
 
 
-def _explained(model: ModelName, client: Model, error: Exception) -> Exception:
+def explained(model: ModelName, client: Model, error: Exception) -> Exception:
     said = _provider_message(error)
     status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else None
     for kind, code, cause in _REFUSALS:

@@ -21,7 +21,7 @@ class ToolList(list[Tool[..., Any]]):
 
 
 def tools_from(thing: Any, /, *, deps: Any = None, **options: Any) -> list[Tool[..., Any]]:
-    """The tools in a Pydantic AI tool or toolset, a LangChain tool or toolkit, an object, or a list of these.
+    """The tools in a Pydantic AI tool, toolset or agent, a LangChain tool or toolkit, an object, or a list.
 
     `options` are those of `@tool`. Each is one value for all the tools, or a mapping from names or patterns to values,
     as in `effect={"get_*": "read"}`. Pydantic AI's tools find `deps` in their `RunContext`; by default, the run's.
@@ -71,18 +71,20 @@ def _tools(thing: Any, declare: Declare, deps: Any) -> Iterator[Tool[..., Any]]:
     loading.ship_by_name(thing)
     # Classes are told apart by name, so that a library is imported only by the program that uses it.
     kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(thing).__mro__}
-    if kinds & {"pydantic_ai.Tool", "pydantic_ai.AbstractToolset"}:
-        from planray.specialists.tools.toolsets import toolset_tools
+    if kinds & {"pydantic_ai.Tool", "pydantic_ai.AbstractToolset", "pydantic_ai.Agent"}:
+        from planray.specialists.agents.hosted.survey import definitions
+        from planray.specialists.tools.toolsets import listed, toolset_tools
 
         loading.ship_by_name(deps)
-        for fields, call in toolset_tools(thing, declare, deps):
+        listing = definitions(thing) if "pydantic_ai.Agent" in kinds else listed(thing, deps)
+        for fields, call in toolset_tools(thing, listing, declare, deps):
             yield described(fields, call)
     elif "langchain_core.BaseTool" in kinds:
         yield langchain_tool(thing, declare)
     elif "langchain_core.BaseToolkit" in kinds:
         yield from _tools(thing.get_tools(), declare, deps)
     elif "pydantic_ai.AbstractAgent" in kinds:
-        raise PlanrayError("invalid_tool", "an agent is a specialist, not a tool: give it in `agents={NAME: agent}`")
+        raise PlanrayError("invalid_tool", f"give the Agent that this {type(thing).__name__} wraps")
     elif inspect.isroutine(thing):
         yield tool(thing, **declare(thing.__name__))
     elif isinstance(thing, type | ModuleType | str | Mapping | Tool):

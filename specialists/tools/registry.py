@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import Settings
@@ -16,6 +16,9 @@ from planray.specialists.tools import loading
 from planray.specialists.tools.foreign import ToolList
 from planray.specialists.tools.tool import Tool
 
+if TYPE_CHECKING:
+    from planray.specialists.agents.hosted.attempts import HostedAgent
+
 AnyTool = Tool[..., Any]
 
 
@@ -24,6 +27,8 @@ class PoolTools:
     """The code of one pool's tools, by name."""
 
     tools: dict[str, AnyTool]
+    agent: "HostedAgent | None" = None
+    """If the pool's specialist is an agent with its own loop. Its tools are in `tools`, whatever pool they name."""
 
 
 class Toolbox:
@@ -31,6 +36,7 @@ class Toolbox:
 
     def __init__(self, tools: Iterable[AnyTool], settings: Settings) -> None:
         self._tools: dict[str, AnyTool] = {}
+        self._agents: dict[str, tuple[HostedAgent, list[str]]] = {}
         for tool in tools:
             self._add(tool)
         self._redactor = Redactor(settings)
@@ -69,8 +75,13 @@ class Toolbox:
                 self._specs |= {each.name: _redacted(each.spec, self._redactor) for each in (tool, tool.undo) if each}
                 self._add(tool)
 
+    def add_agent(self, pool: str, agent: "HostedAgent", tools: list[str]) -> None:
+        self._agents[pool] = agent, tools
+
     def pool_tools(self, pool: str) -> PoolTools:
-        return PoolTools({name: tool for name, tool in self._tools.items() if self.catalog[name].specialist == pool})
+        agent, its_tools = self._agents.get(pool, (None, []))
+        names = [name for name, spec in self.catalog.items() if spec.specialist == pool or name in its_tools]
+        return PoolTools({name: self._tools[name] for name in names}, agent)
 
     def _add(self, tool: AnyTool) -> None:
         other = self._tools.setdefault(tool.name, tool)

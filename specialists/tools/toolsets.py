@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
@@ -12,6 +12,7 @@ from pydantic_ai import (
     AbstractToolset,
     Agent,
     ApprovalRequired,
+    CombinedToolset,
     FunctionToolset,
     ModelRetry,
     RunContext,
@@ -28,27 +29,31 @@ from planray.specialists.tools.foreign_calls import Call, Declare, did_nothing, 
 from planray.specialists.tools.resources import Resource, resource
 from planray.specialists.tools.tool import Context
 
-Source = Tool[Any] | AbstractToolset[Any]
+Source = Tool[Any] | AbstractToolset[Any] | Agent[Any, Any]
 
 
-def toolset_tools(source: Source, declare: Declare, deps: Any) -> Iterator[tuple[dict[str, Any], Call]]:
-    """The fields of each tool's specification, and the function that calls it."""
+async def listed(source: Source, deps: Any) -> list[dict[str, Any]]:
+    """The `ToolSpec` fields of each tool."""
+    async with _opened(source, deps) as toolset:
+        return [spec_fields(tool.tool_def) for tool in (await toolset.get_tools(bare_context(deps))).values()]
+
+
+def toolset_tools(
+    source: Source, listing: Coroutine[Any, Any, list[dict[str, Any]]], declare: Declare, deps: Any
+) -> Iterator[tuple[dict[str, Any], Call]]:
+    """The fields of each tool that `listing` finds, with the user's options, and the function that calls it."""
 
     @resource
     async def opened() -> AsyncIterator[AbstractToolset[Any]]:
         async with _opened(source, deps) as toolset:
             yield toolset
 
-    async def listed() -> list[ToolDefinition]:
-        async with _opened(source, deps) as toolset:
-            return [tool.tool_def for tool in (await toolset.get_tools(_context(deps))).values()]
-
     # On a thread, because the caller is not async, and may be inside an event loop.
     with ThreadPoolExecutor(1) as thread:
-        definitions = thread.submit(asyncio.run, listed()).result()
+        definitions = thread.submit(asyncio.run, listing).result()
     for definition in definitions:
-        fields = spec_fields(definition) | declare(definition.name)
-        yield fields, _caller(opened, definition.name, fields, deps)
+        fields = definition | declare(definition["name"])
+        yield fields, _caller(opened, definition["name"], fields, deps)
 
 
 def spec_fields(definition: ToolDefinition) -> dict[str, Any]:
@@ -79,12 +84,16 @@ async def threads_awaited() -> AsyncIterator[None]:
 
 @asynccontextmanager
 async def _opened(source: Source, deps: Any) -> AsyncIterator[AbstractToolset[Any]]:
-    toolset = FunctionToolset([source]) if isinstance(source, Tool) else source
-    async with await toolset.for_run(_context(deps)) as entered:
-        yield await entered.for_run_step(_context(deps))
+    toolset: AbstractToolset[Any]
+    if isinstance(source, Agent):
+        toolset = CombinedToolset(source.toolsets)
+    else:
+        toolset = FunctionToolset([source]) if isinstance(source, Tool) else source
+    async with await toolset.for_run(bare_context(deps)) as entered:
+        yield await entered.for_run_step(bare_context(deps))
 
 
-def _context(deps: Any, **fields: Any) -> RunContext[Any]:
+def bare_context(deps: Any, **fields: Any) -> RunContext[Any]:
     # A `RunContext` must have a model. No request is made to this one.
     return RunContext(deps=deps, model=TestModel(), usage=RunUsage(), **fields)
 
@@ -94,7 +103,7 @@ def _caller(opened: Resource[AbstractToolset[Any]], name: str, fields: dict[str,
         toolset = await ctx.use(opened)
         given = ctx.deps if deps is None else deps
         # Policy has ruled on the call, and has asked a person unless the operator chose otherwise, if its risk is high.
-        context = _context(given, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
+        context = bare_context(given, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
         tool = (await toolset.get_tools(context)).get(name)
         if tool is None:
             raise ToolError(f"the toolset no longer offers {name}", code="tool_unavailable")

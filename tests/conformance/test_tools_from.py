@@ -76,7 +76,7 @@ def injected(user: Annotated[str, langchain.InjectedToolArg]) -> str:
         (foreign_tools.Ledger, {}, "make an instance"),
         (object(), {}, "found no tool"),
         (injected, {}, "inject `user`"),
-        (pydantic_ai.Agent(), {}, "is a specialist"),
+        (pydantic_ai.Agent(), {}, "found no tool"),
     ],
 )
 def test_a_mistake_is_refused_with_its_cure(thing, options, message):

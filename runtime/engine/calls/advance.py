@@ -16,6 +16,7 @@ from planray.runtime.engine.calls.questions import put_to_a_person
 from planray.runtime.engine.planning.request import dispatch_planner
 from planray.runtime.engine.steps.agent import dispatch_turn
 from planray.runtime.engine.steps.ending import fail, succeed
+from planray.runtime.engine.steps.own_loop import arguments_for_call, has_own_loop
 from planray.runtime.state.call import CallState
 from planray.runtime.state.node import Node
 
@@ -114,13 +115,16 @@ def _call_tool(run: ActiveRun, node: Node, call: CallState) -> None:
     if earlier := reusable and reusable.get((node.name, fingerprint([call.tool, call.args]))):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
         return
+    pool, args = spec.specialist, call.args
+    if node.role == "inner" and has_own_loop(run, node):
+        pool, args = node.step.specialist or pool, arguments_for_call(run, node)
     dispatch(
         run,
         node,
         "call",
         ruling.rule if ruling else None,
-        pool=spec.specialist,
-        args=call.args,
+        pool=pool,
+        args=args,
         claim=not free_read or spec.cache is not None or state.account.budget.tool_calls is not None,
         timeout=timeout_of(node, spec),
         observed=node.on_failure() == "replan",

@@ -11,6 +11,7 @@ from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.pauses import show_pause
 from planray.runtime.engine.calls.questions import reply_for
+from planray.runtime.engine.steps.own_loop import has_own_loop
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
@@ -61,6 +62,7 @@ def dispatch(
         timeout=timeout,
         observed=observed,
         queued=run.now,
+        own_loop=kind != "reconcile" and has_own_loop(run, node),
         reply=reply_for(run, node) if call.reply else None,
         saved=call.saved,
         caller=run.caller,

@@ -124,6 +124,8 @@ def _ask_approval(
 def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
     run, account = sent.run, sent.run.state.account
     most, least = (_as_model_call(call, usage) for usage in (claim.most, claim.least or claim.most))
+    if sent.attempt.own_loop and claim.most == NOTHING:
+        most = least = NOTHING  # This turn only lets the agent's loop go on, and makes no request.
     if account.shortfall(most) not in (None, "model_calls") and account.reservations:
         # The calls under way have each reserved their most, and will probably give back tokens and cost.
         run.awaiting_budget[sent.node] = None

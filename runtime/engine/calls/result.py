@@ -135,7 +135,7 @@ def _end(
     if never_called or (outcome == "aborted" and started.effect != "read"):
         fields["usage"] = NOTHING
     elif started.reserved and call.tool and (result.usage or outcome in ("refused", "transient")):
-        fields["usage"] = (result.usage or Usage()).model_copy(update={"model_calls": 1})
+        fields["usage"] = (result.usage or Usage()).model_copy(update={"model_calls": started.reserved.model_calls})
     if result.retry_after:
         asked = run.now + result.retry_after
         fields["pause_until"] = pause(run, call, asked)

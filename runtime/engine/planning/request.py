@@ -44,7 +44,12 @@ def specialists(run: ActiveRun) -> dict[str, str]:
     for name in dict.fromkeys([DEFAULT_POOL, *settings.specialists, *sorted(pools)]):
         if settings.executor_model(name) or run.context.custom_planner:
             wanted = settings.specialist(name).tools
-            equipped = not wanted or name in pools or any(matches(tool, wanted) for tool in run.usable)
+            equipped = (
+                settings.specialist(name).agent
+                or not wanted
+                or name in pools
+                or any(matches(tool, wanted) for tool in run.usable)
+            )
             able[name] = settings.specialist(name).description if equipped else ""
     return able
 

@@ -19,6 +19,7 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.ending import fail, failure, succeed
+from planray.runtime.engine.steps.own_loop import has_own_loop, request_for
 from planray.runtime.state.node import Node
 
 
@@ -53,6 +54,9 @@ def advance_task(run: ActiveRun, task: Node) -> None:
         if reply.kind == "missing":
             fail(run, task, Failure(code="data_missing", message=reply.problem))
             return
+        if reply.failure:
+            fail(run, task, reply.failure)
+            return
         if reply.calls and reply.kind == "calls" and _turns_left(run, task, last.index + 1):
             run.emit(ChildAdded, step=task.key, role="calls")
             return
@@ -76,6 +80,8 @@ def _specialist(task: Node) -> str:
 
 def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
     """`taken` counts the recaps too, which are free."""
+    if has_own_loop(run, task):
+        return 1  # The agent counts its requests itself, and not every one of its turns makes one.
     allowed = run.context.settings.specialist(_specialist(task)).max_turns
     return max(allowed + _recap(run, task).number - taken, 0)
 
@@ -98,7 +104,8 @@ def _reply(run: ActiveRun, turn: Node) -> TurnReply:
 def dispatch_turn(run: ActiveRun, turn: Node) -> None:
     task = turn.parent
     observed = task.on_failure() == "replan"
-    dispatch_model(run, turn, partial(_request, run, turn), _specialist(task), task.step.timeout, observed=observed)
+    request = partial(request_for if has_own_loop(run, turn) else _request, run, turn)
+    dispatch_model(run, turn, request, _specialist(task), task.step.timeout, observed=observed)
 
 
 def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:

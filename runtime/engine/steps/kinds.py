@@ -14,6 +14,7 @@ from planray.runtime.engine.planning.request import may_nest
 from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
 from planray.runtime.engine.steps.agent import advance_task, tools_for
 from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
+from planray.runtime.engine.steps.own_loop import has_own_loop, may_use
 from planray.runtime.engine.steps.size import require_room, require_room_for_items
 from planray.runtime.engine.steps.waiting import advance_ask, advance_sleep, advance_wait_for
 from planray.runtime.language.meter import CostMeter
@@ -56,7 +57,7 @@ def _text(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
 def _resolve_call(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
     tool, args = _tool_and_args(run, node, bindings)
     resolved: Resolved = {"tool": tool, "args": run.values.stow_each(args, node.name)}
-    if _plan_asks_for_approval(run, node, tool):
+    if (node.agent_call and node.agent_call.gated) or _plan_asks_for_approval(run, node, tool):
         resolved["gated"] = True
     return resolved
 
@@ -64,9 +65,10 @@ def _resolve_call(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
 def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str, dict[str, Any]]:
     step, parent = node.step, node.parent
     if asked := node.agent_call:
-        if asked.tool not in tools_for(run, parent):
+        own_loop = has_own_loop(run, parent)
+        if not (may_use(run, parent, asked.tool) if own_loop else asked.tool in tools_for(run, parent)):
             raise PlanrayError("unknown_tool", f"{asked.tool} is not one of this task's tools")
-        if strays := list(undeclared_in_call(run.context.catalog[asked.tool], asked.args)):
+        if not own_loop and (strays := list(undeclared_in_call(run.context.catalog[asked.tool], asked.args))):
             raise PlanrayError("invalid_arguments", "; ".join(map(str, strays[:5])))
         return asked.tool, asked.args
     if node.role == "undo":
