@@ -100,7 +100,7 @@ class Executor(AttemptWorker):
         key = hashlib.sha256(pack([self._identities[tool.name], attempt.caller, args])).hexdigest()
         return CacheSlot(key=key, run=attempt.run, lifetime=lifetime)
 
-    def _context(self, attempt: Attempt, link: CallLink) -> Context:
+    def _context(self, attempt: Attempt, link: CallLink | None) -> Context:
         principal, deps = unpack(attempt.caller) if attempt.caller else ({}, None)
         server, key = self._settings.server, attempt.signal_key
         return Context(

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import shlex
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -32,7 +33,7 @@ from planray.runtime.language.validator import check_arguments
 from planray.server import schemas
 from planray.server.lifecycle import stopping_error
 from planray.server.mcp_offers import RUN_PLAN, RUN_STATUS, offers
-from planray.server.mcp_runs import keyed_run, run_for
+from planray.server.mcp_runs import SLOW, keyed_run, run_for
 from planray.server.service import Service
 from planray.server.tokens import Caller
 from planray.specialists.mcp.calls import KEY_FIELD
@@ -46,7 +47,9 @@ _INSTRUCTIONS = (
     "Each call is a run. One that needs a person returns at once, with the status `waiting`: it has not been made yet. "
     f"Tell the user where to decide, and later read the result with {RUN_STATUS.name}. You cannot approve it."
 )
-_COMMANDS = {"question": "answer", "outcome_unknown": "resolve"}
+_COMMANDS = {"question": "answer", "outcome_unknown": "resolve", "signal": "signal"}
+_WAITS = {"timer": "{step} sleeps until {at}.", "signal": "{step} waits for a signal. See: {at}"}
+_FOR_A_PERSON = "{step} waits for a person: {message}. They decide at: {at}"
 
 Request = ServerRequestContext[Any, Any]
 
@@ -124,6 +127,13 @@ class Gateway:
         try:
             while not (await asyncio.wait([ending], timeout=PROGRESS_INTERVAL))[0]:
                 seconds = clock.monotonic() - began
+                if (await runs.head(run)).status == "waiting":
+                    # `result` stays through a timer, which may be days long.
+                    waiting = await runs.status(run)
+                    if all(
+                        (wait.expires or 0) > clock.now() + SLOW for wait in waiting.waiting if wait.kind == "timer"
+                    ):
+                        return waiting
                 if not takes_progress:
                     if seconds > PATIENCE:
                         return await runs.status(run)
@@ -151,9 +161,7 @@ class Gateway:
             lines.append(f"The run {id} has the status {result.status}.")
         if result.error:
             lines.append(result.error.message)
-        lines += [
-            f"{wait['step']} waits for a person: {wait['message']}. They decide at: {wait['at']}" for wait in waits
-        ]
+        lines += [_WAITS.get(wait["kind"], _FOR_A_PERSON).format_map(wait) for wait in waits]
         if result.status not in ENDED:
             later = "It goes on" if result.status in ACTIVE else "It is not done yet"
             lines.append(f"{later}. Read its result later with {RUN_STATUS.name}; calling again starts nothing new.")
@@ -172,10 +180,12 @@ class Gateway:
         )
 
     def _shown(self, id: str, wait: Wait) -> dict[str, Any]:
-        if self._page:
+        if wait.kind == "timer":
+            at = datetime.fromtimestamp(wait.expires or 0, UTC).isoformat(timespec="seconds")
+        elif self._page:
             at = f"{self._page}#{urlencode({'run': id})}"
         else:
-            at = shlex.join(["planray", _COMMANDS.get(wait.kind, "approve"), id, wait.id])
+            at = shlex.join(["planray", _COMMANDS.get(wait.kind, "approve"), id, wait.signal or wait.id])
         return wait.model_dump(include={"id", "kind", "step", "tool", "message"}) | {"at": at}
 
 

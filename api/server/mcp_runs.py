@@ -7,7 +7,7 @@ so this holds across connections and restarts.
 
 from typing import Any
 
-from planray.contracts.events import WaitOpened
+from planray.contracts.events import Event, WaitOpened
 from planray.contracts.results import ENDED
 from planray.contracts.values import fingerprint
 from planray.runtime import clock
@@ -16,7 +16,7 @@ from planray.server.service import Service
 from planray.server.tokens import Caller
 
 KEPT_AFTER_A_WAIT = 24 * 3600
-"""For how long after its end a run that waited for a person answers equal calls."""
+"""For how long after its end a run that had to wait answers equal calls."""
 SLOW = 20
 """A run that took this many seconds may have outlasted its client's timeout."""
 KEPT_IF_SLOW = 600
@@ -44,4 +44,11 @@ async def run_for(service: Service, caller: Caller, content: Any) -> tuple[str, 
 
 
 async def _waited(service: Service, run: str) -> bool:
-    return any([isinstance(event, WaitOpened) async for _, event in service.control.runs.entries(run, 0, False)])
+    return any([_is_long(event) async for _, event in service.control.runs.entries(run, 0, False)])
+
+
+def _is_long(event: Event) -> bool:
+    """Whether it opens a wait at which the call returned. A call stays through a short timer."""
+    if not isinstance(event, WaitOpened):
+        return False
+    return event.wait.kind != "timer" or (event.wait.expires or 0) - event.wait.opened > SLOW

@@ -113,7 +113,8 @@ def ship_by_name(thing: object) -> None:
     """If `thing` is at the top level of one of the user's modules, have other processes import it and not copy it."""
     for name, module in list(sys.modules.items()) if thing is not None else ():
         members = vars(module) if isinstance(module, ModuleType) else {}
-        if name != "__main__" and (file := members.get("__file__")):
+        # The main script cannot be imported elsewhere. `multiprocessing` also lists it under another name.
+        if members.get("__name__") != "__main__" and (file := members.get("__file__")):
             found = next((key for key, member in list(members.items()) if member is thing), None)
             if found and not is_installed(file):
                 _homes[id(thing)] = name, found

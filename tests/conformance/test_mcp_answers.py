@@ -48,6 +48,13 @@ async def test_an_agent_is_told_the_instructions_and_cannot_send_an_undeclared_a
     assert "did you mean" in str(shop.model.requests[1])
 
 
+async def test_an_image_reaches_an_agents_model(shop, server):
+    server.answers = [{"content": [{"type": "image", "data": "iVBORw==", "mimeType": "image/png"}]}]
+    runtime = await shop.open([calls(("db__purge", {})), "A chart."], mcp={"db": server.config | {"effect": "read"}})
+    await (await runtime.submit([{"id": "look", "task": "Look", "tools": ["db.purge"]}])).result()
+    assert "data:image/png;base64,iVBORw==" in shop.model.requests[1].text
+
+
 async def test_json_in_text_has_fields_and_is_still_text(local_runtime, server):
     issue, issues = json.dumps({"title": "Leak"}), json.dumps([{"n": 1}, {"n": 2}])
     server.answers = [text(issue), text(issues)]

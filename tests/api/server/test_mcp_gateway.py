@@ -156,6 +156,20 @@ async def test_a_long_run_reports_progress_and_outlives_its_client(server, monke
     assert ((await again).structured_content["output"], server.paid) == ({"last": "at last"}, ["slow"])
 
 
+async def test_a_call_stays_through_a_short_sleep_and_returns_at_a_long_one(server, monkeypatch):
+    monkeypatch.setattr(mcp_gateway, "PROGRESS_INTERVAL", 0.05)
+    short = await call(server, "sam", "planray_run_plan", plan="steps: [{id: nap, sleep: 0.3s}]")
+    long = await call(server, "sam", "planray_run_plan", plan="steps: [{id: nap, sleep: 2d}]")
+    assert short.structured_content["status"] == "succeeded" and "nap sleeps until" in long.content[0].text
+
+
+async def test_calls_with_one_key_are_made_once(server):
+    async with connected(server, "sam") as client:
+        for key in "aab":
+            await client.call_tool("pay", {"to": "bo", "amount": 5}, meta={"planray/operation-key": key})
+    assert server.paid == ["bo", "bo"]
+
+
 async def test_a_named_plan_runs_by_its_name_from_a_client_and_a_runtime(server, tmp_path):
     run = await server.client("sam").submit("twice", inputs={"to": "a"})
     assert (await run.result()).output == ["paid a1", "paid a2"]
