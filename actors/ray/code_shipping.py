@@ -10,7 +10,7 @@ import io
 import pickle
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import Context, ContextVar
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder
@@ -35,6 +35,8 @@ class _Pickler(cloudpickle.CloudPickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)  # type: ignore[no-untyped-call]
         self.modules: set[str] = set()
+        self._factories: dict[int, Callable[[], Any]] = {}
+        """By id, the HTTP clients that Pydantic AI's providers made for themselves, each with the function that did."""
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) in _LOCKS:
@@ -44,6 +46,11 @@ class _Pickler(cloudpickle.CloudPickler):
             return _context_variable, (value.name, *_default_of(value))
         if type(value) is WeakValueDictionary:
             return WeakValueDictionary, ()
+        # An HTTP client cannot be pickled, but one with no settings of the user's can be made again.
+        if type(value).__module__.startswith("pydantic_ai.providers") and getattr(value, "_own_http_client", None):
+            self._factories[id(value._own_http_client)] = value._http_client_factory
+        if factory := self._factories.get(id(value)):
+            return factory, ()
         if home := loading.home_of(value):
             return getattr, home
         if isinstance(value, ModuleType):
@@ -87,7 +94,7 @@ def dumps(value: Any) -> bytes:
         raise PlanrayError(
             "unshippable",
             f"a tool or planner uses something that cannot be sent to another process ({error}); "
-            "open it in a @planray.resource, or define the tool at the top level of a module",
+            "open it in a @planray.resource, or define the tool or agent at the top level of a module",
         ) from None
     return pickle.dumps(_WithSources(_user_modules(pickler.modules), loading.folders_in_use(), file.getvalue()))
 
