@@ -92,7 +92,7 @@ class _ObservedSpec(ActorSpec):
 class _Orchestrator(Orchestrator):
     observer: Observer
     # No other process knows this home, and looking ten times a second would make a skipped day take minutes.
-    inbox_interval = 86_400.0
+    inbox_interval = 1e9
 
     async def _commit(self, core: OrchestratorCore, journal: Journal, ready: Ready) -> Ready:
         if self.observer.frozen:
