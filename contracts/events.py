@@ -37,6 +37,8 @@ Outcome = Literal[
     "asked",  # The tool needs a person's input. The output is its question.
     "not_applied",  # The answer of `reconcile`.
 ]
+Limit = Literal["concurrency", "rate", "throttled"]
+"""What holds back the calls of one tool or model. It is `throttled` while its service has asked for a pause."""
 Ground = Literal["proof", "fence", "time_bound"]
 """Why a write that `reconcile` did not find cannot land later. See `runtime/engine/calls/doubt.py`."""
 Verdict = Literal["approved", "denied", "answered", "applied", "not_applied", "expired", "superseded"]
@@ -227,6 +229,8 @@ class AttemptStarted(StepEvent):
     executor: str
     queued: float
     started: float
+    held_by: Limit | None = None
+    """What last kept it in the queue, unless that was a lack of slots or its own backoff."""
     rule: str | None = None
     """The policy rule that let the call through."""
     claimed: bool = False

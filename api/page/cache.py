@@ -27,6 +27,8 @@ _LONG_HISTORY = 2000
 class _Entry:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     view: RunView | None = None
+    loaded: bool = False
+    """Whether it has a view, counting one that a thread is extending."""
     expiry: asyncio.TimerHandle | None = None
 
     @property
@@ -42,13 +44,17 @@ class Views:
         self._entries: dict[tuple[str, float], _Entry] = {}
         """The one that was looked at longest ago is first."""
 
+    def has(self, mark: Mark) -> bool:
+        """Whether the run has been read before, so that a look at it will be quick."""
+        return mark[:2] in self._entries and self._entries[mark[:2]].loaded
+
     async def read(self, mark: Mark, look: Callable[[RunView], T]) -> T:
         """What `look` makes of the run, as it was at `mark` or later. The view does not change while it runs."""
         # A thread cannot be cancelled, so the lock must be held until it has ended, whatever becomes of the request.
         return await asyncio.shield(self._read(mark, look))
 
     async def _read(self, mark: Mark, look: Callable[[RunView], T]) -> T:
-        entry = self._entry((mark.run, mark.created))
+        entry = self._entry(mark[:2])
         async with entry.lock:
             known = entry.events
             fresh = StoredEvents(mark.run, (), known, known)
@@ -65,7 +71,10 @@ class Views:
                 entry.view = view.after(fresh, clock.now()) if view else self._first_view(mark.run, fresh)
                 return look(entry.view)
 
-            return await asyncio.to_thread(work) if mark.events > _LONG_HISTORY else work()
+            try:
+                return await asyncio.to_thread(work) if mark.events > _LONG_HISTORY else work()
+            finally:
+                entry.loaded = entry.view is not None
 
     def _first_view(self, run: str, events: StoredEvents) -> RunView:
         return RunView(History(run, events, self._journal.blobs.read), clock.now())
@@ -74,14 +83,14 @@ class Views:
         entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
         if entry.expiry:
             entry.expiry.cancel()
-        entry.expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._entries.pop, key, None)
+        entry.expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._entries.pop, key)
         return entry
 
     def _make_room(self, events: int) -> None:
         excess = events + sum(entry.events for entry in self._entries.values()) - KEPT_EVENTS
         for entry in self._entries.values():
             if excess > 0 and not entry.lock.locked():
-                excess, entry.view = excess - entry.events, None
+                excess, entry.view, entry.loaded = excess - entry.events, None, False
 
 
 @dataclass(slots=True)

@@ -92,9 +92,11 @@ def _answer_field(opened: WaitOpened, node: Node, catalog: Catalog) -> Field | N
         return blank_field("What it returned", spec.returns if spec else None)
     if wait.kind != "question":
         return None
+    if node.call and not opened.error:
+        return None if wait.choices else blank_field("Answer", {"type": "string"})  # The tool converts it.
     if node.scope and not opened.error:
         return blank_field("Answer", {"type": "string"})  # A planner's choices are only suggestions.
-    return None if wait.choices else blank_field("Answer", node.step.returns)
+    return None if wait.choices else blank_field("Answer", wait.returns)
 
 
 def _delay(state: RunState, mark: Mark | None) -> str | None:
@@ -104,7 +106,7 @@ def _delay(state: RunState, mark: Mark | None) -> str | None:
     if state.pause:
         return "The run is paused, so it acts on a decision only when it is resumed."
     if mark and not mark.attended and not state.halt:
-        return "No process is running this run, so it acts on a decision only when it is resumed."
+        return "No server has this run. Unless its program is still running, a decision acts only on a resume."
     return None
 
 
@@ -119,6 +121,8 @@ def _denial(state: RunState, node: Node, opened: WaitOpened) -> dict[str, Any] |
         return {"stops": True, "says": "Denying cancels the run."}
     if node.scope:
         return {"stops": False, "says": "Denying lets the planner go on without an answer."}
+    if kind == "question" and node.call:
+        return {"stops": False, "says": "Denying tells the tool that you decline to answer."}
     if node.role == "inner":
         return {"stops": False, "says": "Denying tells the agent so, and it goes on without this call."}
     if node.role == "undo":

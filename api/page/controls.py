@@ -1,15 +1,18 @@
 """What can be decided about a run as a whole, and what each decision would do. See `engine/decisions.py`."""
 
 from collections import Counter
+from itertools import islice
 from typing import Any
 
 from planray.contracts.results import ACTIVE, ENDED
 from planray.contracts.tools import Catalog
+from planray.page.fields import blank_field
 from planray.page.text import clipped, counted
 from planray.runtime.engine.compensation import obstacle_to_undo, writes_to_undo
-from planray.runtime.state.run_state import RunState
+from planray.runtime.state.run_state import RunState, all_steps
 
 _LISTED = 30
+_SIGNALS = 200
 _FINAL = "No further step will start. A cancelled run cannot be resumed."
 
 
@@ -25,12 +28,14 @@ def controls(state: RunState, status: str, attended: bool) -> dict[str, Any]:
     if status == "quarantined":
         return controls_by_status(status)
     going = state.status not in ENDED and not state.halt
+    signals = _signals(state) if going else []
     rewindable = state.plan is not None and not state.unknown()
     allowed = {
         "pause": going and not state.pause,
         "resume": state.status not in ENDED and (state.pause or status == "interrupted" or not attended),
         "cancel": going or (state.status == "waiting" and state.halt and state.halt.cause != "cancel"),
         "retry": state.status in ENDED and state.status != "succeeded",
+        "signal": going and signals,
         "amend": going,
         "rollback": rewindable and state.applied and (going or state.status in ENDED),
         "fork": state.plan is not None and not any(node.own_call.writing for node in state.unresolved),
@@ -40,6 +45,7 @@ def controls(state: RunState, status: str, attended: bool) -> dict[str, Any]:
         "actions": [action for action, possible in allowed.items() if possible],
         "ended": state.status in ENDED,
         "cancelling": _cancelling(state),
+        "signals": signals,
         "checkpoints": list(state.checkpoints)[-_LISTED:],
         "budget": [{"meter": meter, "limit": limit, "spent": account.spent[meter]} for meter, limit in account.budget],
     }
@@ -51,6 +57,15 @@ def controls_by_status(status: str) -> dict[str, Any]:
     actions = [] if status in ENDED else ["resume" if stopped else "pause", "cancel"]
     cancelling = [_FINAL, "Writes under way run to their end, and no write is undone."]
     return {"actions": actions, "ended": status in ENDED, "cancelling": cancelling, "checkpoints": [], "budget": []}
+
+
+def _signals(state: RunState) -> list[dict[str, Any]]:
+    """The signals that steps wait for now, then those that the plan names, each with the field for its value."""
+    schemas = {name: next(iter(nodes)).step.returns for name, nodes in state.listening.items() if nodes}
+    for step in all_steps(state.plan.steps if state.plan else ()):
+        if step.wait_for and "${" not in step.wait_for:
+            schemas.setdefault(step.wait_for, step.returns)
+    return [{"name": name, "value": blank_field("Value", schema)} for name, schema in islice(schemas.items(), _SIGNALS)]
 
 
 def closable_waits(state: RunState) -> int:

@@ -46,7 +46,8 @@ class Details:
         written = node.step.model_dump(exclude_unset=True, exclude={"id", "steps", "args"}, warnings=False)
         written |= {f"args.{name}": value for name, value in node.step.args.items()}
         members = node.members()
-        decided = [wait.closed for wait in history.waits.get(node.key, [])[-_ATTEMPTS:] if wait.closed]
+        waits = history.waits.get(node.key, [])[-_ATTEMPTS:]
+        decided = [wait.closed for wait in waits if wait.closed and wait.opened.wait.kind != "timer"]
         return {
             **self.group([] if node.kind == "task" else members),
             **self.link(node),
@@ -70,9 +71,10 @@ class Details:
     def _said(self, node: Node, length: int) -> dict[str, Any]:
         """One line of an agent's transcript: a reply of its model, or a call that it made."""
         length, output = min(length, 4 * BRIEF), self._load(node.output)
-        line = self.link(node) | {"tool": None, "args": [], "text": node.error and clipped(node.error.message)}
+        error = node.error and clipped(node.error.message)
+        line: dict[str, Any] = self.link(node) | {"tool": None, "args": [], "text": error}
         if node.role != "turn":
-            line |= {"tool": activity(node), "args": self._arguments(node.call and node.call.args, BRIEF)}
+            line |= {"tool": activity(node), "args": self._arguments(node.call.args if node.call else None, BRIEF)}
         elif output is not None and type(output) is not Ref:
             reply = TurnReply.model_validate(output)
             recap = reply.recap and f"A summary of the earlier turns: {reply.recap.text}"
@@ -86,6 +88,10 @@ class Details:
             return f"Not sent again: it takes the outcome of the same call by {node.call.matched.name}."
         if node.call and not node.finished and (left := node.call.retry.not_before - self._now) > 0:
             return f"Backing off: the next attempt is due in {left:,.0f} s."
+        if node.call and self._history.status(node) == "pending":
+            ends = [until for (tool, _), until in self._history.state.pauses_met.items() if tool == node.call.tool]
+            if (left := max(ends, default=0) - self._now) > 0:
+                return f"The service has asked for a pause in calls to {node.call.tool}, for {left:,.0f} s more."
         return "A later version or a rollback replaced it." if is_replaced(node) else None
 
     def fold(self, steps: list[Node]) -> dict[str, Any]:
@@ -136,6 +142,7 @@ def _attempt(attempt: AttemptRecord, before: AttemptRecord | None) -> dict[str, 
         "status": attempt_status(attempt),
         "executor": start.executor,
         "rule": start.rule,
+        "cached": start.cached,
         "delays": [{"cause": cause, "took": until - since} for cause, since, until in delays(attempt, before)],
         # An attempt that was cut off by a crash is ended by the next owner, which cannot know how long it ran.
         "took": end.ended - start.started if end and end.outcome != "interrupted" else None,

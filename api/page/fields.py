@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from planray.contracts.values import jsonable, to_json
+from planray.page.text import as_text
 
 Schema = Mapping[str, Any]
 Field = dict[str, Any]
@@ -36,6 +37,7 @@ def _field(name: str, given: object, root: Schema, value: Any, depth: int) -> Fi
     types = {kind for member in members for kind in _types(member)}
     field: Field = {"name": name, "about": schema.get("description"), "nullable": "null" in types}
     field["json"] = None if value is EMPTY else to_json(value)
+    field["example"] = as_text(schema["default"]) if "default" in schema else None
     types.discard("null")
     only = next((member for member in members if member.get("type") != "null"), {})
 

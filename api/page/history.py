@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from planray.contracts import events as ev
 from planray.contracts.records import in_bulk
-from planray.contracts.results import ACTIVE, Failure, StepStatus
+from planray.contracts.results import ACTIVE, FOR_PEOPLE, Failure, StepStatus
 from planray.runtime.state.fold import apply, replay
 from planray.runtime.state.node import PLANNED_ROLES, Node
 from planray.runtime.state.report import status_of
@@ -54,6 +54,10 @@ class WaitRecord:
     before: "WaitRecord | None" = None
     """The wait whose refused edit made the call ask again."""
     after: "WaitRecord | None" = None
+
+    @property
+    def for_people(self) -> bool:
+        return self.opened.wait.kind in FOR_PEOPLE
 
 
 class Gap(NamedTuple):
@@ -191,7 +195,7 @@ def activity(node: Node) -> str:
     if node.call:
         return node.call.tool
     step = node.step
-    does = step.tool or {"goal": "sub-plan", "ask": "question"}.get(step.kind, step.kind)
+    does = step.tool or {"goal": "sub-plan", "ask": "question", "wait_for": "signal"}.get(step.kind, step.kind)
     return {"each": f"{does}, for each", "loop": f"{does}, until"}.get(node.kind, does)
 
 

@@ -1,4 +1,4 @@
-"""Every open wait of a tenant, known from the events that open and close waits, with no run replayed."""
+"""All that a tenant's runs ask of people, known from the events that open and close waits. No run is replayed."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from planray.contracts.events import EditRefused, Event, WaitClosed, WaitOpened
-from planray.contracts.results import Wait
+from planray.contracts.results import FOR_PEOPLE, Wait
 from planray.contracts.values import to_json
 from planray.page.cache import Digests
 from planray.page.text import is_inline
@@ -53,7 +53,7 @@ class _RunWaits:
             self.open.pop(event.wait, None)
         elif isinstance(event, EditRefused):
             self.refused.add(event.step)
-        elif isinstance(event, WaitOpened):
+        elif isinstance(event, WaitOpened) and event.wait.kind in FOR_PEOPLE:
             wait, refused = event.wait, event.step in self.refused
             caution = "an edit was refused" if refused else "shaped by strangers" if wait.untrusted else None
             shown = wait.kind, wait.tool, wait.step, _row(wait), caution

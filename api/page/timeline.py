@@ -19,7 +19,13 @@ _DIGITS = re.compile(r"\d+")
 
 Span = tuple[float, float]
 
-_STATUSES = {"aborted": "cancelled", "interrupted": "interrupted", "lost": "interrupted", "not_applied": "skipped"}
+_STATUSES = {
+    "aborted": "cancelled",
+    "asked": "waiting",
+    "interrupted": "interrupted",
+    "lost": "interrupted",
+    "not_applied": "skipped",
+}
 """Of the outcomes that are neither a success nor the call's own failure."""
 
 
@@ -31,11 +37,11 @@ def attempt_status(attempt: AttemptRecord) -> str:
 def delays(attempt: AttemptRecord, before: AttemptRecord | None) -> Iterator[tuple[str, float, float]]:
     """The stretches in which an attempt was queued, each with its cause. `before` is the step's previous attempt."""
     since, started, failed = attempt.start.queued, attempt.start.started, before and before.end
-    if failed and (due := min(max(failed.retry_at or 0, failed.pause_until or 0), started)) > since:
-        yield "throttled" if failed.pause_until else "backoff", since, due
-        since = due
+    if failed and (due := min(max(failed.retry_at or 0, failed.pause_until or 0), started)) > failed.at:
+        yield "throttled" if failed.pause_until else "backoff", failed.at, due
+        since = max(since, due)
     if started > since:
-        yield "queued", since, started
+        yield attempt.start.held_by or "queued", since, started
 
 
 class _Clock:
@@ -153,7 +159,8 @@ class Timeline:
                 kind = history.status(node)
             bars += [*delays(attempt, before), (kind, attempt.start.started, self._end(attempt))]
         for wait in history.waits.get(node.key, [])[-_MAX_BARS:]:
-            bars.append(("waiting", wait.opened.at, wait.closed.at if wait.closed else self._now))
+            kind = "waiting" if wait.for_people else wait.opened.wait.kind
+            bars.append((kind, wait.opened.at, wait.closed.at if wait.closed else self._now))
         status = history.status(node)
         return {
             "key": node.key,

@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from heapq import nsmallest
 from itertools import islice
+from math import inf
 from typing import Any
 
 from planray.contracts.records import in_bulk
-from planray.contracts.results import ACTIVE
+from planray.contracts.results import ACTIVE, FOR_PEOPLE
 from planray.contracts.tools import Catalog
 from planray.page import dag, details
 from planray.page.cards import card, writes
@@ -23,7 +25,7 @@ FILE_STEPS = 5000
 """How many steps a file describes. The live page fetches each step as it is opened."""
 FILE_WAITS = 100
 MAX_VERSIONS = 20
-MAX_FAILURES = 5
+LISTED = 5
 ROWS = 15
 _SHORT_RUN = 1000
 """Events. The timeline of a shorter run is drawn again at each look, so that its bars grow while nothing happens."""
@@ -54,7 +56,7 @@ class RunView:
         state, describe = self.history.state, Details(self.history, self._now)
         status, error, output = status or state.status, state.last_status.error, state.last_status.output
         objective = state.goal.objective if state.goal else state.plan and state.plan.objective
-        left = islice(state.not_undone.items(), MAX_FAILURES)
+        left = islice(state.not_undone.items(), LISTED)
         not_undone = [describe.link(node) | {"message": clipped(reason)} for node, reason in left]
         # With no step named, a run that ended badly opens on the failure that ended it.
         ended_by = self._failures[error.phase]["first"][:1] if error else []
@@ -74,6 +76,7 @@ class RunView:
             "output": None if output is None else describe.text(output, 4 * BRIEF),
             "failures": self._failures,
             "not_undone": {"count": len(state.not_undone), "first": not_undone},
+            "awaited": self._awaited,
             "controls": controls(state, status, attended),
             "opened": opened,
             "steps": steps,
@@ -97,13 +100,14 @@ class RunView:
         scopes = [history.state.root, *(node for node in kept if node.steps is not None)]
         folds = [key for scope in scopes for key in self._drawing(scope)[0] if key.endswith(dag.FOLDED)]
         steps = self._steps(describe, [*folds, *(node.key for node in kept)], BRIEF) | page["steps"]
+        asked = [id for id in history.state.waits if history.waits_by_id[id].for_people]
         return page | {
             "steps": steps,
             "drawings": self._drawings_of(steps),
             "rows": [describe.row(node) for node in self._listed if node in kept],
             "more_steps": len(nodes) - len(kept),
-            "waits": [card(history, id, catalog) for id in islice(history.state.waits, FILE_WAITS)],
-            "more_waits": max(len(history.state.waits) - FILE_WAITS, 0),
+            "waits": [card(history, id, catalog) for id in asked[:FILE_WAITS]],
+            "more_waits": len(asked[FILE_WAITS:]),
         }
 
     @in_bulk()
@@ -129,7 +133,7 @@ class RunView:
         nodes = self.history.state.nodes
         instances = [node for node in nodes.values() if node.key[:1] == name[:1] and label(node) == name]
         node = next((node for node in instances if not node.retired), instances[-1] if instances else nodes.get(name))
-        return node and node.key
+        return node.key if node else None
 
     @cached_property
     def _listed(self) -> list[Node]:
@@ -141,6 +145,15 @@ class RunView:
     @cached_property
     def _tally(self) -> dict[str, int]:
         return self.history.tally(node for node in self._listed if not node.retired)
+
+    @cached_property
+    def _awaited(self) -> dict[str, Any]:
+        """The timers and signals that steps wait for, the soonest first."""
+        describe, nodes = Details(self.history, self._now), self.history.state.waits.values()
+        waits = [(node.wait.wait, node) for node in nodes if node.wait and node.wait.wait.kind not in FOR_PEOPLE]
+        soonest = nsmallest(LISTED, waits, key=lambda pair: pair[0].expires or inf)
+        first = [describe.link(node) | {"signal": wait.signal, "until": wait.expires} for wait, node in soonest]
+        return {"count": len(waits), "first": first}
 
     @cached_property
     def _timeline(self) -> Timeline:
@@ -173,7 +186,7 @@ class RunView:
             name: {
                 "count": len(nodes),
                 "standing": sum(node.role in PLANNED_ROLES and not node.retired for node in nodes),
-                "first": [described(node) for node in nodes[:MAX_FAILURES]],
+                "first": [described(node) for node in nodes[:LISTED]],
             }
             for name, nodes in found.items()
         }

@@ -1,18 +1,23 @@
 """What the live page reads. It keeps the runs that people are looking at in memory, and decides nothing."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event, RunHalted, RunPaused, RunResumed, StatusChanged
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.contracts.tools import Catalog
 from planray.page.cache import Digests, Views
 from planray.page.cards import card
 from planray.page.controls import controls_by_status, shown_status
+from planray.page.history import History
 from planray.page.inbox import Inbox, OpenWait, groups
+from planray.page.snapshots import LONG_RUN, Snapshots
 from planray.page.text import clipped
 from planray.page.view import RunView
 from planray.runtime import clock
@@ -27,6 +32,9 @@ RUNS = 50
 """On one page of the list."""
 BATCH = 10_000
 """The most calls in one table."""
+SNAPSHOT_INTERVAL = 5.0
+SNAPSHOTS_AT_START = 86400
+"""A server that starts looks so many seconds back for long runs that have no snapshot."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,7 @@ class Console:
     def __init__(self, journal: Journal, catalog: Catalog) -> None:
         self._journal, self._catalog = journal, catalog
         self._views = Views(journal)
+        self._snapshots = Snapshots(journal)
         self._inboxes: dict[str, Inbox] = {}
         kinds = (StatusChanged, RunHalted, RunPaused, RunResumed)
         self._standings = defaultdict[str, Digests[_Standing]](
@@ -84,13 +93,53 @@ class Console:
         return shown | {"controls": controls_by_status(head.status)}
 
     async def view(self, run: str, step: str | None, whole: bool) -> dict[str, Any]:
+        """Until a long run has been read, this is its snapshot, which says that it is `provisional`."""
         mark, head = await self._mark(run), await self._journal.index.head(run)
+        about = {"run": public(run), "quarantine": mark.quarantine}
+        unread = mark.events > LONG_RUN and not whole and not self._views.has(mark)
+        if unread and (page := await self._snapshots.get(mark)):
+            if page["events"] != head.events or page["status"] != head.status:
+                page["status"] = page["shown_status"] = head.status
+                page["controls"] = controls_by_status(head.status)
+            return page | about | {"provisional": True, "opened": page["opened"] if step is None else step}
 
         def look(view: RunView) -> dict[str, Any]:
             status = head.status if head.events == view.history.state.event_count else None
             return view.file(self._catalog, status) if whole else view.page(self._catalog, status, mark.attended, step)
 
-        return await self._views.read(mark, look) | {"run": public(run), "quarantine": mark.quarantine}
+        page = await self._views.read(mark, look)
+        if unread and step is None:
+            with suppress(PlanrayError):  # With a full disk the page can still be shown.
+                await self._snapshots.put(mark, page)
+        return page | about
+
+    async def keep_snapshots(self) -> None:
+        """Store the page of each long run soon after it has stopped, until cancelled."""
+        since = clock.now() - SNAPSHOTS_AT_START
+        while True:
+            await asyncio.sleep(SNAPSHOT_INTERVAL)
+            try:
+                began, marks = clock.now(), await self._journal.index.long_and_still(LONG_RUN, since)
+            except PlanrayError:
+                continue
+            since = began - 60  # A commit is stamped before it is stored, and may take a while.
+            for mark in marks:
+                try:
+                    await self._refresh_snapshot(mark)
+                except Exception as error:
+                    log.warning("The page of the run %s was not stored: %r", mark.run, error)
+
+    async def _refresh_snapshot(self, mark: Mark) -> None:
+        page = await self._snapshots.get(mark)
+        # A run that stops at each of many approvals must not be read again after every one.
+        if page and page["events"] >= mark.events * (1 if mark.status in ENDED else 0.8):
+            return
+        if self._views.has(mark):
+            page = await self._views.read(mark, lambda view: view.page(self._catalog))
+        else:
+            events, load = await self._journal.log.stored(mark.run), self._journal.blobs.read
+            page = await asyncio.to_thread(lambda: RunView(History(mark.run, events, load), 0).page(self._catalog))
+        await self._snapshots.put(mark, page)
 
     async def runs(self, tenant: str, status: Collection[str], text: str, after: str | None) -> dict[str, Any]:
         found = await self._journal.index.runs(status, tenant, RUNS + 1, after, text)
@@ -134,7 +183,8 @@ class Console:
         return counts | {"cards": list(in_order.values()), "unreadable": unreadable}
 
     def _cards(self, mark: Mark, ids: list[str], view: RunView) -> dict[str, dict[str, Any]]:
-        known = [id for id in dict.fromkeys(ids) if id in view.history.waits_by_id]
+        records = view.history.waits_by_id
+        known = [id for id in dict.fromkeys(ids) if (record := records.get(id)) and record.for_people]
         return {id: card(view.history, id, self._catalog, mark) for id in known}
 
     async def batch(self, tenant: str, which: WaitFilter) -> dict[str, Any]:

@@ -55,9 +55,11 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
         settings.url = settings.url or url
         serving = asyncio.create_task(server.serve([listener]))
         sweeping = asyncio.create_task(service.lifecycle.sweep())
+        snapshotting = asyncio.create_task(service.console.keep_snapshots())
         try:
             yield Listening(url, sweeping)
         finally:
+            snapshotting.cancel()
             sweeping.cancel()
             try:
                 await service.lifecycle.drain()
@@ -66,7 +68,7 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
                 raise
             finally:
                 server.should_exit = True
-                await asyncio.wait([serving, sweeping])
+                await asyncio.wait([serving, sweeping, snapshotting])
 
 
 def _bound(host: str, port: int) -> socket.socket:

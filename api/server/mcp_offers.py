@@ -55,12 +55,18 @@ def offers(service: Service, caller: Caller) -> dict[str, Tool]:
     if "submit" not in caller.may:
         return {RUN_STATUS.name: RUN_STATUS}
     found = [_of_tool(spec) for spec in service.tools(caller)]
+    return {offer.name: offer for offer in (*found, *named_plans(service), RUN_PLAN, RUN_STATUS)}
+
+
+def named_plans(service: Service) -> list[Tool]:
+    """Each with its objective and a schema of its inputs."""
+    found = []
     for name in service.control.settings.plans:
         try:
             found.append(_of_plan(name, service.control.admission.named_plan(name).data))
         except PlanrayError as error:
             log.warning("The plan %s is not offered: %s", name, error)
-    return {offer.name: offer for offer in (*found, RUN_PLAN, RUN_STATUS)}
+    return found
 
 
 def _of_tool(spec: ToolSpec) -> Tool:

@@ -3,6 +3,7 @@
 Those under `/v1/page` are the page's own, and are left out of the published API.
 """
 
+import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -11,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from planray.contracts.results import RunStatus
 from planray.page.controls import rollback_preview
 from planray.page.document import document, policy
+from planray.page.fields import blank_field
 from planray.server.auth import Anyone, OwnRun, Served, may
 from planray.server.console import WaitFilter
 from planray.server.encoding import reply
@@ -88,6 +90,18 @@ async def rollback(request: Request, service: Served, run: OwnRun, to: str | Non
     return reply(
         request, await service.console.look(run, lambda view: rollback_preview(view.history.state, catalog, to))
     )
+
+
+@own.get("/plans")
+async def plans(request: Request, service: Served, caller: Anyone) -> Response:
+    from planray.server.mcp_offers import named_plans  # MCP's types are slow to import.
+
+    found = [
+        {"name": plan.name, "about": plan.description, "inputs": None}
+        | ({"inputs": blank_field("Inputs", plan.input_schema)} if plan.input_schema["properties"] else {})
+        for plan in (await asyncio.to_thread(named_plans, service) if "submit" in caller.may else ())
+    ]
+    return reply(request, found)
 
 
 @own.get("/inbox")

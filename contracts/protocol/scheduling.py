@@ -1,5 +1,6 @@
 """What is said to and by the Scheduler."""
 
+from planray.contracts.events import Limit
 from planray.contracts.protocol.attempts import Attempt, Suspicion
 from planray.contracts.protocol.codec import Message, message
 from planray.contracts.records import Model
@@ -53,6 +54,14 @@ class Barrier(Message):
     """Orchestrator to Scheduler and back: all that was sent before this has been applied."""
 
     token: int
+
+
+@message
+class Held(Message):
+    """Scheduler to Orchestrator, for the record: a limit of its tool kept this attempt waiting."""
+
+    ticket: int
+    by: Limit
 
 
 @message

@@ -11,7 +11,7 @@ from itertools import count
 from random import Random
 from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
-from planray.contracts.events import Event, Ground, Verdict, WaitClosed, WaitOpened
+from planray.contracts.events import Event, Ground, Limit, Verdict, WaitClosed, WaitOpened
 from planray.contracts.plan import Change, Plan
 from planray.contracts.protocol import Attempt, Finished, Message, Suspicion, Unproven
 from planray.contracts.records import encode
@@ -54,6 +54,7 @@ class InFlightAttempt:
     rule: str | None = None
     """The policy rule that lets it through."""
     phase: AttemptPhase = "queued"
+    held_by: Limit | None = None
     ground: Ground | None = None
     """For `reconcile`: the ground that there was, before it looked, for believing `NOT_APPLIED`."""
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+from planray.contracts.events import Limit
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime.scheduling.pace import Pace
@@ -29,6 +30,12 @@ class ToolLimiter:
         if now < self.paused_until or (self.pace and now < self.pace.ready_at):
             return 0
         return max(0, min(self.concurrency - self.running, 1 if self.pace else math.inf))
+
+    def obstacle(self, now: float) -> Limit | None:
+        """What keeps a call from beginning at this moment."""
+        if self.room(now):
+            return None
+        return "throttled" if now < self.paused_until else "rate" if self.running < self.concurrency else "concurrency"
 
     def pause_until(self, moment: float, scope: str, now: float) -> None:
         if scope:

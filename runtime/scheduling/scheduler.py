@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
+from planray.contracts.events import Limit
 from planray.contracts.protocol import (
     HOST,
     Abort,
@@ -16,6 +17,7 @@ from planray.contracts.protocol import (
     Begun,
     Emptied,
     Forget,
+    Held,
     Jammed,
     Load,
     Loads,
@@ -92,6 +94,8 @@ class SchedulerCore:
         """By ticket, the executor of each attempt that is placed and not yet released or lost."""
         self._running: Counter[str] = Counter()
         """By pool, how many attempts are in `_placed`."""
+        self._obstacles: dict[str, Limit | None] = {}
+        """For each tool that the last dispatch left with attempts that were due, the limit that held them."""
         self._outbox: list[tuple[str, Message]] = []
         """The messages that the next `dispatch` returns, each with its address."""
         self._reported: Loads | None = None
@@ -150,6 +154,7 @@ class SchedulerCore:
             self._start_all(now)
         self._report(now)
         lanes = self._queue.lanes()
+        self._obstacles = {lane.tool: self._limiters[lane.tool].obstacle(now) for lane in lanes}
         moments = [self._limiters[lane.tool].ready_at for lane in lanes]
         moments += [self._queue.next_due or now, self._next_report if self._changed else now]
         moments += [end for each in trials for end in each.ends.values()]
@@ -167,7 +172,10 @@ class SchedulerCore:
             if (until := limiter.paused_scopes.get(attempt.scope, now)) > now:
                 self._queue.ended(attempt)
                 self._queue.add(replace(attempt, not_before=until), now)
+                self._outbox.append((self._orchestrator, Held(attempt.ticket, "throttled")))
                 continue
+            if obstacle := self._obstacles.get(attempt.tool):
+                self._outbox.append((self._orchestrator, Held(attempt.ticket, obstacle)))
             executor = startable[Lane.of(attempt)]
             if limiter.pace:
                 limiter.pace.dispatched(attempt.ticket, now)

@@ -1,10 +1,10 @@
 // The decisions about a run as a whole. Each but a pause first says what it will do.
 
-import { Fields, jsonOf } from "./fields.js";
+import { Fields, isBlank, jsonOf } from "./fields.js";
 import { html, useState } from "./html.js";
 import { Dialog, useRequest } from "./parts.js";
 import { go } from "./place.js";
-import { get, jsonObject, may, me, newRunId, post, runPath, usePoll } from "./server.js";
+import { get, jsonObject, may, me, newRunId, post, postJson, runPath, usePoll } from "./server.js";
 import { SOURCES, SourceChoice } from "./start.js";
 import { counted, number, spaced } from "./words.js";
 
@@ -76,6 +76,23 @@ function Fork({ view, onClose }) {
     <//>`;
 }
 
+function Signal({ view, onClose }) {
+  // With an id, sending again after a lost reply delivers nothing twice.
+  const [id] = useState(newRunId);
+  const [signals] = useState(view.controls.signals);
+  const [{ name, value }, setSignal] = useState(signals[0]);
+  const [draft, setDraft] = useState({});
+  const send = () => postJson(runPath(view.run, `signals/${encodeURIComponent(name)}?id=${id}`), isBlank(value, draft) ? "null" : jsonOf(value, draft));
+  return html`
+    <${Dialog} title="Signal ${view.run}" confirm="Send the signal" onConfirm=${send} onClose=${onClose}>
+      <p><label>Signal <select value=${name} onInput=${(event) => setSignal(signals[event.target.selectedIndex])}>
+        ${signals.map((signal) => html`<option value=${signal.name}>${signal.name}</option>`)}
+      </select></label></p>
+      <${Fields} fields=${[value]} draft=${draft} onChange=${setDraft} />
+      <p>One step takes it and goes on, now or when that step begins. It cannot be taken back.</p>
+    <//>`;
+}
+
 const Retry = ({ view, onClose }) => html`
   <${Dialog} title="Retry ${view.run}" confirm="Start the retry" onConfirm=${async () => go(await post(runPath(view.run, "retry")))} onClose=${onClose}>
     <p>A new run starts at once. It keeps what succeeded and does the rest, with the tools as they are now.</p>
@@ -97,9 +114,10 @@ function Amend({ view, onClose }) {
 // New steps act with the rights of the run's principal, so only it or an impersonator may add them.
 const mayAuthor = (view) => may("submit") && (view.principal === me.get()?.name || may("impersonate"));
 
-// In the order in which they stand. A pause can be taken back, so it has no dialog.
+// In the order in which they stand. A pause can be taken back, so it has no dialog. A `rare` one shows only if it applies.
 const ACTIONS = {
-  retry: { label: "Retry…", dialog: Retry, allowed: mayAuthor, onlyAtTheEnd: true },
+  retry: { label: "Retry…", dialog: Retry, allowed: mayAuthor, rare: true },
+  signal: { label: "Signal…", dialog: Signal, allowed: () => may("signal"), rare: true },
   amend: { label: "Amend…", dialog: Amend, allowed: mayAuthor },
   fork: { label: "Fork…", dialog: Fork, allowed: mayAuthor },
   rollback: { label: "Roll back…", dialog: RollBack, allowed: () => may("rollback") },
@@ -115,7 +133,7 @@ export function RunControls({ view }) {
   const possible = (action) => view.controls.actions.includes(action);
   // While the run goes on, a button that does not apply is disabled, not removed, so that its neighbours stay put.
   const shown = Object.entries(ACTIONS).filter(
-    ([action, { allowed, onlyAtTheEnd }]) => allowed(view) && (possible(action) || !(view.controls.ended || onlyAtTheEnd)),
+    ([action, { allowed, rare }]) => allowed(view) && (possible(action) || !(view.controls.ended || rare)),
   );
   return html`
     <div class="toolbar" role="group" aria-label="Decisions about the run">

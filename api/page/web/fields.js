@@ -46,10 +46,14 @@ function parses(text) {
   }
 }
 
+const misfit = (field, path, expected) => Object.assign(new Error(`${field.name} must be ${expected}. Nothing was sent.`), { invalid: path });
+
 // Throws an error that names the field, if what was typed does not fit it.
 export function jsonOf(field, draft, path = pathOf(field)) {
   if (field.json != null && !isChanged(field, draft, path)) return field.json;
-  if (field.optional && field.json == null && isBlank(field, draft, path)) return undefined;
+  const unfilled = field.json == null && isBlank(field, draft, path);
+  if (unfilled && field.optional) return undefined;
+  if (unfilled && field.optional === false && !field.nullable) throw misfit(field, path, "given");
   if (field.fields) return jsonObject(Object.fromEntries(field.fields.map((part) => [part.name, jsonOf(part, draft, pathOf(part, path))])));
   const [kind, typed] = [kindOf(field, path, draft), typedIn(field, path, draft)];
   const text = typed.trim();
@@ -60,7 +64,7 @@ export function jsonOf(field, draft, path = pathOf(field)) {
   if (kind === "number" && NUMERAL.test(text)) return text;
   if (kind === "integer" && /^-?(0|[1-9]\d*)$/.test(text)) return text;
   if ((kind === "json" || kind === "choice") && parses(text)) return text;
-  throw Object.assign(new Error(`${field.name} must be ${EXPECTED[kind]}. Nothing was sent.`), { invalid: path });
+  throw misfit(field, path, EXPECTED[kind]);
 }
 
 // `onChange` is missing where nothing can be edited. `invalid` is the path of the field that was refused.

@@ -6,6 +6,7 @@ import { html, inert, useEffect, useRef, useState } from "./html.js";
 import { Badge, StepLink, stepAddress } from "./parts.js";
 import { address, place } from "./place.js";
 import { Changes, PlanSteps } from "./plan.js";
+import { Progress } from "./progress.js";
 import { get, runPath, usePoll } from "./server.js";
 import { Block, Step } from "./step.js";
 import { Steps, fetchSteps, filterSteps } from "./steps.js";
@@ -22,7 +23,8 @@ export function LiveRun({ run }) {
   const look = async (last) => {
     // A short run under way is fetched even when nothing has happened, so that its bars grow.
     const growing = ["planning", "running"].includes(last?.status) && last.events < SHORT_RUN;
-    return (await get(runPath(run, "view"), { step, seen: last && !growing ? `${last.events}-${last.status}` : null })) ?? last;
+    const seen = last && !growing && !last.provisional ? `${last.events}-${last.status}` : null;
+    return (await get(runPath(run, "view"), { step, seen })) ?? last;
   };
   const { data: view, error } = usePoll(look, [step]);
   // A run whose events are still being read, or cannot be, can be stopped all the same.
@@ -32,7 +34,7 @@ export function LiveRun({ run }) {
   return html`
     <main>
       <${Title} run=${run} view=${known}>${known && html`<${RunControls} view=${known} />`}<//>
-      ${view ? html`<${RunPage} view=${view} opened=${view.opened} find=${fetchSteps}><${RunWaits} run=${run} /><//>` : html`
+      ${view ? html`<${RunPage} view=${view} opened=${view.opened} live><${RunWaits} run=${run} /><//>` : html`
         <${Quarantine} reason=${head?.quarantine} />
         <p class=${error ? "refusal" : "quiet"} role="status">${problem ?? (head ? `Reading ${counted(head.events, "event")}…` : "Loading…")}</p>`}
     </main>`;
@@ -66,13 +68,13 @@ const Quarantine = ({ reason }) => reason && html`
 export const SavedRun = ({ view }) => html`
   <main>
     <${Title} run=${view.run} view=${view} />
-    <${RunPage} view=${view} opened=${place.use().step ?? view.opened} find=${filterSteps}>
+    <${RunPage} view=${view} opened=${place.use().step ?? view.opened}>
       <${Cards} list=${{ cards: view.waits }} />
       ${view.more_waits > 0 && html`<p class="quiet">This file leaves out ${counted(view.more_waits, "more wait")}.</p>`}
     <//>
   </main>`;
 
-function RunPage({ view, opened, find, children: waits }) {
+function RunPage({ view, opened, live, children: waits }) {
   const [asked, setAsked] = useState({ text: "", offset: 0 });
   const table = useRef();
   const chosen = opened && Object.hasOwn(view.steps, opened) ? view.steps[opened] : null;
@@ -87,6 +89,7 @@ function RunPage({ view, opened, find, children: waits }) {
     <${Summary} view=${view} />
     <div class="waits">${waits}</div>
     <${Faults} view=${view} />
+    <${Awaited} ...${view.awaited} />
     <div class="split">
       <section id="dag">
         <h2>${scope ? html`<a href=${stepAddress("")}>Plan</a> › ${scope}` : "Plan"}</h2>
@@ -95,16 +98,17 @@ function RunPage({ view, opened, find, children: waits }) {
       <aside id="step" class=${place.get().step && "sheet"} aria-label="Step" tabindex="0">
         ${opened && html`<a class="close" href=${stepAddress("")} aria-label="Close the step">✕</a>`}
         ${chosen ? html`<${Step} key=${opened} step=${chosen} onList=${list} />` : html`
-          <p class="quiet">${opened ? `There is no step ${opened} here.` : "Choose a step to see its arguments, output and attempts."}</p>
+          <p class="quiet">${opened ? (view.provisional ? "Reading the run's events…" : `There is no step ${opened} here.`) : "Choose a step to see its arguments, output and attempts."}</p>
           <${Block} heading="The run's output" text=${view.output} />`}
       </aside>
+      ${live && html`<${Progress} view=${view} />`}
       <section id="timeline"><h2>Timeline</h2><${Timeline} timeline=${view.timeline} chosen=${opened} /></section>
-      <section id="steps" ref=${table}><${Steps} view=${view} find=${find} asked=${asked} onAsk=${setAsked} /></section>
+      <section id="steps" ref=${table}><${Steps} view=${view} find=${live ? fetchSteps : filterSteps} asked=${asked} onAsk=${setAsked} /></section>
       <section id="versions"><h2>Versions</h2><${Versions} view=${view} /></section>
     </div>`;
 }
 
-function Summary({ view: { shown_status, stopped_by, objective, principal, tally, usage, timeline } }) {
+function Summary({ view: { provisional, events, shown_status, stopped_by, objective, principal, tally, usage, timeline } }) {
   const spent = [
     counted(usage.tool_calls, "tool call"),
     usage.model_calls && counted(usage.model_calls, "model call"),
@@ -115,7 +119,7 @@ function Summary({ view: { shown_status, stopped_by, objective, principal, tally
   const steps = total(tally) && `${counted(total(tally), "step")}: ${tallied(tally)}`;
   return html`
     ${objective && html`<p class="objective">${objective}</p>`}
-    <p class="quiet">${facts(`${moment(timeline.start)} by ${principal}`, duration(timeline.took), stopped, steps, spent)}</p>`;
+    <p class="quiet">${facts(`${moment(timeline.start)} by ${principal}`, duration(timeline.took), stopped, steps, spent, provisional && `as of event ${number(events)}`)}</p>`;
 }
 
 const Causes = ({ count, first }) => html`
@@ -151,6 +155,13 @@ const Faults = ({ view }) => html`
     <${Fault} key=${phase} view=${view} phase=${phase} />`)}
   ${view.not_undone.count > 0 && html`
     <article class="card not_undone"><h2>! ${counted(view.not_undone.count, "write")} not undone</h2><${Causes} ...${view.not_undone} /></article>`}`;
+
+function Awaited({ count, first }) {
+  const said = ({ signal, until }) =>
+    signal === null ? `sleeps until ${moment(until)}` : `waits for the signal ${signal}${until ? `, until ${moment(until)}` : ""}`;
+  return count > 0 && html`
+    <section><h2>Timers and signals</h2><${Causes} count=${count} first=${first.map((step) => ({ ...step, message: said(step) }))} /></section>`;
+}
 
 function Versions({ view: { versions, more_versions } }) {
   if (!versions.length) return html`<p class="quiet">None was committed.</p>`;

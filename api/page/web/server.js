@@ -32,13 +32,15 @@ export function signOut() {
   token.set(null);
 }
 
+const send = (path, options) =>
+  fetch(`v1/${path}`, { headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" }, cache: "no-store", ...options });
+
 // An error with no `status` had no answer, so the request may or may not have been carried out.
 async function request(path, options) {
   const sentWith = token.get();
-  const headers = { Authorization: `Bearer ${sentWith}`, "Content-Type": "application/json" };
   let response, body;
   try {
-    response = await fetch(`v1/${path}`, { headers, cache: "no-store", ...options });
+    response = await send(path, options);
     body = response.status === 204 ? null : await response.json();
   } catch {
     throw new Error(SILENCE);
@@ -53,11 +55,26 @@ async function request(path, options) {
 
 export const get = (path, fields = {}) => request(`${path}?${query(fields)}`);
 
+// Server-sent events, in a list for each piece that arrives. An EventSource could not send the token.
+export async function* stream(path, fields, signal) {
+  const reader = (await send(`${path}?${query(fields)}`, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  try {
+    for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+      const lines = (rest + piece.value).split("\n");
+      rest = lines.pop();
+      yield lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice("data: ".length)));
+    }
+  } finally {
+    await reader.cancel();
+  }
+}
+
 // Each member is JSON text already, and goes out as it was typed: parsing it here would round large numbers.
 export const jsonObject = (members) =>
   `{${Object.entries(members).filter(([, json]) => json !== undefined).map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
 
-export const post = (path, members = {}) => request(path, { method: "POST", body: jsonObject(members) });
+export const postJson = (path, body) => request(path, { method: "POST", body });
+export const post = (path, members = {}) => postJson(path, jsonObject(members));
 
 // Whether the request that failed with this error may have been stored all the same.
 export const isUncertain = (error) => !error.status || (error.status >= 500 && error.code !== "server_stopping");

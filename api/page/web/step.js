@@ -15,12 +15,12 @@ const Links = ({ heading, steps }) => html`
 
 const Named = ({ heading, values }) => html`<${Part} heading=${heading} of=${values}><${Values} values=${values ?? []} /><//>`;
 
-function Attempt({ attempt: { number: n, kind, status, outcome, late, took, delays, executor, rule, tokens, error, traceback } }) {
+function Attempt({ attempt: { number: n, kind, status, outcome, late, took, delays, executor, rule, cached, tokens, error, traceback } }) {
   const waited = delays.map(({ cause, took }) => `${duration(took)} ${DELAYS[cause]}`);
   return html`
     <div class="attempt ${status}" title="on ${executor}">
       <b>${kind === "reconcile" && "reconcile "}${n}. ${spaced(outcome)}${late && " late"} </b>
-      <span class="quiet">${facts(took != null && duration(took), waited, tokens && counted(tokens, "token"), rule && `rule ${rule}`)}</span>
+      <span class="quiet">${facts(cached ? "from the cache" : took != null && duration(took), waited, tokens && counted(tokens, "token"), rule && `rule ${rule}`)}</span>
       ${error && html`<div>${error}</div>`}
       ${traceback && html`<details><summary>Traceback</summary><pre tabindex="0">${traceback}</pre></details>`}
     </div>`;

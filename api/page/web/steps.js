@@ -45,6 +45,7 @@ export function Steps({ view, find, asked, onAsk }) {
       ${Object.entries(data?.counts ?? {}).map(([status, n]) => chip(status, html`${spaced(status)} <b>${number(n)}</b>`))}
     </p>
     ${missing === asked.text && html`<p class="refusal" role="alert">There is no step called ${missing}.</p>`}
+    ${!data && html`<p class="quiet">Loading…</p>`}
     <table class="steps">
       <tbody>
         ${data?.rows.map((row) => html`

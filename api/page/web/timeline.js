@@ -4,7 +4,10 @@ import { html } from "./html.js";
 import { StepLink } from "./parts.js";
 import { DELAYS, counted, duration, number, spaced, tallied, tone, total } from "./words.js";
 
-const BARS = { ...DELAYS, succeeded: "returned", waiting: "waiting for a person", interrupted: "cut off by a crash", cancelled: "aborted" };
+const BARS = {
+  ...DELAYS, succeeded: "returned", waiting: "waiting for a person", timer: "sleeping", signal: "waiting for a signal",
+  interrupted: "cut off by a crash", cancelled: "aborted",
+};
 const LEFT_OUT = {
   waiting: "in which the run could only wait",
   paused: "in which it was paused",

@@ -26,6 +26,8 @@ export const tone = ({ status, phase }) => (phase === "planning" ? `${status} pl
 // Why an attempt had not begun, by the name that the server gives each cause.
 export const DELAYS = {
   queued: "waiting for a slot",
+  concurrency: "held by the limit on calls at once",
+  rate: "held by the rate limit",
   backoff: "backing off after a failure",
   throttled: "paused at the service's request",
 };

@@ -2,7 +2,7 @@
 
 from typing import Any, TypedDict, Unpack
 
-from planray.contracts.events import AttemptEnded, AttemptKind, AttemptStarted
+from planray.contracts.events import AttemptEnded, AttemptKind, AttemptStarted, Limit
 from planray.contracts.protocol import Attempt, Withdraw
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import EffectClass
@@ -105,6 +105,7 @@ class StartFields(TypedDict, total=False):
     untrusted: bool
     cached: bool
     fences: bool
+    held_by: Limit
 
 
 def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpack[StartFields]) -> None:
@@ -115,6 +116,8 @@ def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpa
         fields["untrusted"] = True
     if spec and spec.fences:
         fields["fences"] = True
+    if sent.held_by:
+        fields["held_by"] = sent.held_by
     if attempt.kind != "call":
         fields["kind"] = attempt.kind
     run.emit(

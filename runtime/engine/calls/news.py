@@ -2,7 +2,7 @@
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import StateSaved
-from planray.contracts.protocol import Claim, Drafted, Finished, Lost, Running, Save, Saved, Withdrawn
+from planray.contracts.protocol import Claim, Drafted, Finished, Held, Lost, Running, Save, Saved, Withdrawn
 from planray.contracts.results import Failure
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.attempts import leave_flight, record_start
@@ -15,7 +15,7 @@ from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning.versions import on_drafted
 from planray.runtime.engine.run_lifecycle import check_time_budget
 
-AttemptNews = Finished | Claim | Running | Save | Drafted | Lost | Withdrawn
+AttemptNews = Finished | Claim | Running | Save | Drafted | Held | Lost | Withdrawn
 
 
 def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
@@ -41,6 +41,8 @@ def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
             _on_save(sent, sender, news)
         case Drafted():
             on_drafted(sent, news)
+        case Held():
+            sent.held_by = news.by
         case Lost():
             on_lost(sent, news)
             run.revisit(node)

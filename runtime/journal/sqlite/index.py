@@ -100,7 +100,12 @@ class Index(Tables):
         where = f"tenant = ? AND instr(id, ?) != 1 AND (in_doubt OR status NOT IN {EACH})"
         return await self._marks(where, tenant, UNLISTED, json.dumps(list(ENDED)))
 
-    async def _marks(self, where: str, *parameters: str | None) -> list[Mark]:
+    async def long_and_still(self, events: int, since: float) -> list[Mark]:
+        """The served runs with more than so many events that have stopped since this time, for now or for good."""
+        still = f"served AND events > ? AND updated > ? AND status NOT IN {EACH}"
+        return await self._marks(still, events, since, json.dumps(list(ACTIVE)))
+
+    async def _marks(self, where: str, *parameters: str | float | None) -> list[Mark]:
         alive = locks.all_alive(self.home)
         read = f"SELECT id, created, events, status, served, owner, quarantine FROM runs WHERE {where}"
         rows = await self._database.rows(read, parameters)

@@ -122,6 +122,7 @@ async def test_the_list_is_searched_and_filtered_and_starts_a_run(console, finis
     await page.get_by_label("From a plan").check()
     await page.get_by_role("textbox", name="Plan").fill("- {id: twice, output: '${inputs.n * 2}'}")
     await page.get_by_label("Inputs").fill('{"n": 21}')
+    await page.get_by_label("reviewed").check()
     await button(page, "Start").click()
     await button(page, "Approve").click()
     await box(page, "twice").click()

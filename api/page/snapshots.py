@@ -1,0 +1,35 @@
+"""The stored page of each long run, so that it opens at once though reading its events takes seconds.
+
+A snapshot is only ever shown: nothing is decided from it. It is kept in the journal's cache, and goes with its run.
+"""
+
+from typing import Any
+
+import planray
+from planray.contracts.values import pack, unpack
+from planray.runtime import clock
+from planray.runtime.journal.interface import CacheEntry, Mark
+from planray.runtime.journal.sqlite.journal import Journal
+
+LONG_RUN = 30_000
+"""Events."""
+LIFETIME = 30 * 86400
+
+
+class Snapshots:
+    def __init__(self, journal: Journal) -> None:
+        self._cache = journal.cache
+
+    async def get(self, mark: Mark) -> dict[str, Any] | None:
+        """The run's page as it was at some moment. Its `events` says when."""
+        found = await self._cache.get([_key(mark)], clock.now())
+        return unpack(found[_key(mark)]) if found else None
+
+    async def put(self, mark: Mark, page: dict[str, Any]) -> None:
+        now = clock.now()
+        await self._cache.put([CacheEntry(_key(mark), mark.run, now + LIFETIME, pack(page))], now)
+
+
+def _key(mark: Mark) -> str:
+    # The shape of a page may change with any release.
+    return f"page {planray.__version__} {mark.created!r} {mark.run}"

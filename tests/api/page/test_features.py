@@ -1,0 +1,83 @@
+"""Timers, signals, progress, named plans and quarantine, in Chromium."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from playwright.async_api import expect
+
+from planray import Context, tool
+from support.browser import box, button, card
+from support.probes import DESK, TOOLS, Desk, echoing, eventually
+from support.servers import serving, token_of
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+
+@tool(effect="read")
+async def copy_rows(desk: str, ctx: Context) -> None:
+    """Say how far it has got, until the gate opens."""
+    await eventually(lambda: ctx.progress(1500, 4000, "<b>rows</b>") or Desk(desk).folder.joinpath("go.gate").exists())
+
+
+async def test_timers_and_signals_are_on_the_runs_page_and_not_in_the_inbox(console, server):
+    returns = {"type": "object", "properties": {"cents": {"type": "integer"}}, "required": ["cents"]}
+    plan = [{"id": "nap", "sleep": "2d"}, {"id": "paid", "wait_for": "a payment?", "returns": returns}]
+    plan += [{"id": "boxes", "ask": "How many?", "returns": {"type": "integer", "minimum": 1}}]
+    run = await server.client("ann").submit(plan, id="r")
+    page = await console("run=r")
+    await expect(page.locator("main")).to_contain_text("napsleeps until")
+    await expect(page.locator("article")).to_have_count(1)
+    for typed, said in (("1.5", "must be a whole number"), ("0", "minimum"), ("12", "Answered by ann")):
+        await card(page, "boxes").get_by_role("textbox", name="Answer").fill(typed)
+        await page.keyboard.press("Enter")
+        await expect(card(page, "boxes")).to_contain_text(said)
+
+    await button(page, "Signal…").click()
+    await page.get_by_label("cents").fill("4200")
+    await button(page, "Send the signal").click()
+    await expect(box(page, "paid")).to_contain_text("succeeded")
+    steps = (await run.status()).steps
+    assert (steps["paid"].output, steps["boxes"].output) == ({"cents": 4200}, 12)
+    await page.get_by_role("link", name="Inbox").click()
+    await expect(page.locator("main")).to_contain_text("Nothing waits for a person")
+
+
+async def test_a_named_plan_is_started_with_its_inputs_and_shows_its_progress(visit, desk, tmp_path):
+    steps = [{"id": "copy", "tool": "copy_rows", "args": {"desk": DESK}}]
+    named = tmp_path / "nightly.json"
+    named.write_text(json.dumps({"inputs": {"days": 5}, "steps": steps, "output": "${inputs.days}"}))
+    async with serving(tools=[*TOOLS, copy_rows], plans={"nightly": str(named)}) as server:
+        page = await visit(f"{server.url}/#token={token_of('ann')}")
+        await button(page, "New run…").click()
+        await page.get_by_label("days").fill("7")
+        await button(page, "Start").click()
+        await expect(page.get_by_role("dialog")).to_contain_text("desk must be given")
+        await page.get_by_label("desk").fill(str(desk.folder))
+        await button(page, "Start").click()
+
+        await expect(page.locator("#progress")).to_contain_text("1,500 of 4,000 <b>rows</b>")
+        desk.open("go")
+        await expect(page.locator("#step")).to_contain_text("The run's output7")
+        await expect(page.locator("#progress")).to_have_count(0)
+
+
+async def test_a_damaged_run_hides_no_other_wait_and_can_be_cancelled(console, server, home):
+    for id in ("damaged", "sound"):
+        run = await server.client("ann").submit([echoing(id, 1, approval=True)], id=id)
+        await run.result()
+    with closing(sqlite3.connect(home / "journal.db")) as db, db:
+        db.execute("UPDATE batches SET checksum = checksum + 1 WHERE run = 'acme/damaged'")
+        db.execute("UPDATE runs SET quarantine = 'a bad disk', owner = NULL, epoch = 99 WHERE id = 'acme/damaged'")
+    page = await console("inbox")
+    await expect(page.locator("main")).to_contain_text("The waits of damaged cannot be read")
+    await expect(card(page, "sound")).to_be_visible()
+
+    await page.evaluate("location.hash = 'status=stopped'")
+    await expect(page.locator("tbody")).to_contain_text("a bad disk")
+    await page.get_by_role("link", name="damaged").click()
+    await expect(card(page, "Quarantined")).to_contain_text("a bad disk")
+    await button(page, "Cancel…").click()
+    await button(page, "Cancel the run").click()
+    await expect(page.locator("h1")).to_contain_text("cancelled")
