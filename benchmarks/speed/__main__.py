@@ -14,6 +14,7 @@ from benchmarks.loopback import confine
 from benchmarks.speed import (
     commands,
     containment,
+    growth,
     metrics,
     pools,
     report,
@@ -39,6 +40,7 @@ SUITES = {
         resting.resting,
         containment.containment,
         scale.journal,
+        growth.growth,
         pools.executors,
         pools.fairness,
         streaming.streaming,

@@ -71,13 +71,15 @@ def test_the_four_bit_file_of_a_repository_is_preferred():
 
 @pytest.mark.model
 @pytest.mark.timeout(900)
-async def test_a_real_model_plans_one_call_goals_or_fails_clearly():
+@pytest.mark.parametrize("simple", [True, False])
+async def test_a_real_model_plans_one_call_goals_or_fails_clearly(simple):
     goals = {
         "Tell me the weather in Lima.": "Rain in Lima",
         "Multiply 6 by 7.": 42,
         "How many apples are in stock?": 12,
     }
-    config = {"model": {LOCAL: {"max_tokens": 200}}, "planning": {"repairs": 1, "memory": False}, "replan": {"max": 0}}
+    options = {"max_tokens": 200, "simple_plans": simple}
+    config = {"model": {LOCAL: options}, "planning": {"repairs": 1, "memory": False}, "replan": {"max": 0}}
     right = 0
     async with planray.Runtime([weather, multiply, stock], model=LOCAL, config=config, in_process=True) as runtime:
         for goal, answer in goals.items():

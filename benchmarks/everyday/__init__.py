@@ -1,0 +1,1 @@
+"""Thirty goals of one to three calls, for small models."""
