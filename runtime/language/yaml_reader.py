@@ -244,7 +244,7 @@ class _Builder:
     def _add(self, value: Any, text: str | None, line: int) -> None:
         parent = self._open[-1]
         if type(parent.container) is list:
-            key = len(parent.container)
+            key: Any = len(parent.container)
             parent.container.append(value)
             parent.lines[key] = line
         elif parent.key is _NO_KEY:

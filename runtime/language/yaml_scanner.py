@@ -13,7 +13,8 @@ _BRACKETS = ",[]{}"
 def events(text: str) -> Iterator[Any]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Scanner = _Scanner
-    return iter(yaml.parse(text))
+    parsed: Iterator[Any] = yaml.parse(text)
+    return parsed
 
 
 class _Scanner(Scanner):

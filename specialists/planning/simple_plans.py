@@ -73,7 +73,7 @@ class SimplePlans:
         self._tools = _identifiers((tool.name, tool) for tool in tools)
 
     def prompt(self) -> Prompt:
-        messages = []
+        messages: list[ChatMessage] = []
         for goal, calls in _EXAMPLES.items():
             tools = "" if messages else f"Functions:\n{_EXAMPLE_TOOLS}\n\n"
             messages += [ChatMessage("user", f"{tools}Goal: {goal}"), ChatMessage("assistant", calls)]
