@@ -17,7 +17,7 @@ from simulation.world import Simulation
 
 SPIN = 20
 """Seconds of processor time after which a seed is taken to be in an endless loop."""
-PROGRESS = 1000
+PROGRESS = 100
 """A line is printed after this many seeds."""
 
 
