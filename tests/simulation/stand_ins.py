@@ -78,7 +78,7 @@ def installed(sim):
         (worker, "ToolRunner", lambda own_process: ToolRunner(False)),
         (turn, "prepare_turn", models.prepare_turn),
         (model_planner, "prepare_plan", models.prepare_plan),
-        (calls, "check_model", lambda *args: None),
+        (calls, "check_model", lambda *args, **options: None),
         # The preset specialists have no simulated tools, and reading them takes longer than starting a runtime.
         (plane, "completed", lambda settings: settings),
         (orchestrator, "OrchestratorCore", _checked_core),
