@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers test test-model test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
+.PHONY: install demo mcp-servers test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
 
 install: .venv/installed
 
@@ -38,6 +38,11 @@ test: install mcp-servers
 
 test-model: install
 	$(BIN)/pytest -q -m model
+
+# Calls a real provider with your key, about a dozen times. BASE_URL is for a server of your own.
+test-live: install
+	$(if $(MODEL),,$(error name a model, as in: make test-live MODEL=anthropic:NAME))
+	LIVE_MODEL='$(MODEL)' LIVE_BASE_URL='$(BASE_URL)' $(BIN)/pytest -q tests/conformance/test_providers.py $(ARGS)
 
 # FROM=git installs the last commit with plain pip instead, and PYTHON chooses the interpreter.
 test-wheel: install

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from planray.arguments import BudgetLike, GoalLike, PlanLike
 from planray.contracts.results import Result
-from planray.control.options import ConfigLike, ToolSource
+from planray.control.options import ConfigLike, ModelLike, ToolSource
 from planray.runtime_api import Runtime
 from planray.specialists.planning.interface import Planner
 
@@ -23,7 +23,7 @@ def run(
     tools: Sequence[ToolSource] | ToolSource = (),
     inputs: Mapping[str, Any] | None = None,
     id: str | None = None,
-    model: str | None = None,
+    model: "ModelLike | None" = None,
     planner: Planner | None = None,
     config: ConfigLike | None = None,
     home: str | Path | None = None,

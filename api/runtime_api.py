@@ -15,7 +15,7 @@ from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget
-from planray.control.options import ConfigLike, RuntimeOptions, ToolSource
+from planray.control.options import ConfigLike, ModelLike, RuntimeOptions, ToolSource
 from planray.control.own_schedules import OwnSchedules
 from planray.control.plan_memory import Memory
 from planray.control.plane import ControlPlane, RunRequest
@@ -46,7 +46,7 @@ class Runtime(Home):
         self,
         tools: Sequence[ToolSource] | ToolSource = (),
         home: str | Path | None = None,
-        model: str | None = None,
+        model: "ModelLike | None" = None,
         planner: Planner | None = None,
         address: str | None = None,
         in_process: bool = False,
@@ -166,7 +166,7 @@ class Runtime(Home):
         fields = {"plan": plan, "goal": goal, "inputs": self._inputs_for(python, inputs), **timing}
         wanted, control = checked(ScheduleSettings, fields, "schedule"), self._control
         admitted = None if plan is None else control.admission.plan(python or plan, [*wanted.inputs, SCHEDULED_AT])
-        return await self._schedules.put(control.checked_schedule(name, wanted, admitted, None, "runtime"))
+        return await self._schedules.put(await control.checked_schedule(name, wanted, admitted, None, "runtime"))
 
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""

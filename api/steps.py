@@ -157,7 +157,14 @@ def repeat(
 
 @overload
 def task(
-    prompt: str, *, specialist: str | None = None, tools: Tools | None = None, **fields: Unpack[AttemptFields]
+    prompt: str,
+    *,
+    specialist: str | None = None,
+    tools: Tools | None = None,
+    instructions: str | None = None,
+    model: str | None = None,
+    max_turns: int | None = None,
+    **fields: Unpack[AttemptFields],
 ) -> str: ...
 @overload
 def task(
@@ -166,6 +173,9 @@ def task(
     returns: type[T],
     specialist: str | None = None,
     tools: Tools | None = None,
+    instructions: str | None = None,
+    model: str | None = None,
+    max_turns: int | None = None,
     **fields: Unpack[AttemptFields],
 ) -> T: ...
 @overload
@@ -175,13 +185,25 @@ def task(
     returns: object,
     specialist: str | None = None,
     tools: Tools | None = None,
+    instructions: str | None = None,
+    model: str | None = None,
+    max_turns: int | None = None,
     **fields: Unpack[AttemptFields],
 ) -> Any: ...
 def task(
-    prompt: str, *, returns: Any = None, specialist: str | None = None, tools: Tools | None = None, **fields: Any
+    prompt: str,
+    *,
+    returns: Any = None,
+    specialist: str | None = None,
+    tools: Tools | None = None,
+    instructions: str | None = None,
+    model: str | None = None,
+    max_turns: int | None = None,
+    **fields: Any,
 ) -> Any:
     """A bounded agent loop. `returns` is the type of its answer, or a JSON Schema."""
     own = {"task": prompt, "specialist": specialist, "tools": _tool_names(tools, "task"), "returns": _schema(returns)}
+    own |= {"instructions": instructions, "model": model, "max_turns": max_turns}
     return current_builder("task").add("task", own, fields)
 
 

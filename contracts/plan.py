@@ -57,6 +57,9 @@ class Step(Document):
     specialist: str | None = None
     tools: Texts | None = None
     returns: dict[str, Any] | None = None
+    instructions: str | None = None
+    model: str | None = None
+    max_turns: PositiveInt | None = None
     steps: "list[Step] | None" = None
     output: Any = None
     goal: str | None = None

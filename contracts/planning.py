@@ -175,6 +175,8 @@ class TurnReply(Model):
     problem: str = ""
     """For `missing`, the data that the agent lacks; for `invalid`, what it must mend."""
     recap: Recap | None = None
+    native: str = ""
+    """For `calls`, the reply in its provider's own form, if that has reasoning to go back with the results."""
 
     # Only from an agent that has its own loop. See `specialists/agents/hosted`.
     failure: Failure | None = None

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
 from planray.contracts.records import Model
 from planray.contracts.units import Duration
@@ -16,6 +16,8 @@ class Usage(Model):
     tokens: int = 0
     cost: float = 0
     """US dollars."""
+    cached_tokens: int = Field(default=0, exclude_if=lambda tokens: not tokens)
+    """Those of `tokens` that a provider read from its cache."""
 
 
 class Budget(Model):

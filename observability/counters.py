@@ -54,6 +54,7 @@ class Counters(RunListener):
         self._model_calls = Counter("model_calls", "Calls to models and planners that ended.", *model, "outcome")
         self._model_time = Histogram("model_call_duration_seconds", "Time in the model.", _QUICK, *model)
         self._tokens = Counter("model_tokens", "Tokens charged to budgets.", *model, "type")
+        self._cached = Counter("model_cached_tokens", "Input tokens that a provider read from its cache.", *model)
         self._cost = Counter("model_cost_dollars", "US dollars charged to budgets.", *model)
         self._commit_time = Histogram("journal_commit_duration_seconds", "One commit, with its fsync.", _COMMITS)
         self._commit_size = Histogram("journal_commit_events", "Events in one commit.", _SIZES)
@@ -70,6 +71,7 @@ class Counters(RunListener):
         self._wait_time.expect(get_args(WaitKind))
         self._model_calls.expect(self._models, ROLES, ["returned"])
         self._tokens.expect(self._models, ROLES, ["input", "output"])
+        self._cached.expect(self._models, ROLES)
         self._cost.expect(self._models, ROLES)
         for tool, pool in self._tools.values():
             self._steps.expect([tool], [pool], ["succeeded"], ["none"])
@@ -133,6 +135,7 @@ class Counters(RunListener):
         if tokens := usage.get("tokens", 0):
             self._tokens.counts[*model, "input"] += read
             self._tokens.counts[*model, "output" if read else "unreported"] += max(tokens - read, 0)
+            self._cached.counts[model] += usage.get("cached_tokens", 0)
             self._cost.counts[model] += usage.get("cost", 0)
 
     def wait_ended(self, tracker: RunTracker, start: Fields, end: Fields) -> None:

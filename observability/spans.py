@@ -15,7 +15,17 @@ from planray.observability.sdk import inside, resource
 
 _LONGEST_CONTENT = 4000
 _VALIDATED = ("plan_rejected", "plan_proposed", "plan_committed")
-_PROVIDERS = {"openai-chat": "openai", "openai-responses": "openai"}
+_PROVIDERS = {
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "google": "gcp.gemini",
+    "google-cloud": "gcp.vertex_ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+"""OpenTelemetry's name for each provider that Pydantic AI calls by another."""
 
 
 class _PresetIds(IdGenerator):
@@ -123,6 +133,7 @@ class Spans(RunListener, SpanProcessor):
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": model or provider,
             "gen_ai.usage.input_tokens": read,
+            "gen_ai.usage.cache_read.input_tokens": usage.get("cached_tokens") or None,
             "gen_ai.usage.output_tokens": read and usage.get("tokens", read) - read,
             "planray.cost": float(usage.get("cost", 0)),
         }

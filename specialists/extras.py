@@ -8,6 +8,8 @@ from planray.contracts.errors import PlanrayError
 
 _MODULES = {
     "openapi": ["jsonschema_path", "openapi_pydantic"],
+    "google": ["google.genai"],
+    "bedrock": ["boto3"],
     "sql": ["sqlalchemy"],
     "python": ["pydantic_monty"],
     "local": ["gguf", "huggingface_hub", "xllamacpp"],

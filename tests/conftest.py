@@ -20,11 +20,17 @@ def pytest_configure(config):
     # Ray asks cloud metadata addresses which cloud it is on, unless this file exists.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+    providers = (
+        () if os.environ.get("LIVE_MODEL") else ("OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_", "OLLAMA_")
+    )
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "OTEL_", "PLANRAY_")) or name == "RAY_ADDRESS":
+        if name.startswith((*providers, "OTEL_", "PLANRAY_")) or name == "RAY_ADDRESS":
             del os.environ[name]
     os.environ.update(
         HOME=str(scratch),
+        # boto and google-auth look for credentials at metadata addresses too.
+        AWS_EC2_METADATA_DISABLED="true",
+        NO_GCE_CHECK="true",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",

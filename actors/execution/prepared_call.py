@@ -79,7 +79,9 @@ async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedC
         try:
             completion = await call.send(allowance)
         except Exception:
-            if call.delivery.billable:
+            if call.reply:
+                prepared.spent = ModelSpend(call.reply.usage, call.reply.input_tokens)
+            elif call.delivery.billable:
                 prepared.spent = ModelSpend(allowance or call.most, 0)
             raise
         prepared.spent = ModelSpend(completion.usage, completion.input_tokens)

@@ -1,7 +1,9 @@
 """What must be true before a run is stored or resumed. It starts no actor, so bad input is refused at once."""
 
 from collections.abc import Collection, Mapping
+from contextvars import copy_context
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -21,6 +23,7 @@ from planray.runtime.language.undeclared import undeclared_in_steps
 from planray.runtime.language.validator import validate
 from planray.runtime.state.run_state import RunState, all_steps
 from planray.specialists.secrets import Redactor
+from planray.specialists.threads import in_thread
 from planray.validation_errors import nearest
 
 _PLANS_KEPT = 64
@@ -35,7 +38,9 @@ class Needs:
     planner: str | None = None
     """Why it needs a planner, if it does."""
     specialists: frozenset[str] = frozenset()
-    """The specialists to which its plan gives a task."""
+    """The specialists to which its plan gives a task that has no model of its own."""
+    models: frozenset[str] = frozenset()
+    """The models that its tasks choose."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +134,8 @@ class Admission:
         if not (self._custom_planner or self._settings.models.planner or any(map(self._executor, specialists))):
             specialists = set()
         tools = self._catalog if catalog is None else catalog
-        plan = validate(source, tools, inputs=inputs, specialists=specialists, max_steps=max_steps)
+        models = self._settings.task_models()
+        plan = validate(source, tools, inputs=inputs, specialists=specialists, models=models, max_steps=max_steps)
         data = plan.data()
         self.no_secrets(data, "the plan")
         for name in set(inputs) - plan.inputs.keys():
@@ -171,10 +177,10 @@ class Admission:
             f"{what} holds the value of the secret {names}, and would be stored; let the tool read the variable itself",
         )
 
-    def models(self, needs: Needs, budget: Budget) -> None:
+    async def models(self, needs: Needs, budget: Budget) -> None:
         """Refuse unless every model that the run may call is named, has its key and, under a cost budget, a price."""
         roles = self._settings.models
-        wanted: set[str | None] = set()
+        wanted: set[str | None] = set(needs.models)
         if needs.planner:
             if not self._custom_planner:
                 if not (roles.planner or (roles.replanner and needs.planner == _REPLAN)):
@@ -196,12 +202,12 @@ class Admission:
         }
         for model in sorted(filter(None, wanted)):
             if (model, priced) not in self._usable_models:
-                from planray.specialists.models.calls import check_model
-
-                check_model(model, self._settings, priced, has_client=model in of_agents)
+                # This imports the provider's library, which takes seconds.
+                check = partial(_check_model, model, self._settings, priced, model in of_agents)
+                await in_thread(partial(copy_context().run, check))
                 self._usable_models.add((model, priced))
 
-    def models_to_resume(self, state: RunState, budget: Budget | None) -> None:
+    async def models_to_resume(self, state: RunState, budget: Budget | None) -> None:
         needs = _needs(state.plan) if state.plan else GOAL
         for node in state.nodes.values():
             first = node.children[0] if node.kind == "task" and node.children and not node.finished else None
@@ -212,8 +218,8 @@ class Admission:
                         "tools_changed", f"{node.name} was begun by another kind of agent than {name} is now"
                     )
         if state.goal:
-            needs = Needs(GOAL.planner, needs.specialists)
-        self.models(needs, state.account.budget.tightened(budget))
+            needs = replace(needs, planner=GOAL.planner)
+        await self.models(needs, state.account.budget.tightened(budget))
 
     def changed_tools(self, state: RunState, accept: bool) -> dict[str, dict[str, str]] | None:
         """The new signatures of the run's tools that have changed; an empty one for a tool that is gone."""
@@ -262,16 +268,24 @@ class Admission:
 _REPLAN = "`on_failure: replan`"
 
 
+def _check_model(model: str, settings: Settings, priced: bool, has_client: bool) -> None:
+    from planray.specialists.models.calls import check_model
+
+    check_model(model, settings, priced, has_client)
+
+
 def _needs(plan: Plan) -> Needs:
-    planner, specialists = None, set()
+    planner, specialists, models = None, set(), set()
     for step in all_steps(plan.steps):
-        if step.kind == "task":
+        if step.model:
+            models.add(step.model)
+        elif step.kind == "task":
             specialists.add(step.specialist or DEFAULT_POOL)
         if step.kind == "goal":
             planner = f"The step {step.id}, which has a goal,"
         elif step.on_failure == "replan":
             planner = planner or _REPLAN
-    return Needs(planner, frozenset(specialists))
+    return Needs(planner, frozenset(specialists), frozenset(models))
 
 
 def _as_written(plan: Any) -> Any:

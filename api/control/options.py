@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from planray.actors.hosting.host import Deployment, Host
 from planray.authoring.built import BuiltPlan, PythonPlan
@@ -15,6 +15,11 @@ from planray.contracts.tools import names_a_module
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.tool import Tool
 
+if TYPE_CHECKING:
+    from pydantic_ai.models import Model
+
+ModelLike: TypeAlias = "str | Model"
+"""`PROVIDER:NAME`, or a Pydantic AI model."""
 ConfigLike = str | Path | Mapping[str, Any] | Settings
 ToolSource = Tool[..., Any] | PythonPlan | str | Path
 """A tool, a file or module of tools, or a plan in Python, itself or as `flows.py:refunds`, for the tools it names."""
@@ -36,6 +41,8 @@ class RuntimeOptions:
     """They give way to any other tool of the same name."""
     python_plans: Mapping[str, BuiltPlan] = field(default_factory=dict)
     """The plans that the sources of tools, `[plans]` and `[schedules]` name as `flows.py:refunds`, by that text."""
+    given_model: "Model | None" = None
+    """The planner's model, if it was given as an object."""
     host: Callable[[Deployment], Host] | None = None
     """Makes a host in place of the usual one. `planray.testing` gives this."""
     agents: Mapping[str, Any] = field(default_factory=dict)
@@ -44,7 +51,7 @@ class RuntimeOptions:
     def from_arguments(
         cls,
         tools: Sequence[ToolSource] | ToolSource = (),
-        model: str | None = None,
+        model: "ModelLike | None" = None,
         planner: Planner | None = None,
         address: str | None = None,
         in_process: bool = False,
@@ -59,11 +66,16 @@ class RuntimeOptions:
         if metrics_port is not None and not (isinstance(metrics_port, int) and 0 <= metrics_port <= 65535):
             raise PlanrayError("invalid_argument", f"metrics_port is a number from 0 to 65535, not {metrics_port!r}")
         sources = [tools] if isinstance(tools, str | Path | PythonPlan) or callable(tools) else list(tools)
-        settings = load_settings(config, model=model)
+        name, given = (model, None) if model is None or isinstance(model, str) else (None, model)
+        settings = load_settings(config, model=name)
+        if given is not None:
+            from planray.specialists.models.given import with_given_model
+
+            settings = with_given_model(settings, given)
         file = None if isinstance(config, Mapping | Settings) else config_file(config)
         launch = {
             "tools": [_named(source) for source in sources if isinstance(source, str | Path)],
-            "model": model or default_model(),
+            "model": (name or default_model()) if given is None else None,
             "config": file and str(file),
         }
         texts = [*sources, *settings.plans.values(), *(schedule.plan for schedule in settings.schedules.values())]
@@ -71,7 +83,7 @@ class RuntimeOptions:
         plans = [*by_name.values(), *(source._built() for source in sources if isinstance(source, PythonPlan))]
         others = [source for source in sources if not isinstance(source, PythonPlan) and not split_name(source)]
         address, of_plans = address or default_address(), [tool for plan in plans for tool in plan.tools]
-        return cls(others, settings, planner, address, in_process, metrics_port, launch, of_plans, by_name)
+        return cls(others, settings, planner, address, in_process, metrics_port, launch, of_plans, by_name, given)
 
 
 def _named(source: str | Path) -> str:

@@ -138,7 +138,7 @@ class LiveRuns(StoredRuns):
             # A run that was asked to pause is still `running` until its attempts end. Only its state shows the request.
             state = await self.state(run)
             if budget:
-                self._admission.models_to_resume(state, budget)
+                await self._admission.models_to_resume(state, budget)
             if budget or (unpause and state.pause):
                 await self.decide(run, Resume(by=by, budget=budget))
 
@@ -151,7 +151,7 @@ class LiveRuns(StoredRuns):
             state = taken.state
             changed = self._admission.changed_tools(state, accept_changes)
             if unpause:
-                self._admission.models_to_resume(state, budget)
+                await self._admission.models_to_resume(state, budget)
             host = await self.start()
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
@@ -235,11 +235,11 @@ class LiveRuns(StoredRuns):
         created = await self.journal.log.created(run)
         if plan is None:
             self._admission.no_secrets(goal and goal.model_dump(), "the goal")
-            self._admission.models(GOAL, created.budget)
+            await self._admission.models(GOAL, created.budget)
             await self.decide(run, Amend(by=by, goal=goal))
         else:
             admitted = await admit(plan, created.inputs) if admit else self._admission.plan(plan, created.inputs)
-            self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            await self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
             await self.decide(run, Amend(by=by, plan=admitted.plan))
 
     async def retry(self, run: str, by: str) -> str:
@@ -256,7 +256,7 @@ class LiveRuns(StoredRuns):
             events = await self.journal.log.events(latest)
             copy = OfflineRun(latest, events, 0, self.journal.blobs.read)
             copy.retry(uid=clock.token(16), by=by, now=clock.now())
-            self._admission.models_to_resume(copy.state, None)
+            await self._admission.models_to_resume(copy.state, None)
             await self._store_copy(copy, events, latest := id)
         if (await self.head(latest)).owner in (None, self.owner):
             await self.resume(latest, by, None, accept_changes=True, unpause=True)

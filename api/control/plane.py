@@ -92,6 +92,10 @@ class ControlPlane:
         self.catalog = self._toolbox.catalog
         self.admission = Admission(self.settings, self.catalog, options.planner is not None, options.python_plans)
         async with AsyncExitStack() as exits:
+            if options.given_model is not None:
+                from planray.specialists.models.given import serve_given_model
+
+                await exits.enter_async_context(serve_given_model(self.settings, options.given_model))
             self.journal = await Journal.open(self.home)
             exits.push_async_callback(self.journal.close)
             self.memory = Memory(self.journal)
@@ -139,13 +143,13 @@ class ControlPlane:
             await self._require_same(run, created)
             return False
         if admitted:
-            self.admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            await self.admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
             for warning in admitted.warnings:
                 log.warning("%s", warning)
             author = created.principal.name if request.principal else os_user()
             events = begin(created, admitted.plan, author, validation=admitted.seconds)
         else:
-            self.admission.models(GOAL, created.budget)
+            await self.admission.models(GOAL, created.budget)
             admitted = await self._recall(created, values)
             events = begin(created, admitted.plan if admitted else None, "memory", by_planner=True)
 
@@ -163,7 +167,7 @@ class ControlPlane:
         values = self.admission.inputs(inputs)
         blobs: dict[str, bytes] = {}
         created = self._run_created(RunRequest(one_of(None, goal), values, principal, review=True), blobs)
-        self.admission.models(GOAL, created.budget)
+        await self.admission.models(GOAL, created.budget)
         if remembered := await self._recall(created, values):
             return remembered.plan
 
@@ -191,7 +195,7 @@ class ControlPlane:
 
         return preflight(plan, self.catalog, self.settings, self._principal(principal))
 
-    def checked_schedule(
+    async def checked_schedule(
         self,
         name: str,
         wanted: ScheduleSettings,
@@ -203,7 +207,7 @@ class ControlPlane:
         goal = one_of(wanted.plan, wanted.goal)
         if goal:
             self.admission.no_secrets(goal.model_dump(), "the goal")
-        self.admission.models(admitted.needs if admitted else GOAL, self.settings.budget)
+        await self.admission.models(admitted.needs if admitted else GOAL, self.settings.budget)
         timing = {field: getattr(wanted, field) for field in Timing.model_fields}
         fields = {
             "shown": checked(Schedule, {"name": name, **timing}, "schedule"),

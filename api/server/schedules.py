@@ -25,19 +25,19 @@ class ServedSchedules:
     async def configure(self) -> None:
         """Make the stored schedules that came from a configuration those of this one. A bad one changes none."""
         settings = self._control.settings
-        wanted = {name: self._configured(name, each) for name, each in settings.schedules.items()}
+        wanted = {name: await self._configured(name, each) for name, each in settings.schedules.items()}
         for schedule in wanted.values():
             await schedules.put(self._journal, schedule)
         for row in await self._journal.schedules.of(settings.principal.tenant):
             if row.name not in wanted and row.stored().source == "config":
                 await self._journal.schedules.delete(row.tenant, row.name)
 
-    def _configured(self, name: str, wanted: ScheduleSettings) -> StoredSchedule:
+    async def _configured(self, name: str, wanted: ScheduleSettings) -> StoredSchedule:
         try:
             first_firing(wanted, clock.now())
             inputs = [*wanted.inputs, SCHEDULED_AT]
             admitted = None if wanted.plan is None else self._control.admission.plan(wanted.plan, inputs)
-            return self._control.checked_schedule(name, wanted, admitted, None, "config")
+            return await self._control.checked_schedule(name, wanted, admitted, None, "config")
         except PlanrayError as error:
             raise PlanrayError("invalid_config", f"schedules.{name}: {error}") from None
 
@@ -47,7 +47,7 @@ class ServedSchedules:
             _require_author(caller, row.stored())
         inputs = [*wanted.inputs, SCHEDULED_AT]
         admitted = None if wanted.plan is None else await self._service.admit(caller, wanted.plan, inputs)
-        stored = self._control.checked_schedule(name, wanted, admitted, caller.principal, "server")
+        stored = await self._control.checked_schedule(name, wanted, admitted, caller.principal, "server")
         return await schedules.put(self._journal, stored)
 
     async def delete(self, caller: Caller, name: str) -> None:

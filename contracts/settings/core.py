@@ -1,8 +1,8 @@
 """The operator's configuration: the shape of `planray.toml`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from planray.contracts.plan import PLAN_NAME, Retry
 from planray.contracts.records import Model
@@ -28,7 +28,10 @@ class ModelSettings(Model):
     rate: Rate | None = None
     concurrency: PositiveInt | None = None
     timeout: Duration = 600
-    max_tokens: PositiveInt = 8192
+    patience: Duration = 300
+    """How long one call waits out a rate limit or an outage."""
+    max_tokens: PositiveInt | None = None
+    """For one reply, thinking included. By default, a limit that fits the model."""
     context: PositiveInt | None = None
     """Tokens that a prompt and its reply may have together. By default, the published number."""
     simple_plans: bool | None = None
@@ -36,8 +39,42 @@ class ModelSettings(Model):
     input_price: NonNegativeFloat | None = None
     """US dollars for a million tokens."""
     output_price: NonNegativeFloat | None = None
+    cached_price: NonNegativeFloat | None = None
+    """With `input_price`: the price of input that the provider reads from its cache."""
     base_url: str | None = None
     """Where this model is served, in place of its provider's address."""
+    api_key_env: str | None = None
+    """The variable that holds its key, in place of its provider's usual one."""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    """Pydantic AI's `ModelSettings`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lifted(cls, data: Any) -> Any:
+        """Planray itself needs two of Pydantic AI's settings, so they may be written in either place."""
+        if not (isinstance(data, dict) and isinstance(settings := data.get("settings"), dict)):
+            return data
+        if "max_retries" in settings:
+            raise ValueError("settings cannot have max_retries, since Planray retries; set patience")
+        own = {key: settings[key] for key in ("max_tokens", "timeout") if key in settings}
+        if twice := [key for key in own if data.get(key) is not None]:
+            raise ValueError(f"{twice[0]} is given twice: here, and in settings")
+        return data | own | {"settings": {key: value for key, value in settings.items() if key not in own}}
+
+    @field_validator("base_url")
+    @classmethod
+    def _a_url(cls, url: str | None) -> str | None:
+        if url and not url.lower().startswith(("http://", "https://", "unix:")):
+            raise ValueError("expected a URL that starts with http:// or https://")
+        return url
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _a_variable(cls, name: str | None) -> str | None:
+        # The value is not quoted, since it is most likely the key.
+        if name is not None and not name.isidentifier():
+            raise ValueError("expected the name of an environment variable, not the key itself")
+        return name
 
 
 class Replan(Model):
@@ -144,6 +181,17 @@ class Settings(Model):
 
     def specialist(self, name: str) -> Specialist:
         return self.specialists.get(name) or Specialist()
+
+    def of_model(self, name: str) -> ModelSettings:
+        """A model that is being recorded or replayed has the settings of its plain name, unless it has its own."""
+        plain = name.split(":", 2)[-1] if name.startswith(("record:", "replay:")) else name
+        return self.model.get(name) or self.model.get(plain) or ModelSettings()
+
+    def task_models(self) -> list[str]:
+        """The models that a task may choose: those with a role, and those with a table that need no server started."""
+        roles = [*dict(self.models).values(), *(specialist.model for specialist in self.specialists.values())]
+        tables = [name for name, options in self.model.items() if options.base_url or not name.startswith("local:")]
+        return sorted({*filter(None, roles), *tables})
 
     def planner_model(self, *, first: bool, repairing: bool) -> str | None:
         if first:

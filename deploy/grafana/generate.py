@@ -142,7 +142,14 @@ def planning() -> list[stat.Panel | timeseries.Panel]:
         graph("Replans by trigger", "ops", {"{{trigger}}": rate("replans_total", "trigger") + " > 0"}),
         graph("Planning time", "s", spread("planning_duration_seconds")),
         graph("Cost an hour", "currencyUSD", {model: "3600 * " + rate("model_cost_dollars_total", "model, role")}),
-        graph("Tokens a second", "short", {model + ", {{type}}": rate("model_tokens_total", "model, role, type")}),
+        graph(
+            "Tokens a second",
+            "short",
+            {
+                model + ", {{type}}": rate("model_tokens_total", "model, role, type"),
+                model + ", of which cached": rate("model_cached_tokens_total", "model, role"),
+            },
+        ),
         graph("Model calls", "ops", {"{{model}}: {{outcome}}": rate("model_calls_total", "model, outcome")}),
         graph(
             "Model time, 95th percentile", "s", {model: quantile(0.95, "model_call_duration_seconds", "model, role")}

@@ -50,6 +50,9 @@ _BELONGS = {
     "specialist": ("task", "goal"),
     "tools": ("task", "goal"),
     "returns": ("task", "ask", "wait_for"),
+    "instructions": ("task",),
+    "model": ("task",),
+    "max_turns": ("task",),
     "choices": ("ask",),
     "output": ("block", "value"),
     "risk": _CALLING,
@@ -58,7 +61,7 @@ _BELONGS = {
 }
 _DEFAULTS = {name: field.get_default(call_default_factory=True) for name, field in Step.model_fields.items()}
 _TEXTS = frozenset({"id", "description", "tool", "task", "specialist", "tools", "goal", "ask", "depends_on"})
-_TEXTS |= {"wait_for", "objective", "assumptions", "constraints"}
+_TEXTS |= {"wait_for", "instructions", "model", "objective", "assumptions", "constraints"}
 _MOST_CYCLES = 10
 
 
@@ -68,15 +71,19 @@ def validate(
     *,
     inputs: Collection[str] = (),
     specialists: Collection[str] | None = None,
+    models: Collection[str] | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Plan:
-    """The plan, or InvalidPlan. With no `specialists` there is no model; with None they are not checked."""
+    """The plan, or InvalidPlan. With no `specialists` there is no model; with None they are not checked.
+
+    `models` are those that a task may choose.
+    """
     problems = Problems(plan if isinstance(plan, Source) else None)
     data = _data(plan)
     blocks = _survey(data, min(max_steps, MAX_STEPS), problems)
     defaults = data["inputs"] if isinstance(data.get("inputs"), dict) else {}
     references = References(problems, {*inputs, *map(str, defaults)}, blocks, catalog)
-    _SemanticChecker(problems, references, catalog, specialists).plan(data)
+    _SemanticChecker(problems, references, catalog, specialists, models).plan(data)
     try:
         checked = Plan.model_validate(data)
     except ValidationError as error:
@@ -163,13 +170,19 @@ class _SemanticChecker:
     """Checks what the plan's schema cannot: ids, references, cycles, tools and their arguments."""
 
     def __init__(
-        self, problems: Problems, references: References, catalog: Catalog, specialists: Collection[str] | None
+        self,
+        problems: Problems,
+        references: References,
+        catalog: Catalog,
+        specialists: Collection[str] | None,
+        models: Collection[str] | None,
     ) -> None:
         self._problems = problems
         self._add = problems.add
         self._references = references
         self._catalog = catalog
         self._specialists = specialists
+        self._models = models
 
     def plan(self, data: Fields) -> None:
         scope, _ = self._body(data, NameScope(), ())
@@ -335,8 +348,13 @@ class _SemanticChecker:
 
     def _delegation(self, step: Fields, path: Path) -> None:
         kind = "task" if "task" in step else "goal"
-        specialist = step.get("specialist")
-        if self._specialists is not None and not self._specialists:
+        specialist, model = step.get("specialist"), step.get("model")
+        if self._models is not None and isinstance(model, str) and model not in self._models:
+            cure = choice(model, self._models, "models") if self._models else "give it a table in planray.toml"
+            self._add("unknown_model", f"{quoted(model)} is not a configured model", (*path, "model"), cure)
+        if "${" in str(step.get("instructions", "")):
+            self._add("invalid_field", "instructions are plain text", (*path, "instructions"), "put values in `task`")
+        if self._specialists is not None and not self._specialists and not model:
             cure = "give one with --model, or use a tool step"
             self._add("no_model", f"a {kind} step needs a model, and there is none", (*path, kind), cure)
         elif self._specialists and isinstance(specialist, str) and specialist not in self._specialists:

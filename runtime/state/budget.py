@@ -14,7 +14,7 @@ class BudgetAccount:
 
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
-        self.spent: dict[str, float] = dict.fromkeys((*METERS, "time"), 0)
+        self.spent: dict[str, float] = dict.fromkeys((*METERS, "cached_tokens", "time"), 0)
         self.reservations = 0
         """Model calls under way, each of which may give some of its charge back."""
 
@@ -24,7 +24,8 @@ class BudgetAccount:
                 self.spent[meter] += sign * amount
 
     def usage(self) -> Usage:
-        return Usage.model_validate({meter: round(self.spent[meter], 10) for meter in METERS})
+        cached = {"cached_tokens": self.spent["cached_tokens"]} if self.spent["cached_tokens"] else {}
+        return Usage.model_validate({meter: round(self.spent[meter], 10) for meter in METERS} | cached)
 
     def left(self) -> Budget:
         limits = self.budget.limits()

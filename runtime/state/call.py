@@ -127,6 +127,10 @@ class RetryState:
 
     failures: int = 0
     """Attempts that count against the step's `retry`. One that a crash or a pause cut short does not."""
+    waits: int = 0
+    """Attempts at a model that met a rate limit or an outage, which is being waited out."""
+    waited: float = 0
+    """The seconds of backoff after those."""
     not_before: float = 0
     """When the backoff after the latest failure ends."""
     error: Failure | None = None

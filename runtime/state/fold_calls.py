@@ -101,6 +101,8 @@ def _first_end(state: RunState, call: CallState, event: ev.AttemptEnded) -> None
     call.unconfirmed_attempt, call.ended_at = None if event.over else started, event.at
     retry = call.retry
     retry.failures += event.counted
+    if event.retry_at and not event.counted:
+        retry.waits, retry.waited = retry.waits + 1, retry.waited + event.retry_at - event.at
     retry.not_before = event.retry_at or 0
     retry.exhausted = event.counted and event.retry_at is None
     retry.error, retry.raised = event.error, event.outcome == "raised"
@@ -215,6 +217,7 @@ def reset_call(node: Node) -> None:
     if call := node.call:
         retry = call.retry
         retry.failures, retry.not_before, retry.error, retry.exhausted, call.answered = 0, 0, None, False, False
+        retry.waits, retry.waited = 0, 0
 
 
 CALL_FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {

@@ -13,6 +13,7 @@ from planray.specialists.agents.transcript import both_ends
 from planray.specialists.models.messages import ChatMessage, ModelReply, Prompt, compact
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import published_context
+from planray.specialists.models.reply_length import longest_reply
 
 BYTES_IN_A_TOKEN = 3
 """Fewer than in most text, so that a prompt's size is seldom underestimated."""
@@ -33,7 +34,7 @@ _WRITES = "Calls that changed something in those turns, or tried to. Do not make
 def room_for_prompt(model: ModelName, recap: Recap) -> int:
     """The tokens that a prompt may have, beside the reply."""
     context = model.options.context or published_context(model) or USUAL_CONTEXT
-    room = context - min(model.options.max_tokens, context // 4)
+    room = context - min(longest_reply(model), context // 4)
     return min(room, recap.room or room)
 
 

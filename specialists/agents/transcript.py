@@ -67,7 +67,7 @@ class Transcript:
             said = ChatMessage("assistant", both_ends(reply.text, longest, self.size) or "(nothing)")
             return [said, ChatMessage("user", f"That reply cannot be used: {reply.problem}")]
         calls = [FunctionCall(call.id, function_name(call.tool), compact(call.args)) for call in reply.calls]
-        messages, files = [ChatMessage("assistant", reply.text, calls)], list[File]()
+        messages, files = [ChatMessage("assistant", reply.text, calls, native=reply.native)], list[File]()
         for call, outcome in zip(calls, exchange.outcomes, strict=True):
             messages.append(ChatMessage("tool", self._result(outcome, len(calls), files), [call]))
         if files:

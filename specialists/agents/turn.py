@@ -20,6 +20,7 @@ from planray.specialists.agents.summary import (
 from planray.specialists.agents.transcript import Transcript, function_name
 from planray.specialists.models.calls import Completion, ModelCall
 from planray.specialists.models.messages import (
+    CUT_OFF,
     ChatMessage,
     FunctionCall,
     FunctionDefinition,
@@ -76,7 +77,8 @@ class _TurnCall(ModelCall[TurnReply]):
     def __init__(
         self, model: ModelName, prompt: Prompt, read: Callable[[ModelReply], TurnReply], request: TurnRequest
     ) -> None:
-        super().__init__(model, prompt, read)
+        after_cut = any(exchange.reply.problem == CUT_OFF for exchange in request.history[-1:])
+        super().__init__(model, prompt, read, after_cut=after_cut)
         self._request = request
 
     async def send(self, allowance: Usage | None = None) -> Completion[TurnReply]:
@@ -101,9 +103,10 @@ def _read(reply: ModelReply, request: TurnRequest) -> TurnReply:
     text = reply.text.strip()
     try:
         if reply.cut:
-            raise ValueError("it was cut off at the limit on tokens; write a shorter one")
+            raise ValueError(CUT_OFF)
         if reply.calls:
-            return TurnReply(kind="calls", text=text, calls=[_call(call, request) for call in reply.calls])
+            calls = [_call(call, request) for call in reply.calls]
+            return TurnReply(kind="calls", text=text, calls=calls, native=reply.native)
         if text.startswith(_MISSING):
             return TurnReply(kind="missing", text=text, problem=text.removeprefix(_MISSING).strip())
         if not text:

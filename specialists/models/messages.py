@@ -16,12 +16,16 @@ from planray.specialists.secrets import Redactor
 
 M = TypeVar("M", bound=Model)
 
+CUT_OFF = "it was cut off at the limit on tokens; write a shorter one"
 JSON_START = re.compile(r'\{\s*"|\[\s*[{"]')
 """Where an object or a list begins, in a reply that has words before its JSON."""
 _FENCE = re.compile(r"^[ \t]*```\w*[ \t]*\r?\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
 _FRAMING_TOKENS = 64
 """For the marks that a chat template puts around one message."""
 _IMAGE_TOKENS = 5000
+_LIKELY_BYTES_IN_A_TOKEN = 3.5
+_LIKELY_FRAMING_TOKENS = 16
+_LIKELY_FILE_TOKENS = 1600
 _PREAMBLE_TOKENS = 1024
 """For the instructions that a provider adds when a request has tools or a schema."""
 
@@ -55,6 +59,8 @@ class ChatMessage:
     """For `assistant`, the calls that it asks for; for `tool`, the one that it answers."""
     files: list[File] = field(default_factory=list)
     """For `user`: images and documents, which follow the text."""
+    native: str = ""
+    """For `assistant`: the `ModelReply.native` to send in place of the text and the calls."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +80,17 @@ class Prompt:
         framing = _FRAMING_TOKENS * (len(self.messages) + 1)
         preamble = _PREAMBLE_TOKENS if self.functions or self.schema else 0
         attached = sum(_most_tokens(file) for said in self.messages for file in said.files)
-        return len(to_json(self.data()).encode()) + attached + framing + preamble
+        reasoning = sum(len(said.native.encode()) for said in self.messages)
+        return len(to_json(self.data()).encode()) + attached + reasoning + framing + preamble
+
+    def likely_tokens(self) -> int:
+        """An estimate of the input tokens, a little high for most text."""
+        texts = [self.system, *(said.text for said in self.messages)]
+        texts += [call.arguments for said in self.messages if said.role == "assistant" for call in said.calls]
+        texts += [compact(part) for part in (*map(vars, self.functions), self.schema) if part]
+        size = sum(len(text.encode(errors="replace")) for text in texts)
+        attached = sum(_LIKELY_FILE_TOKENS * len(said.files) for said in self.messages)
+        return int(size / _LIKELY_BYTES_IN_A_TOKEN) + attached + _LIKELY_FRAMING_TOKENS * (len(self.messages) + 1)
 
     def data(self) -> dict[str, Any]:
         """The prompt as plain data, with a digest in the place of each file."""
@@ -82,6 +98,7 @@ class Prompt:
         # It follows from the tools in the messages, and the model does not read it.
         del data["grammar"]
         for said, message in zip(data["messages"], self.messages, strict=True):
+            del said["native"]
             if said.pop("files"):
                 said["files"] = [hashlib.sha256(file.data).hexdigest() for file in message.files]
         return data
@@ -101,7 +118,12 @@ class ModelReply:
     cut: bool
     """Whether it ran into the limit on tokens."""
     usage: Usage
+    """It has no tokens if the server reported none."""
     input_tokens: int
+    declined: str = ""
+    """Why the model or its provider's filter would not answer, if that is so."""
+    native: str = ""
+    """For a reply with calls, its provider's own form of it, since reasoning and signatures must go back unchanged."""
 
 
 def redacted(request: M, settings: Settings) -> M:
@@ -141,3 +163,9 @@ class Delivery:
     """Called when the libraries are loaded, the client is built and the request is about to leave."""
     billable: bool = False
     """Whether the provider may have done the work, and so may charge for it."""
+
+    def leave(self) -> None:
+        """The request is about to be sent."""
+        if self.on_send:
+            self.on_send()
+        self.billable = True

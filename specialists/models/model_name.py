@@ -6,6 +6,9 @@ from pathlib import Path
 from planray.contracts.errors import PlanrayError
 from planray.contracts.settings.core import ModelSettings, Settings
 
+SOCKET = "unix:"
+"""Starts the `base_url` of a model that the program gave as an object. See `given.py`."""
+
 
 @dataclass(frozen=True)
 class ModelName:
@@ -31,12 +34,17 @@ class ModelName:
                 "unknown_model",
                 f"{text!r} is not a model name; write PROVIDER:NAME (openai, anthropic, local and others)",
             )
-        options = settings.model.get(text) or settings.model.get(model) or ModelSettings()
+        options = settings.of_model(text)
         return cls(provider, name, options, Path(folder).expanduser() if folder else None, mode == "replay")
 
     @property
     def local(self) -> bool:
         return self.provider == "local"
+
+    @property
+    def socket(self) -> Path | None:
+        address = self.options.base_url or ""
+        return Path(address.removeprefix(SOCKET)) if address.startswith(SOCKET) else None
 
     def __str__(self) -> str:
         return f"{self.provider}:{self.name}"

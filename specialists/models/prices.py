@@ -6,8 +6,10 @@ from planray.specialists.models.model_name import ModelName
 def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache_write: int = 0) -> float | None:
     """US dollars for one request, or None if the model has no known price. `sent` includes the cached tokens."""
     given_in, given_out = model.options.input_price, model.options.output_price
+    cached = given_in if model.options.cached_price is None else model.options.cached_price
+    own_in = ((sent - cache_read) * (given_in or 0) + cache_read * (cached or 0)) / 1e6
     if model.local or (given_in is not None and given_out is not None):
-        return (sent * (given_in or 0) + received * (given_out or 0)) / 1e6
+        return own_in + received * (given_out or 0) / 1e6
 
     import genai_prices
 
@@ -18,7 +20,7 @@ def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache
         published = genai_prices.calc_price(usage, model.name, provider_id=_provider(model))
     except LookupError:
         return None
-    cost_in = float(published.input_price) if given_in is None else sent * given_in / 1e6
+    cost_in = float(published.input_price) if given_in is None else own_in
     cost_out = float(published.output_price) if given_out is None else received * given_out / 1e6
     return cost_in + cost_out + float(published.total_price - published.input_price - published.output_price)
 

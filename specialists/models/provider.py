@@ -4,25 +4,30 @@ Importing this module takes seconds, so import it only to use it.
 """
 
 import asyncio
-import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from pydantic import TypeAdapter
 from pydantic_ai import direct, exceptions, messages
-from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.output import OutputObjectDefinition
-from pydantic_ai.providers import Provider, infer_provider_class
-from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
+from pydantic_ai.usage import RequestUsage
 
 from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.usage import Usage
-from planray.specialists.models.messages import Delivery, FunctionCall, ModelReply, Prompt
+from planray.specialists.models.clients import connect
+from planray.specialists.models.functions import portable
+from planray.specialists.models.messages import ChatMessage, Delivery, FunctionCall, ModelReply, Prompt
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
 
+_MESSAGE_KEYS = ("error", "Error", "message", "Message")
+_RESPONSE = TypeAdapter(messages.ModelResponse)
+
 # A client's connections work only on the event loop that opened them, so each loop has its own clients.
-_clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Model]] = {}
+_clients: dict[asyncio.AbstractEventLoop, dict[tuple[str, str], Model]] = {}
 
 _REFUSALS: list[tuple[type[Exception], str, str]] = [
     (exceptions.ModelAuthenticationError, "model_key_refused", "refused the API key"),
@@ -33,82 +38,84 @@ _REFUSALS: list[tuple[type[Exception], str, str]] = [
 ]
 
 
-def connect(model: ModelName) -> Model:
-    """A client for `model`. No request is made."""
-    try:
-        if model.local:
-            return _local(model)
-        if model.options.base_url:
-            return infer_model(str(model), lambda name: _provider_at(name, model))
-        return infer_model(str(model))
-    except ImportError as error:
-        raise PlanrayError("missing_extra", f"{model}: {error}") from None
-    except (exceptions.UserError, ValueError) as error:
-        cause = str(error).split(" or pass it via")[0]
-        if "environment variable" in cause:
-            raise PlanrayError("missing_key", f"{model} cannot be used: {cause[0].lower()}{cause[1:]}") from None
-        raise PlanrayError("unknown_model", cause) from None
-
-
-def _provider_at(name: str, model: ModelName) -> Provider[Any]:
-    provider: Callable[..., Provider[Any]] = infer_provider_class(name)
-    if "base_url" not in inspect.signature(provider).parameters:
-        raise PlanrayError("invalid_config", f"{model} cannot have a base_url: its provider has a fixed address")
-    return provider(base_url=model.options.base_url)
-
-
-def _local(model: ModelName) -> Model:
-    from pydantic_ai.models.openai import OpenAIChatModel
-    from pydantic_ai.providers.openai import OpenAIProvider
-
-    if not model.options.base_url:
-        raise PlanrayError("model_unreachable", f"{model} is not being served")
-    return OpenAIChatModel(
-        "local",
-        provider=OpenAIProvider(base_url=model.options.base_url, api_key="none"),
-        profile={"json_schema_transformer": None, "supports_json_schema_output": True},
-    )
-
-
 async def ask(
     model: ModelName, prompt: Prompt, max_tokens: int, on_text: Callable[[str], None] | None, delivery: Delivery
 ) -> ModelReply:
     """The model's reply. With `on_text` it is streamed, and each new piece of its text is passed on."""
-    client = await _client(model)
+    return await request(model, await _client(model), prompt, max_tokens, on_text, delivery)
+
+
+async def request(
+    model: ModelName,
+    client: Model,
+    prompt: Prompt,
+    max_tokens: int,
+    on_text: Callable[[str], None] | None,
+    delivery: Delivery,
+) -> ModelReply:
+    """As `ask`, with a given client."""
     conversation = _conversation(prompt)
     options: dict[str, Any] = {
-        "model_settings": ModelSettings(max_tokens=max_tokens, timeout=model.options.timeout, max_retries=0),
+        "model_settings": _settings(model, client, prompt, max_tokens),
         "model_request_parameters": _parameters(prompt),
         "instrument": False,
     }
-    if prompt.grammar:
-        options["model_settings"]["extra_body"] = {"grammar": prompt.grammar}
-    if delivery.on_send:
-        delivery.on_send()
-    delivery.billable = True
+    delivery.leave()
     try:
-        if on_text is None:
-            response = await direct.model_request(client, conversation, **options)
+        if on_text and _can_stream(client):
+            response = await _streamed(client, conversation, options, on_text)
         else:
-            async with direct.model_request_stream(client, conversation, **options) as stream:
-                async for event in stream:
-                    match event:
-                        case messages.PartStartEvent(part=messages.TextPart(content=text)):
-                            on_text(text)
-                        case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
-                            on_text(text)
-                response = stream.get()
-    except (exceptions.AgentRunError, exceptions.UserError) as error:
-        delivery.billable = not cost_nothing(error)
-        raise explained(model, client, error) from None
-    return _reply(model, response, prompt.most_tokens(), max_tokens)
+            response = await direct.model_request(client, conversation, **options)
+    except (exceptions.AgentRunError, exceptions.UserError, exceptions.FallbackExceptionGroup) as raised:
+        errors = raised.exceptions if isinstance(raised, ExceptionGroup) else [raised]
+        delivery.billable = not all(map(cost_nothing, errors))
+        raise explained(model, client, errors[-1]) from None
+    if response.state == "incomplete" and response.finish_reason is None:
+        raise TransientError(f"the reply of {model} broke off", code="model_unavailable")
+    return _reply(model, response)
+
+
+def _settings(model: ModelName, client: Model, prompt: Prompt, max_tokens: int) -> dict[str, Any]:
+    # Writing to a cache costs extra, so a conversation is cached only if it can go on, which takes tools.
+    defaults = {"cache": {"messages": bool(prompt.functions)}} if "cache" not in (client.settings or {}) else {}
+    timeout = model.options.timeout
+    settings = defaults | model.options.settings | {"max_tokens": max_tokens, "request_timeout": timeout}
+    if prompt.grammar:
+        settings["extra_body"] = settings.get("extra_body", {}) | {"grammar": prompt.grammar}
+    # Bedrock has these two on its client.
+    return settings if client.system == "bedrock" else settings | {"timeout": timeout, "max_retries": 0}
+
+
+def _can_stream(client: Model) -> bool:
+    """A `FunctionModel`, or a program's own subclass of `Model`, may be unable to."""
+    return type(client).request_stream is not Model.request_stream and bool(getattr(client, "stream_function", True))
+
+
+async def _streamed(
+    client: Model, conversation: list[messages.ModelMessage], options: dict[str, Any], on_text: Callable[[str], None]
+) -> messages.ModelResponse:
+    answers: set[int] = set()
+    async with direct.model_request_stream(client, conversation, **options) as stream:
+        async for event in stream:
+            match event:
+                case messages.PartStartEvent(part=messages.TextPart() as part) if not _is_commentary(part):
+                    answers.add(event.index)
+                    on_text(part.content)
+                case messages.PartDeltaEvent(delta=messages.TextPartDelta() as delta) if event.index in answers:
+                    on_text(delta.content_delta)
+        return stream.get()
+
+
+def _is_commentary(part: object) -> bool:
+    """OpenAI's models may say what they are about to do, in a message apart from their answer."""
+    return isinstance(part, messages.TextPart) and (part.provider_details or {}).get("phase") == "commentary"
 
 
 async def _client(model: ModelName) -> Model:
     for loop in [loop for loop in list(_clients) if loop.is_closed()]:
         _clients.pop(loop, None)
     clients = _clients.setdefault(asyncio.get_running_loop(), {})
-    key = (str(model), model.options.base_url)
+    key = (str(model), model.options.model_dump_json())
     if key not in clients:
         try:
             # The first client imports its provider's SDK, which would stall the loop.
@@ -129,11 +136,17 @@ def _conversation(prompt: Prompt) -> list[messages.ModelMessage]:
         elif said.role == "tool":
             parts += [messages.ToolReturnPart(call.name, said.text, call.id) for call in said.calls]
         else:
-            text = [messages.TextPart(said.text)] if said.text else []
-            calls = [messages.ToolCallPart(call.name, call.arguments, call.id) for call in said.calls]
-            conversation += [messages.ModelRequest(parts), messages.ModelResponse([*text, *calls])]
+            conversation += [messages.ModelRequest(parts), _response(said)]
             parts = []
     return [*conversation, messages.ModelRequest(parts)]
+
+
+def _response(said: ChatMessage) -> messages.ModelResponse:
+    if said.native:
+        return _RESPONSE.validate_json(said.native)
+    text = [messages.TextPart(said.text)] if said.text else []
+    calls = [messages.ToolCallPart(call.name, call.arguments, call.id) for call in said.calls]
+    return messages.ModelResponse([*text, *calls])
 
 
 def _parameters(prompt: Prompt) -> ModelRequestParameters:
@@ -146,29 +159,37 @@ def _parameters(prompt: Prompt) -> ModelRequestParameters:
     # Strict mode would empty every free-form object among a tool's parameters.
     tools = [
         ToolDefinition(
-            name=tool.name, description=tool.description, parameters_json_schema=tool.parameters, strict=False
+            name=tool.name, description=tool.description, parameters_json_schema=portable(tool.parameters), strict=False
         )
         for tool in prompt.functions
     ]
     return ModelRequestParameters(function_tools=tools)
 
 
-def _reply(model: ModelName, response: messages.ModelResponse, most_sent: int, most_received: int) -> ModelReply:
-    usage = response.usage
-    # A server that reports no usage is charged the most that it could have used.
-    sent, received = (usage.input_tokens, usage.output_tokens) if usage.total_tokens else (most_sent, most_received)
-    cost = price(model, sent, received, usage.cache_read_tokens, usage.cache_write_tokens)
+def _reply(model: ModelName, response: messages.ModelResponse) -> ModelReply:
+    usage, details = response.usage, response.provider_details or {}
+    cost = price(model, usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
+    calls = [FunctionCall(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls]
+    text = replace(response, parts=[part for part in response.parts if not _is_commentary(part)]).text or ""
+    declined = response.finish_reason == "content_filter" or details.get("refusal")
+    reason = details.get("refusal") or details.get("block_reason") or details.get("finish_reason") or "content filter"
     return ModelReply(
-        text=response.text or "",
-        calls=[
-            FunctionCall(call.tool_call_id, call.tool_name, _arguments(call))
-            for call in response.parts
-            if isinstance(call, messages.ToolCallPart)
-        ],
+        text=text,
+        calls=calls,
         cut=response.finish_reason == "length",
-        usage=Usage(model_calls=1, tokens=sent + received, cost=cost or 0),
-        input_tokens=sent,
+        usage=Usage(model_calls=1, tokens=usage.total_tokens, cached_tokens=usage.cache_read_tokens, cost=cost or 0),
+        input_tokens=usage.input_tokens,
+        declined=_shortened(str(reason)) if declined else "",
+        native=_native(response) if calls else "",
     )
+
+
+def _native(response: messages.ModelResponse) -> str:
+    """The response whole, if its text and its calls are not all that the provider wants back."""
+    plain = (messages.TextPart, messages.ToolCallPart)
+    if all(isinstance(part, plain) and not (part.id or part.provider_details) for part in response.parts):
+        return ""
+    return _RESPONSE.dump_json(replace(response, usage=RequestUsage()), exclude_none=True).decode()
 
 
 def _arguments(call: messages.ToolCallPart) -> str:
@@ -206,7 +227,11 @@ def explained(model: ModelName, client: Model, error: Exception) -> Exception:
 
 def _provider_message(error: Exception) -> str:
     body = getattr(error, "body", None)
-    while isinstance(body, dict) and (inner := body.get("error") or body.get("message")):
+    while isinstance(body, dict) and (inner := next(filter(None, map(body.get, _MESSAGE_KEYS)), None)):
         body = inner
-    words = " ".join(str(body or getattr(error, "message", error)).split())
+    return _shortened(str(body or getattr(error, "message", error)))
+
+
+def _shortened(text: str) -> str:
+    words = " ".join(text.split())
     return words if len(words) <= 300 else f"{words[:300]}…"

@@ -7,7 +7,7 @@ from typing import Any
 from planray.contracts.planning import PlanRequest, Proposal
 from planray.contracts.settings.core import Settings
 from planray.specialists.models.calls import ModelCall
-from planray.specialists.models.messages import ChatMessage, Prompt, redacted
+from planray.specialists.models.messages import CUT_OFF, ChatMessage, Prompt, redacted
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.planning.parse_reply import StepStream, read_proposal
 from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
@@ -28,7 +28,7 @@ def prepare_plan(
     tools = select_tools(request, settings.planning.shortlist)
     if len(tools) == len(request.tools):
         request.searches_left = 0
-    if name.local and "max_tokens" not in name.options.model_fields_set:
+    if name.local and not name.options.max_tokens:
         name = replace(name, options=name.options.model_copy(update={"max_tokens": LONGEST_LOCAL_PLAN}))
     if suits(name):
         simple = SimplePlans(request, tools)
@@ -41,4 +41,5 @@ def prepare_plan(
         lambda reply: read_proposal(reply, replanning=request.plan is not None),
         structured=Prompt(system_text(request, tools, flat=not name.local), messages, schema=schema),
         on_text=StepStream(on_step).feed if on_step else None,
+        after_cut=any(CUT_OFF in problem for rejection in request.rejections[-1:] for problem in rejection.problems),
     )

@@ -12,7 +12,7 @@ from typing import Any
 
 from planray.contracts.planning import Proposal
 from planray.contracts.values import from_json, jsonable
-from planray.specialists.models.messages import JSON_START, ModelReply, json_in
+from planray.specialists.models.messages import CUT_OFF, JSON_START, ModelReply, json_in
 
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
 """Fields that are never text, so text in one of them is JSON."""
@@ -25,7 +25,7 @@ past this limit streaming stops. The remaining steps then start when the whole r
 def read_proposal(reply: ModelReply, replanning: bool) -> Proposal:
     try:
         if reply.cut:
-            raise ValueError("it was cut off at the limit on tokens; write a shorter one")
+            raise ValueError(CUT_OFF)
         return _proposal(json_in(reply.text), replanning)
     except json.JSONDecodeError as error:
         problem = f"it is not complete, valid JSON ({error})"

@@ -168,7 +168,9 @@ async def test_replanning_stops_at_the_cap(shop):
 @pytest.mark.parametrize("reply", [Error(500), "No idea.", CARRY_ON], ids=["raises", "rambles", "carries on"])
 async def test_a_replanner_that_never_helps_leaves_a_partial_result(shop, reply):
     plan = [price("tea"), price("unicorn", depends_on=["tea"]), pay("paid", "${unicorn}")]
-    _, result = await shop.reach(lambda request: reply if request.replanning else plan, replan={"max": 2})
+    _, result = await shop.reach(
+        lambda request: reply if request.replanning else plan, replan={"max": 2}, retry={"attempts": 3, "backoff": 0}
+    )
     assert (result.status, result.plan_version) == ("partial", 1)
     assert [result.steps[name].status for name in ("tea", "unicorn", "paid")] == ["succeeded", "failed", "blocked"]
     assert len(shop.model.requests) <= 1 + 2 * 3

@@ -170,7 +170,7 @@ async def test_a_models_rate_holds_from_a_cold_start(runtime):
 async def test_a_failed_model_call_is_charged_unless_the_provider_refused_it(local_runtime, reply, charged):
     with ModelServer(lambda _: reply) as model:
         options = {"input_price": 1, "output_price": 1, "max_tokens": 300}
-        live = await local_runtime(config=model.config(options, retry={"backoff": 0.01}))
+        live = await local_runtime(config=model.config(options, retry={"backoff": 0.01, "attempts": 2}))
         result = await (await live.submit(tasks(1))).result()
 
     assert result.status == "failed"

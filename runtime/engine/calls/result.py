@@ -11,6 +11,7 @@ from planray.contracts.usage import Usage
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.attempts import leave_flight, record_start
 from planray.runtime.engine.calls.doubt import set_effect
+from planray.runtime.engine.calls.patience import is_waited_out, next_try
 from planray.runtime.engine.calls.pauses import pause
 from planray.runtime.engine.steps.ending import postcondition
 from planray.runtime.state.budget import NOTHING
@@ -124,6 +125,11 @@ def _end(
     rereads = node.step.retry and started.effect == "read" and call.kind == "call"
     if started.kind == "reconcile":
         _plan_next_reconcile(run, node, fields)
+    elif is_waited_out(run, node, result):
+        if moment := next_try(run, node, result):
+            fields["retry_at"] = moment
+        else:
+            fields["counted"] = True
     elif outcome != "returned":
         _plan_next_attempt(run, node, fields, blamed)
     elif (rereads or started.cached) and (error := postcondition(run, node, result.output)):

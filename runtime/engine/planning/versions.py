@@ -43,6 +43,7 @@ def validated(run: ActiveRun, owner: Node, scope: PlanScope, proposal: Proposal)
         catalog,
         inputs=run.values.inputs_of(owner).keys(),
         specialists=specialists(run).keys(),
+        models=run.context.settings.task_models(),
         max_steps=run.context.settings.planning.max_steps + (0 if scope.goal else len(before)),
     )
     written = {step.id: step for step in before}

@@ -12,7 +12,6 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import ChildAdded
 from planray.contracts.planning import Recap, TurnReply
 from planray.contracts.results import Failure
-from planray.contracts.settings.core import ModelSettings
 from planray.contracts.tools import DEFAULT_POOL, ToolSpec
 from planray.contracts.values import pack, refs_in, unpack
 from planray.runtime.engine.active_run import ActiveRun
@@ -64,8 +63,10 @@ def advance_task(run: ActiveRun, task: Node) -> None:
 
 
 def _next_turn(run: ActiveRun, task: Node, taken: int) -> None:
-    model = run.context.settings.executor_model(_specialist(task))
-    if model is None:
+    model = task.step.model or run.context.settings.executor_model(_specialist(task))
+    if task.step.model and model not in run.context.settings.task_models():
+        fail(run, task, Failure(code="unknown_model", message=f"{model} is not a configured model"))
+    elif model is None:
         fail(run, task, Failure(code="no_model", message="a task needs a model; give --model, or set [models]"))
     elif not _turns_left(run, task, taken):
         turns = taken - _recap(run, task).number
@@ -83,6 +84,7 @@ def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
     if has_own_loop(run, task):
         return 1  # The agent counts its requests itself, and not every one of its turns makes one.
     allowed = run.context.settings.specialist(_specialist(task)).max_turns
+    allowed = min(allowed, task.step.max_turns or allowed)
     return max(allowed + _recap(run, task).number - taken, 0)
 
 
@@ -115,7 +117,7 @@ def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
     constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
     return {
         "task": once((task, "task"), lambda: task.text, f"the task of {task.name}"),
-        "instructions": specialist.instructions,
+        "instructions": "\n".join(filter(None, [specialist.instructions, task.step.instructions])),
         "constraints": list(dict.fromkeys(constraints)),
         "context": once((task, "context"), lambda: run.values.context_of(task), f"the context of {task.name}"),
         "tools": stored_tools(run, task),
@@ -180,5 +182,5 @@ def dispatch_model(
         fail(run, node, failure(error))
         return
     args |= refs_in(args["request"])
-    timeout = timeout or (run.context.settings.model.get(node.own_call.tool) or ModelSettings()).timeout
+    timeout = timeout or run.context.settings.of_model(node.own_call.tool).timeout
     dispatch(run, node, node.own_call.kind, pool=pool, args=args, claim=True, timeout=timeout, observed=observed)

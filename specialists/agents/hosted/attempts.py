@@ -204,13 +204,11 @@ class _Turn(ModelCall[TurnReply]):
     async def send(self, allowance: Usage | None = None) -> Completion[TurnReply]:
         if self._reply:
             return Completion(self._reply, Usage(), 0)
-        longest = self._longest_reply(allowance)
+        longest = self._affordable(allowance)
         async with self._host.replay(self._request, self._ctx, self._settings, self._units) as replay:
             await replay.settled(self._key)
             pending = next(each for each in replay.pending if each.key == self._key)
-            if self.delivery.on_send:
-                self.delivery.on_send()
-            self.delivery.billable = True
+            self.delivery.leave()
             try:
                 payload = await pending.make(_within(pending.params, longest))
             except ModelAPIError as error:
@@ -230,9 +228,10 @@ class _Turn(ModelCall[TurnReply]):
             self._units |= replay.new_units | {pending.key: payload}
             reply = self._reply_of(replay)
         if used is None:
-            return Completion(reply, self._bound(longest), self._sent)
+            return Completion(reply, *self._reserved(allowance, longest))
         tokens = used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens
         usage = Usage(model_calls=1, tokens=used.total_tokens, cost=price(self._model, *tokens) or 0)
+        usage.cached_tokens = used.cache_read_tokens
         return Completion(reply, usage, used.input_tokens)
 
     def _reply_of(self, replay: Replay) -> TurnReply:

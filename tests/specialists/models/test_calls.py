@@ -45,12 +45,15 @@ async def test_the_bound_holds_even_at_one_token_a_byte():
     assert int(request.headers["content-length"]) + request.max_tokens <= call.most.tokens
 
 
-@pytest.mark.parametrize(("tokens", "cost", "longest"), [(44, 1, 300), (10**6, 0.001, 356), (10**6, 1, 8192)])
-async def test_the_reply_is_shortened_to_fit_the_allowance(tokens, cost, longest):
-    with ModelServer([PLAN]) as server:
+@pytest.mark.parametrize(("tokens", "cost", "extra"), [(44, 1, 44), (10**6, 0.001, 100)])
+async def test_the_reply_is_shortened_to_fit_the_allowance(tokens, cost, extra):
+    with ModelServer(lambda _: PLAN) as server:
         call = planner_call(server, options=PRICES)
         await call.send(Usage(model_calls=1, tokens=call.least.tokens + tokens, cost=call.least.cost + cost))
-    assert server.requests[0].max_tokens == longest
+        await call.send(call.least)
+        await call.send(call.most)
+    given, least, most = (request.max_tokens for request in server.requests)
+    assert (given - least, most) == (extra, 8192)
 
 
 async def test_nothing_is_sent_on_an_allowance_that_does_not_cover_the_prompt():
