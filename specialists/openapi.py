@@ -19,7 +19,8 @@ from fastmcp.utilities.openapi import HTTPRoute, extract_output_schema_from_resp
 from fastmcp.utilities.openapi.director import RequestDirector
 from jsonschema_path import SchemaPath
 from pydantic import ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.settings.integrations import Http, McpTool, OpenApi

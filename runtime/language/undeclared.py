@@ -30,7 +30,7 @@ def undeclared_in_steps(steps: Iterable[Step], catalog: Catalog) -> Iterator[Pro
     """For the steps' own calls, their fallbacks and their undos. It does not look inside blocks."""
     for step in steps:
         for call in (step, step.fallback, step.undo):
-            if call and call.tool in catalog and call.args:
+            if call and call.tool and call.tool in catalog and call.args:
                 yield from undeclared_in_call(catalog[call.tool], call.args, step.id)
 
 

@@ -192,7 +192,8 @@ def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: e
     call = node.own_call
     if call.question and opened.wait.kind == "question":
         said = {"answered": event.verdict == "answered", "value": event.value}
-        call.question, call.reply = None, said | {"state": call.question["state"], "held": call.question["held"]}
+        call.reply = said | {"state": call.question["state"], "held": call.question["held"]}
+        call.question = None
     elif event.verdict == "approved" and event.value:
         if call.approval.planned_args is None:
             call.approval.planned_args = call.args

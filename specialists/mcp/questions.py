@@ -19,7 +19,7 @@ def question(title: str, request: Request, state: dict[str, Any], *, held: bool,
     """`state` comes back with the reply, with the request added to it."""
     fields = _fields(request)
     lines = [problem and f"That answer cannot be used: {problem}", f"{title} asks: {request['message']}"]
-    choices = None
+    choices: list[Any] | None = None
     if not fields:
         lines.append(request.get("url", ""))
         choices = ["done" if "url" in request else "yes"]

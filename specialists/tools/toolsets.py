@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_ai import (
     AbstractToolset,
     Agent,
@@ -53,7 +53,7 @@ def toolset_tools(
         definitions = thread.submit(asyncio.run, listing).result()
     for definition in definitions:
         fields = definition | declare(definition["name"])
-        yield fields, _caller(opened, definition["name"], fields, deps)
+        yield fields, _caller(source, opened, definition["name"], fields, deps)
 
 
 def spec_fields(definition: ToolDefinition) -> dict[str, Any]:
@@ -66,6 +66,19 @@ def spec_fields(definition: ToolDefinition) -> dict[str, Any]:
         "effect": "write",
         "risk": "high" if definition.kind == "unapproved" else "low",
     }
+
+
+def deps_for(source: Source, data: Any) -> Any:
+    """A run's deps in the type that `source` declares, which only an agent does."""
+    if not isinstance(source, Agent) or source.deps_type in (object, type(None)):
+        return data
+    try:
+        return TypeAdapter(source.deps_type).validate_python(data)
+    except (ValidationError, PydanticUserError) as error:
+        # Pydantic's own message would quote the deps, which are never shown to a model.
+        why = invalid_arguments(error) if isinstance(error, ValidationError) else "it is not plain data"
+        cure = "submit them as `deps`, or give the agent as (agent, make_deps)"
+        raise ToolError(f"the deps do not fit the agent's deps_type: {why}; {cure}", code="invalid_deps") from None
 
 
 @asynccontextmanager
@@ -98,10 +111,12 @@ def bare_context(deps: Any, **fields: Any) -> RunContext[Any]:
     return RunContext(deps=deps, model=TestModel(), usage=RunUsage(), **fields)
 
 
-def _caller(opened: Resource[AbstractToolset[Any]], name: str, fields: dict[str, Any], deps: Any) -> Call:
+def _caller(
+    source: Source, opened: Resource[AbstractToolset[Any]], name: str, fields: dict[str, Any], deps: Any
+) -> Call:
     async def call(args: dict[str, Any], ctx: Context) -> Any:
         toolset = await ctx.use(opened)
-        given = ctx.deps if deps is None else deps
+        given = deps_for(source, ctx.deps) if deps is None else deps
         # Policy has ruled on the call, and has asked a person unless the operator chose otherwise, if its risk is high.
         context = bare_context(given, tool_name=name, tool_call_id=ctx.key, tool_call_approved=fields["risk"] == "high")
         tool = (await toolset.get_tools(context)).get(name)

@@ -99,6 +99,14 @@ async def test_a_plan_can_narrow_its_tools_and_deps_that_do_not_fit_are_named(lo
     assert result.error.code == "invalid_deps" and "ledger: Field required" in result.error.message
 
 
+async def test_a_plan_can_call_a_tool_that_was_taken_from_the_agent(local_runtime, ledger):
+    started = await local_runtime(planray.tools_from(agent))
+    await (
+        await submitted(started, ledger, [{"id": "a", "tool": "refund", "args": {"order": 1, "amount": 5}}])
+    ).result()
+    assert ledger.read_text() == "Bo 5\n"
+
+
 async def test_a_function_can_make_deps_that_are_not_data(local_runtime, ledger):
     started = await local_runtime(agents={"desk": (agent, lambda ctx: desk_agent.Desk(ledger, ctx.principal.name))})
     await (await started.submit(TASK, principal={"name": "ann"})).result()

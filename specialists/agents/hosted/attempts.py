@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 from pydantic_ai import (
     ApprovalRequired,
     BinaryContent,
@@ -28,7 +28,7 @@ from pydantic_ai import (
 from pydantic_ai.mcp import MCPToolset
 from pydantic_core import to_json, to_jsonable_python
 
-from planray.contracts.errors import PlanrayError, ToolError
+from planray.contracts.errors import PlanrayError, ToolError, TransientError
 from planray.contracts.planning import AgentCall, TurnReply, TurnRequest
 from planray.contracts.results import Failure
 from planray.contracts.settings.core import Settings
@@ -48,7 +48,7 @@ from planray.specialists.secrets import Redactor
 from planray.specialists.tools.foreign_calls import did_nothing, invalid_arguments
 from planray.specialists.tools.resources import Resource, resource
 from planray.specialists.tools.tool import Context
-from planray.specialists.tools.toolsets import threads_awaited
+from planray.specialists.tools.toolsets import deps_for, threads_awaited
 
 
 @dataclass
@@ -99,7 +99,12 @@ class HostedAgent:
         said = Transcript(shown, 4 * LONGEST_CONTEXT, attach=True).task()
         files = [BinaryContent(file.data, media_type=file.media_type) for file in said.files]
         deps = await self._deps(ctx)
-        await ctx.use(self._connections)
+        try:
+            await ctx.use(self._connections)
+        except Exception as error:
+            raise TransientError(
+                f"an MCP server of the agent did not start: {error}", code="tool_unavailable"
+            ) from None
 
         async def start(durability: Durability) -> Any:
             return await self.agent.run(
@@ -129,17 +134,7 @@ class HostedAgent:
                 return await made if inspect.isawaitable(made) else made
             except Exception as error:
                 raise ToolError(f"the agent's deps could not be made: {error!r}", code="invalid_deps") from error
-        if self.agent.deps_type in (object, type(None)):
-            return ctx.deps
-        try:
-            return TypeAdapter(self.agent.deps_type).validate_python(ctx.deps)
-        except (ValidationError, TypeError, RuntimeError) as error:
-            # Pydantic's own message would quote the deps, which are never shown to a model.
-            why = invalid_arguments(error) if isinstance(error, ValidationError) else "they are not plain data"
-            cure = "submit them as `deps`, or give the agent as (agent, make_deps)"
-            raise ToolError(
-                f"the run's deps do not fit the agent's deps_type: {why}; {cure}", code="invalid_deps"
-            ) from None
+        return deps_for(self.agent, ctx.deps)
 
     @cached_property
     def _renames(self) -> dict[str | None, Rename]:
@@ -187,7 +182,7 @@ class _Turn(ModelCall[TurnReply]):
         self._host, self._request, self._ctx, self._settings = host, request, ctx, settings
         self._units = dict(probe.new_units)
         asking = next((each for each in probe.pending if not each.is_call and not probe.loop.done()), None)
-        self._key = asking and asking.key
+        self._key = asking.key if asking else None
         self._reply = None if asking else self._reply_of(probe)
         model, text = ModelName.read(host.model, settings), ""
         if asking:

@@ -23,7 +23,8 @@ _EDITED = "a person changed these arguments before approving the call"
 
 def recorded(history: Sequence[Exchange]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The payloads of the tool calls, and those of the other units, each by its key."""
-    calls, units = {}, {}
+    calls: dict[str, Any] = {}
+    units: dict[str, Any] = {}
     for exchange in history:
         units |= exchange.reply.units
         calls |= {call.id: _payload(end) for call, end in zip(exchange.reply.calls, exchange.outcomes, strict=False)}
