@@ -1,6 +1,6 @@
 """A task whose agent has a loop of its own, as a Pydantic AI agent has. Its turns and calls are ordinary nodes.
 
-The loop runs in the agent's pool, from its start, in every attempt. So each of them, a tool call too, is sent all the
+Any attempt may have to run the loop from its start, in the agent's pool. So each, a tool call too, is sent all the
 results so far. The agent counts its own turns, and its tools are those that it was registered with.
 """
 

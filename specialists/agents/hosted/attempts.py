@@ -35,6 +35,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint, jsonable, plain
 from planray.specialists.agents.hosted import records
+from planray.specialists.agents.hosted.kept import KeptLoops
 from planray.specialists.agents.hosted.replay import Durability, Pending, Replay
 from planray.specialists.agents.hosted.survey import AnyAgent, Rename, leaves
 from planray.specialists.agents.transcript import LONGEST_CONTEXT, Transcript
@@ -59,7 +60,7 @@ class HostedAgent:
 
     async def turn(self, request: TurnRequest, ctx: Context, settings: Settings) -> ModelCall[TurnReply]:
         """Find out what the next turn is and the most that it can cost. No model is asked until it is sent."""
-        async with self.replay(request, ctx, settings, {}) as replay:
+        async with self.replay(request, ctx, settings, {}, alone=True) as replay:
             await replay.settled()
             return _Turn(self, request, ctx, settings, replay)
 
@@ -67,10 +68,12 @@ class HostedAgent:
         self, request: TurnRequest, ctx: Context, settings: Settings, key: str, args: dict[str, Any], effect: str
     ) -> Any:
         """Make the tool call `key` with `args`, the arguments that policy has allowed."""
-        async with threads_awaited(), self.replay(request, ctx, settings, {}) as replay:
+        async with self.replay(request, ctx, settings, {}, alone=False) as replay, threads_awaited():
             await replay.settled(key)
             pending = next(each for each in replay.pending if each.key == key)
-            params, raised = pending.params, list[BaseException]()
+            # The tool gets deps of its own. If it could change the loop's, a kept loop would differ from a new one.
+            params = replace(pending.params, ctx=replace(pending.params.ctx, deps=await self._deps(ctx)))
+            raised: list[BaseException] = []
             if fingerprint(args) != fingerprint(Redactor(settings).value(_arguments(params))):
                 try:
                     params = replace(params, tool_args=params.tool.args_validator.validate_python(jsonable(args)))
@@ -92,7 +95,7 @@ class HostedAgent:
 
     @asynccontextmanager
     async def replay(
-        self, request: TurnRequest, ctx: Context, settings: Settings, more_units: dict[str, Any]
+        self, request: TurnRequest, ctx: Context, settings: Settings, more_units: dict[str, Any], *, alone: bool
     ) -> AsyncIterator[Replay]:
         calls, units = records.recorded(request.history)
         shown = redacted(request.model_copy(update={"history": []}), settings)
@@ -100,7 +103,7 @@ class HostedAgent:
         files = [BinaryContent(file.data, media_type=file.media_type) for file in said.files]
         deps = await self._deps(ctx)
         try:
-            await ctx.use(self._connections)
+            kept = await ctx.use(self._shared)
         except Exception as error:
             raise TransientError(
                 f"an MCP server of the agent did not start: {error}", code="tool_unavailable"
@@ -118,7 +121,7 @@ class HostedAgent:
                 infer_name=False,
             )
 
-        async with Replay(calls, units | more_units, start) as replay:
+        async with kept.use(request.id, calls, units | more_units, lambda: Replay(start), alone=alone) as replay:
             yield replay
 
     def asked(self, pending: Pending, replay: Replay) -> AgentCall:
@@ -141,18 +144,20 @@ class HostedAgent:
         return {leaf.id: rename for leaf, rename in leaves(self.agent)}
 
     @cached_property
-    def _connections(self) -> Resource[None]:
-        """Holds the agent's MCP servers open, so that they keep their state from one call to the next."""
+    def _shared(self) -> Resource[KeptLoops]:
+        """An executor's loops. It also holds the agent's MCP servers open, so that they keep their state."""
 
         @resource
-        async def connections() -> AsyncIterator[None]:
+        async def shared() -> AsyncIterator[KeptLoops]:
             async with AsyncExitStack() as exits:
                 for leaf, _ in leaves(self.agent):
                     if isinstance(leaf, MCPToolset):
                         await exits.enter_async_context(leaf)
-                yield
+                kept = KeptLoops()
+                exits.push_async_callback(kept.close)
+                yield kept
 
-        return connections
+        return shared
 
 
 def _arguments(params: Any) -> dict[str, Any]:
@@ -200,7 +205,7 @@ class _Turn(ModelCall[TurnReply]):
         if self._reply:
             return Completion(self._reply, Usage(), 0)
         longest = self._affordable(allowance)
-        async with self._host.replay(self._request, self._ctx, self._settings, self._units) as replay:
+        async with self._host.replay(self._request, self._ctx, self._settings, self._units, alone=True) as replay:
             await replay.settled(self._key)
             pending = next(each for each in replay.pending if each.key == self._key)
             self.delivery.leave()
@@ -208,17 +213,17 @@ class _Turn(ModelCall[TurnReply]):
                 payload = await pending.make(_within(pending.params, longest))
             except ModelAPIError as error:
                 self.delivery.billable = not cost_nothing(error)
-                pending.result.set_exception(error)
+                # If the agent deals with the error, a later replay must meet it too.
+                payload, used = records.failure(error), None if self.delivery.billable else RequestUsage()
+                replay.give({}, {pending.key: payload})
                 await replay.settled()
                 if replay.loop.done() and replay.loop.exception():
                     raise explained(self._model, pending.params.run_context.model, error) from None
-                # The agent has dealt with the error, so a replay must meet it too.
-                payload, used = records.failure(error), None if self.delivery.billable else RequestUsage()
             else:
                 counted = pending.operation.result_codec.load(payload)
                 used = getattr(counted, "response", counted).usage
                 used = used if used.total_tokens else None
-                pending.result.set_result(payload)
+                replay.give({}, {pending.key: payload})
                 await replay.settled()
             self._units |= replay.new_units | {pending.key: payload}
             reply = self._reply_of(replay)

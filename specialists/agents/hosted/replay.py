@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from pydantic_ai import DeferredToolRequests, DeferredToolResults, RunContext
 from pydantic_ai.durable_exec import (
@@ -47,8 +47,8 @@ class Pending:
     operation: DurableOperation[Any, Any, Any]
     params: Any
     """A `ModelRequestParams`, a `ModelCompactMessagesParams` or a `ToolsetCallToolParams`."""
-    result: asyncio.Future[Any]
-    """Give it a payload, or an error, to let the loop go on."""
+    result: asyncio.Future[None]
+    """Done once the unit has a payload."""
     context: Context = field(default_factory=copy_context)
 
     @property
@@ -56,8 +56,11 @@ class Pending:
         return isinstance(self.operation.operation_id, ToolsetCallToolId)
 
     async def make(self, params: Any) -> Any:
-        """Do the work, in the context variables that the loop had here, and return its payload."""
-        return await asyncio.create_task(_make(self.operation, params), context=self.context)
+        """Do the work, and return its payload. It has the loop's context variables, under those of this attempt."""
+        context = self.context.copy()
+        for variable, value in copy_context().items():
+            context.run(variable.set, value)
+        return await asyncio.create_task(_make(self.operation, params), context=context)
 
 
 async def _make(operation: DurableOperation[Any, Any, Any], params: Any) -> Any:
@@ -66,32 +69,37 @@ async def _make(operation: DurableOperation[Any, Any, Any], params: Any) -> Any:
 
 
 class Replay:
-    """Use it with `async with`, which stops the loop wherever it is. `start` runs the agent with a capability."""
+    """`start` runs the agent with a capability. Call `give` at once, and cancel `loop` to stop it."""
 
-    def __init__(
-        self, calls: dict[str, Any], units: dict[str, Any], start: Callable[["Durability"], Coroutine[Any, Any, Any]]
-    ) -> None:
+    def __init__(self, start: Callable[["Durability"], Coroutine[Any, Any, Any]]) -> None:
         self.pending: list[Pending] = []
         self.new_units: dict[str, Any] = {}
-        """The payloads of the smaller units that this replay ran."""
+        """The payloads of the smaller units that this loop ran, and that the journal does not have yet."""
         self.to_approve: set[tuple[int, str]] = set()
         """The turn and id of each call for which the agent has asked for approval."""
-        self._payloads = units | calls
-        self._unreached = set(calls)
-        self._start = start
+        self._payloads: dict[str, Any] = {}
+        self._unreached: set[str] = set()
+        """The tool calls that have a payload, and that the loop has not come to."""
         self._counts: Counter[str] = Counter()
         self._running = 0
         self._changed = asyncio.Event()
-
-    async def __aenter__(self) -> Self:
         with replay_scope():
-            self.loop = asyncio.create_task(self._start(Durability(self)))
+            self.loop = asyncio.create_task(start(Durability(self)))
         self.loop.add_done_callback(lambda _: self._changed.set())
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        self.loop.cancel()
-        await asyncio.gather(self.loop, return_exceptions=True)
+    def agrees_with(self, payloads: dict[str, Any]) -> bool:
+        """Whether the loop is where a new one would pass, if it were given these."""
+        kept = all(key in payloads and payloads[key] == payload for key, payload in self._payloads.items())
+        return kept and all(payloads.get(key, payload) == payload for key, payload in self.new_units.items())
+
+    def give(self, calls: dict[str, Any], units: dict[str, Any]) -> None:
+        """Add the payloads of tool calls and of other units, and let the loop go on from those that it waits for."""
+        self._unreached |= calls.keys() - self._payloads.keys()
+        self._payloads |= units | calls
+        self.new_units = {key: payload for key, payload in self.new_units.items() if key not in units}
+        for each in self.pending:
+            if each.key in self._payloads and not each.result.done():
+                each.result.set_result(None)
 
     async def settled(self, wanted: str | None = None) -> None:
         """Wait until the loop has ended, or has stopped: at the unit `wanted`, if one is named.
@@ -123,13 +131,14 @@ class Replay:
         key, id = self._key(operation, params), operation.operation_id
         self._changed.set()
         record_durable_unit(executed=key not in self._payloads)
+        if key not in self._payloads and isinstance(id, ToolsetCallToolId | ModelRequestId | ModelCompactMessagesId):
+            self.pending.append(Pending(key, operation, params, asyncio.get_running_loop().create_future()))
+            await self.pending[-1].result
+            self._changed.set()
         if key in self._payloads:
             self._unreached.discard(key)
             raise_if_failure(self._payloads[key])
             return self._payloads[key]
-        if isinstance(id, ToolsetCallToolId | ModelRequestId | ModelCompactMessagesId):
-            self.pending.append(Pending(key, operation, params, asyncio.get_running_loop().create_future()))
-            return await self.pending[-1].result
         self._running += 1
         try:
             self.new_units[key] = await _make(operation, params)

@@ -1,18 +1,20 @@
 """A Pydantic AI agent's errors, approvals and limits, as steps. Its model is scripted."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack
 
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, ModelResponse, ModelRetry, RunContext, TextPart, Tool, ToolCallPart
 from pydantic_ai.capabilities import WebSearch
+from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.function import FunctionModel
 
 import planray
 from planray.contracts.planning import TurnRequest
 from planray.contracts.settings.core import Settings
-from planray.specialists.agents.hosted import replay
+from planray.specialists.agents.hosted import kept, replay
 from planray.specialists.agents.hosted.attempts import HostedAgent
 from planray.specialists.tools.resources import Resources
 
@@ -105,6 +107,51 @@ async def test_sequential_tools_run_in_order_and_the_turns_between_them_are_free
     assert (result.output, result.usage.model_calls) == ({"help": "0 | 1 | 2"}, 2)
 
 
+@pytest.mark.parametrize(("kept_for", "once"), [(60, True), (0, False)])
+async def test_a_loop_that_is_kept_runs_once_and_gives_what_a_replayed_one_does(start, monkeypatch, kept_for, once):
+    monkeypatch.setattr(kept, "KEPT_FOR", kept_for)
+    begun = []
+    model = calling(("add", {"n": 1}), ("add", {"n": 2}))
+
+    def add(ctx: RunContext[list], n: int) -> list:
+        ctx.deps.append(n)
+        return ctx.deps
+
+    agent = Agent(model, tools=[add])
+    agent.system_prompt(lambda: begun.append(1) or "Add.")
+    result = await (await start((agent, lambda ctx: []))).result()
+    assert (result.output, len(begun) == 1) == ({"help": "[1] | [2]"}, once)
+
+
+async def test_a_providers_error_is_tried_again_by_the_scheduler(start):
+    errors = [ModelHTTPError(429, "scripted")]
+
+    def script(messages, info):
+        if errors:
+            raise errors.pop()
+        return ModelResponse([TextPart("at last")])
+
+    result = await (await start(Agent(FunctionModel(script)), retry={"backoff": 0})).result()
+    assert (result.output, result.steps["help/1"].attempts) == ({"help": "at last"}, 2)
+
+
+async def test_a_sync_write_that_times_out_is_not_over_while_its_thread_runs():
+    release = threading.Event()
+
+    def pay() -> str:
+        release.wait(60)
+        return "paid"
+
+    agent = Agent(calling(("pay", {})), tools=[pay])
+    async with planray.Runtime(
+        planray.tools_from(agent, timeout=0.3), agents={"desk": agent}, in_process=True
+    ) as runtime:
+        run = await runtime.submit([TASK])
+        (wait,) = (await run.result()).waiting
+        release.set()
+    assert "may still be running" in wait.message
+
+
 async def test_an_agent_that_never_answers_runs_out_of_turns(start):
     agent = Agent(
         FunctionModel(lambda *_: ModelResponse([ToolCallPart("look", {})])), tools=[Tool(lambda: 1, name="look")]
@@ -122,6 +169,7 @@ async def test_its_answer_must_fit_the_steps_returns(start, text, output):
 
 async def test_an_agent_whose_loop_has_changed_fails_and_makes_no_call_again(start, monkeypatch):
     monkeypatch.setattr(replay, "LONGEST_STALL", 0.05)
+    monkeypatch.setattr(kept, "KEPT_FOR", 0)
     paid = []
 
     def pay() -> str:
