@@ -40,12 +40,12 @@ from planray.runtime.journal.sqlite.connection import Database
 from planray.runtime.state.report import report
 
 
-def holding(*steps, budget=None, reconciles=False):
+def holding(*steps, budget=None, **spec):
     def fault(run, error):
         raise error
 
-    catalog = {"pay": ToolSpec(name="pay", reconciles=reconciles)}
-    core = OrchestratorCore(EngineContext(catalog=catalog), {}.__getitem__, fault)
+    catalog = {"pay": ToolSpec(name="pay", **spec)}
+    core = OrchestratorCore(EngineContext(catalog=catalog, validate=True), {}.__getitem__, fault)
     core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
     core.handle(HOST, Adopt(runs=["r"]), 0)
     core.load({"r": Adopted(1, begin(RunCreated(uid="u", budget=budget or Budget()), Plan(steps=steps), "ada"))}, 0)
@@ -204,3 +204,15 @@ def test_a_fault_while_a_run_is_taken_up_quarantines_it(monkeypatch, holder, nam
     core.advance(0, lambda: True)
     (released,) = core.take_ready().releases
     assert "ZeroDivisionError" in released.quarantine
+
+
+def test_a_queued_repeat_gives_way_to_the_reconciler_when_the_run_halts():
+    steps = {"id": "pay", "tool": "pay"}, {"id": "q", "ask": "Well?", "on_failure": "fail"}
+    core = holding(*steps, effect="idempotent", reconciles=True)
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 0)
+    core.handle("executor", Finished(ticket=ticket, outcome="raised", started=0, ended=1), 1)
+    core.advance(1, lambda: True)
+    core.decide([InboxEntry(1, "r", Deny(by="ada", wait="w1"))], 1)
+    core.advance(1, lambda: True)
+    assert [sent.attempt.kind for sent in core.context.attempts.values()] == ["reconcile"]

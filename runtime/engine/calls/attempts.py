@@ -11,6 +11,7 @@ from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.pauses import show_pause
 from planray.runtime.engine.calls.questions import reply_for
+from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.steps.own_loop import has_own_loop
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
@@ -162,6 +163,9 @@ def abort(sent: InFlightAttempt) -> None:
         run.emit(AttemptEnded, step=attempt.step, attempt=attempt.number, outcome="aborted", ended=run.now)
         run.wake(run.awaiting_budget)
     leave_flight(sent)
+    if run.context.validate:
+        # The call may move again before its advance is over.
+        check_call_move(run, sent.node)
 
 
 def recall(sent: InFlightAttempt) -> None:
