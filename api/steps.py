@@ -203,8 +203,8 @@ def task(
 ) -> Any:
     """A bounded agent loop. `returns` is the type of its answer, or a JSON Schema."""
     own = {"task": prompt, "specialist": specialist, "tools": _tool_names(tools, "task"), "returns": _schema(returns)}
-    own |= {"instructions": instructions, "model": model, "max_turns": max_turns}
-    return current_builder("task").add("task", own, fields)
+    agent = {"instructions": instructions, "model": model, "max_turns": max_turns}
+    return current_builder("task").add("task", {**own, **agent}, fields)
 
 
 def goal(

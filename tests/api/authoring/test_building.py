@@ -76,6 +76,7 @@ def test_every_field_of_a_plan_file_can_be_written():
             repeat=True,
         ).step(n)
         steps.task("t", specialist="default", tools=[echo], returns=int, depends_on=first, after="any")
+        steps.task("u", instructions="i", model="openai:any", max_turns=1, when=False)
         steps.goal("g", when=False)
         steps.ask("q", choices=[1, 2])
         steps.wait_for("w", depends_on=steps.sleep("1d"))
@@ -86,7 +87,16 @@ def test_every_field_of_a_plan_file_can_be_written():
         return first
 
     assert {*Plan.model_fields, *Step.model_fields} - fields_in(everything().data()) == {"format"}
-    assert testing.run(everything, replies=["1"], answers={"ask": 1}, signals={"w": 1}).status == "succeeded"
+    assert (
+        testing.run(
+            everything,
+            config={"models": {"planner": "openai:any"}},
+            replies=["1"],
+            answers={"ask": 1},
+            signals={"w": 1},
+        ).status
+        == "succeeded"
+    )
 
 
 @pytest.mark.parametrize(
