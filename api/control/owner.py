@@ -130,7 +130,8 @@ class LiveRuns(StoredRuns):
         """Make this process the run's owner, and go on with it. Raises `run_busy` if another live process owns it."""
         async with self._resume_locks.setdefault(run, asyncio.Lock()):
             head = await self.head(run)
-            if head.status in ENDED:
+            # An ended run can be quarantined too. Until that is lifted, a write of it that is in doubt stays so.
+            if head.status in ENDED and not (head.quarantine and unpause):
                 return
             if head.owner != self.owner or run in self._unreleased:
                 await self._take_over(run, by, budget, accept_changes, unpause)

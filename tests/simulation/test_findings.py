@@ -216,3 +216,21 @@ def test_a_queued_repeat_gives_way_to_the_reconciler_when_the_run_halts():
     core.decide([InboxEntry(1, "r", Deny(by="ada", wait="w1"))], 1)
     core.advance(1, lambda: True)
     assert [sent.attempt.kind for sent in core.context.attempts.values()] == ["reconcile"]
+
+
+async def test_resuming_lifts_the_quarantine_of_an_ended_run_so_that_its_doubt_can_be_resolved(monkeypatch):
+    @planray.tool
+    async def pay():
+        raise ConnectionError
+
+    async with planray.Runtime([pay], in_process=True) as runtime:
+        run = await runtime.submit([{"id": "pay", "tool": "pay"}])
+        await run.result()
+        await run.cancel()
+        await run.result()
+        with monkeypatch.context() as faulty, pytest.raises(planray.PlanrayError, match="quarantined"):
+            faulty.setattr(ActiveRun, "emit", lambda *args, **fields: 1 / 0)
+            await run.resolve("w1", applied=True)
+        await runtime.resume(run.id)
+        await run.resolve("w1", applied=True)
+        assert (await run.result()).steps["pay"].effect == "applied"
