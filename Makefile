@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
+.PHONY: install demo mcp-servers axe test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
 
 install: .venv/installed
 
@@ -32,8 +32,14 @@ build/mcp/node_modules/.bin/mcp-inspector-cli:
 	npm install --silent --no-audit --no-fund --prefix build/mcp @modelcontextprotocol/server-filesystem@2026.8.31 \
 		@modelcontextprotocol/server-everything@2026.8.31 @modelcontextprotocol/inspector-cli@0.15.0
 
+# The accessibility checker for the page's tests.
+axe: $(if $(shell command -v npm),build/axe/node_modules)
+
+build/axe/node_modules:
+	npm install --silent --no-audit --no-fund --prefix build/axe axe-core@4.14.1
+
 # Many tests wait on processes, so three workers keep two cores busy.
-test: install mcp-servers
+test: install mcp-servers axe
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
 
 test-model: install

@@ -78,7 +78,8 @@ class Details:
         elif output is not None and type(output) is not Ref:
             reply = TurnReply.model_validate(output)
             recap = reply.recap and f"A summary of the earlier turns: {reply.recap.text}"
-            output = recap or reply.problem or (reply.text if reply.answer is None else reply.answer)
+            problem = reply.failure.message if reply.failure else reply.problem
+            output = recap or problem or (reply.text if reply.answer is None else reply.answer)
         return line if output is None or node.error else line | {"text": as_text(output, length)}
 
     def _note(self, node: Node) -> str | None:

@@ -6,8 +6,11 @@ import { Inbox } from "./inbox.js";
 import { RunList } from "./list.js";
 import { adjust, place } from "./place.js";
 import { LiveRun, SavedRun } from "./run.js";
+import { Schedules } from "./schedules.js";
 import { get, me, notice, restoreToken, signIn, signOut, token, usePoll } from "./server.js";
 import { number } from "./words.js";
+
+const SCREENS = { Runs: RunList, Inbox, Schedules };
 
 function SignIn() {
   const [typed, setTyped] = useState("");
@@ -34,6 +37,7 @@ function Screens({ screen, who }) {
       <strong>Planray</strong>
       <a href="#" aria-current=${screen === "Runs"}>Runs</a>
       <a href="#inbox" aria-current=${screen === "Inbox"}>Inbox ${data?.total > 0 && html`<b class="count">${number(data.total)}</b>`}</a>
+      <a href="#schedules" aria-current=${screen === "Schedules"}>Schedules</a>
       <span class="quiet">${who.name} · ${who.tenant}</span>
       <button onClick=${signOut}>Sign out</button>
     </nav>`;
@@ -42,12 +46,12 @@ function Screens({ screen, who }) {
 function Console() {
   const [here, who] = [place.use(), me.use()];
   const { data } = usePoll((known) => known ?? get("me"), []);
-  const screen = here.run ? `Run ${here.run}` : "inbox" in here ? "Inbox" : "Runs";
+  const screen = here.run ? `Run ${here.run}` : "inbox" in here ? "Inbox" : "schedules" in here ? "Schedules" : "Runs";
   useEffect(() => me.set(data), [data]);
   useLayoutEffect(() => void (document.title = here.run ? "Planray" : `${screen} · Planray`), [screen]);
   return who && html`
     <${Screens} screen=${screen} who=${who} />
-    ${here.run ? html`<${LiveRun} key=${here.run} run=${here.run} />` : screen === "Inbox" ? html`<${Inbox} />` : html`<${RunList} />`}`;
+    ${here.run ? html`<${LiveRun} key=${here.run} run=${here.run} />` : html`<${SCREENS[screen]} />`}`;
 }
 
 function App() {

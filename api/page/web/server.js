@@ -36,7 +36,7 @@ const send = (path, options) =>
   fetch(`v1/${path}`, { headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" }, cache: "no-store", ...options });
 
 // An error with no `status` had no answer, so the request may or may not have been carried out.
-async function request(path, options) {
+export async function request(path, options) {
   const sentWith = token.get();
   let response, body;
   try {

@@ -19,38 +19,43 @@ export const SourceChoice = ({ sources = Object.keys(SOURCES), source, onChange 
       <label key=${name}><input type="radio" name="source" checked=${name === source} onInput=${() => onChange(name)} /> From a ${name}</label>`)}
   </p>`;
 
-export function Start({ onClose }) {
-  const { data: plans, error } = usePoll((known) => known ?? get("page/plans"), []);
-  return (plans || error) && html`<${NewRun} plans=${plans ?? []} onClose=${onClose} />`;
+// The `form` that says what to run, and the `members` of a request for what it holds.
+export function useWork() {
+  const { data: plans = [] } = usePoll((known) => known ?? get("page/plans"), []);
+  const sources = [...Object.keys(SOURCES), ...(plans.length ? ["named plan"] : [])];
+  const [picked, setPicked] = useState(null);
+  const [planAt, setPlanAt] = useState(0);
+  const [draft, setDraft] = useState({});
+  const source = picked ?? (plans.length ? "named plan" : "goal");
+  const named = source in SOURCES ? null : plans[planAt];
+  const inputs = named ? named.inputs : INPUTS;
+  const members = () => ({
+    ...(named ? { plan: JSON.stringify(named.name) } : { [source]: jsonOf(SOURCES[source], draft) }),
+    inputs: inputs ? jsonOf(inputs, draft) : undefined,
+  });
+  const form = html`
+    <${SourceChoice} sources=${sources} source=${source} onChange=${setPicked} />
+    ${named && html`
+      <p class="toolbar">
+        <select aria-label="Named plan" value=${named.name} onInput=${(event) => setPlanAt(event.target.selectedIndex)}>
+          ${plans.map(({ name }) => html`<option value=${name}>${name}</option>`)}
+        </select>
+        <span class="quiet">${named.about}</span>
+      </p>`}
+    <${Fields} fields=${[SOURCES[source], inputs].filter(Boolean)} draft=${draft} onChange=${setDraft} />`;
+  return { source, members, form };
 }
 
-function NewRun({ plans, onClose }) {
+export function Start({ onClose }) {
   // The id is chosen here, so that sending again after a lost reply cannot start a second run.
   const [id] = useState(newRunId);
-  const sources = [...(plans.length ? ["named plan"] : []), ...Object.keys(SOURCES)];
-  const [source, setSource] = useState(sources[0]);
-  const [plan, setPlan] = useState(plans[0]);
-  const [draft, setDraft] = useState({});
+  const work = useWork();
   const [review, setReview] = useState(null);
-  const named = !(source in SOURCES);
-  const reviewed = review ?? source === "goal";
-  const start = async () => {
-    const given = named
-      ? { plan: JSON.stringify(plan.name), inputs: plan.inputs ? jsonOf(plan.inputs, draft) : undefined }
-      : { [source]: jsonOf(SOURCES[source], draft), inputs: jsonOf(INPUTS, draft) };
-    go(await post("runs", { ...given, id: JSON.stringify(id), review: String(reviewed) }));
-  };
+  const reviewed = review ?? work.source === "goal";
+  const start = async () => go(await post("runs", { ...work.members(), id: JSON.stringify(id), review: String(reviewed) }));
   return html`
     <${Dialog} title="New run" confirm="Start" onConfirm=${start} onClose=${onClose}>
-      <${SourceChoice} sources=${sources} source=${source} onChange=${setSource} />
-      ${named && html`
-        <p class="toolbar">
-          <select aria-label="Named plan" value=${plan.name} onInput=${(event) => setPlan(plans[event.target.selectedIndex])}>
-            ${plans.map(({ name }) => html`<option>${name}</option>`)}
-          </select>
-          <span class="quiet">${plan.about}</span>
-        </p>`}
-      <${Fields} fields=${named ? [plan.inputs ?? []].flat() : [SOURCES[source], INPUTS]} draft=${draft} onChange=${setDraft} />
+      ${work.form}
       <p class="toolbar">
         <label><input type="checkbox" checked=${reviewed} onInput=${(event) => setReview(event.target.checked)} /> Have the plan reviewed before it runs</label>
       </p>

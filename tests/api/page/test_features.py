@@ -1,4 +1,4 @@
-"""Timers, signals, progress, named plans and quarantine, in Chromium."""
+"""Timers, signals, progress, named plans, schedules and quarantine, in Chromium."""
 
 import json
 import sqlite3
@@ -81,3 +81,23 @@ async def test_a_damaged_run_hides_no_other_wait_and_can_be_cancelled(console, s
     await button(page, "Cancel…").click()
     await button(page, "Cancel the run").click()
     await expect(page.locator("h1")).to_contain_text("cancelled")
+
+
+async def test_a_schedule_is_added_paused_and_deleted(console, server):
+    async def listed():
+        return [(each["name"], each["paused"]) for each in (await server.http("ann").get("/v1/schedules")).json()]
+
+    page = await console("schedules")
+    await button(page, "New schedule…").click()
+    await page.get_by_label("From a plan").check()
+    for name, text in (("Name", "nightly"), ("Plan", "- {id: a, output: 1}"), ("Cron", "0 2 * * *")):
+        await page.get_by_role("textbox", name=name).fill(text)
+    await page.keyboard.press("Enter")
+    await button(page, "Pause").click()
+    await expect(page.locator("tbody")).to_contain_text("paused")
+    assert await listed() == [("nightly", True)]
+
+    await button(page, "Delete…").click()
+    await button(page, "Delete the schedule").click()
+    await expect(page.locator("main")).to_contain_text("There are no schedules")
+    assert await listed() == []
