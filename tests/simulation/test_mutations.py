@@ -91,7 +91,7 @@ def test_a_time_budget_that_is_not_looked_at(monkeypatch):
 
 def test_an_ended_run_that_stays_in_memory(monkeypatch):
     kept = "self.ended = self.runs.pop(run.state.id)"
-    mutate(monkeypatch, OrchestratorCore._let_go, "del self.runs[run.state.id]", kept)
+    mutate(monkeypatch, OrchestratorCore._forget, "del self.runs[run.state.id]", kept)
     assert "OrchestratorCore > ActiveRun" in first_to_break(broken.MEMORY_RETURNED, {})
 
 

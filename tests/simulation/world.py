@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.records import in_bulk
 from simulation import broken, stand_ins
 from simulation.faults import Faults, Injected
 from simulation.journal import StoredRuns
@@ -112,7 +113,7 @@ class Simulation:
         for _ in range(self.random.randint(0, 2)):
             self.world.later(self.random.uniform(0, 2), self.people.submit)
         self.world.later(BEAT, self._beat)
-        with stand_ins.installed(self):
+        with stand_ins.installed(self), in_bulk():
             try:
                 loop.run_forever()
             finally:
