@@ -6,27 +6,21 @@ import hashlib
 import json
 import math
 import reprlib
-import sys
 from collections import deque
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, ValuesView
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
-from itertools import islice
-from pathlib import PurePath
-from types import GeneratorType
 from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic import BaseModel
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File, as_json
 from planray.contracts.limits import INLINE_VALUE_BYTES, MAX_VALUE_BYTES, MAX_VALUE_DEPTH
+from planray.contracts.simplify import Unstorable, fields_of, simpler
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -70,7 +64,6 @@ TABLE_KINDS = (
     "pyarrow.Table",
     "numpy.ndarray",
 )
-_MOST_GENERATED = 1_000_000
 
 
 def table_kind(cls: Any) -> str | None:
@@ -112,32 +105,26 @@ def plain(value: Any, path: str = "value") -> Any:
     """`value` as plain data, or an error that names the path to what cannot be stored."""
     try:
         return _plain(value, 0)
-    except _Unstorable as error:
+    except Unstorable as error:
         where = "".join(reversed(error.trail[-12:]))
         raise PlanrayError("unstorable_value", f"{path}{where} {error}") from None
-
-
-class _Unstorable(Exception):
-    def __init__(self, reason: str) -> None:
-        super().__init__(reason)
-        self.trail: list[str] = []
 
 
 def _plain(value: Any, depth: int) -> Any:
     if type(value) in _SCALARS:
         return value
     if depth > MAX_VALUE_DEPTH:
-        raise _Unstorable(f"is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself")
+        raise Unstorable(f"is nested more than {MAX_VALUE_DEPTH} levels deep, or contains itself")
     if type(value) is File:
         return value
     if type(value) is Table:
         if type(value.data) is not bytes or value.kind not in TABLE_KINDS:
-            raise _Unstorable("is only the description of a table; take the table from a run's output")
+            raise Unstorable("is only the description of a table; take the table from a run's output")
         return Table(value.kind, value.data, _plain(value.description, depth + 1))
     if isinstance(value, Mapping):
         mapping = {_key(key): _member(member, key, depth) for key, member in value.items()}
         if len(mapping) < len(value) and isinstance(value, dict):
-            raise _Unstorable("has two keys that are equal as plain data")
+            raise Unstorable("has two keys that are equal as plain data")
         return mapping
     if isinstance(value, list | tuple | deque | KeysView | ValuesView | ItemsView):
         return [_member(member, index, depth) for index, member in enumerate(value)]
@@ -145,13 +132,15 @@ def _plain(value: Any, depth: int) -> Any:
         members = _plain(list(value), depth)
         comparable = all(type(member) in (int, float) for member in members)
         return sorted(members, key=None if comparable else str)
-    return _plain(_simpler(value), depth + 1)
+    if kind := table_kind(type(value)):
+        return _encoded(value, kind)
+    return _plain(simpler(value), depth + 1)
 
 
 def _member(value: Any, key: Any, depth: int) -> Any:
     try:
         return _plain(value, depth + 1)
-    except _Unstorable as error:
+    except Unstorable as error:
         error.trail.append(f".{key}" if isinstance(key, str) else f"[{key!r}]")
         raise
 
@@ -159,34 +148,8 @@ def _member(value: Any, key: Any, depth: int) -> Any:
 def _key(key: Any) -> Any:
     simple = _plain(key, 0)
     if type(simple) not in _SCALARS:
-        raise _Unstorable(f"has the key {key!r}; a key must be text, a number or another single value")
+        raise Unstorable(f"has the key {key!r}; a key must be text, a number or another single value")
     return simple
-
-
-def _simpler(value: Any) -> Any:
-    numpy, pandas = sys.modules.get("numpy"), sys.modules.get("pandas")
-    if numpy and isinstance(value, numpy.generic):
-        return _from_numpy(value)
-    if pandas and (value is pandas.NaT or value is pandas.NA):
-        return None
-    if pandas and isinstance(value, pandas.Index | pandas.api.extensions.ExtensionArray):
-        return list(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return _fields(value)
-    for kind, simplify in _SIMPLER:
-        if isinstance(value, kind):
-            return simplify(value)
-    if kind := table_kind(type(value)):
-        return _encoded(value, kind)
-    # Pydantic would write a secret as stars, and would read an open file or any other iterator to its end.
-    if not isinstance(value, Secret | SecretStr | SecretBytes | Iterator):
-        with suppress(PydanticSerializationError):
-            return to_jsonable_python(value)
-    raise _Unstorable(f"is a {type(value).__name__}, which cannot be stored; use plain data")
-
-
-def _fields(instance: Any) -> dict[str, Any]:
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
 
 
 def _encoded(value: Any, kind: str) -> Table:
@@ -195,69 +158,9 @@ def _encoded(value: Any, kind: str) -> Table:
     try:
         return encode(value, kind)
     except ImportError as error:
-        raise _Unstorable(f"is a {kind}, which needs {error.name}: pip install 'planray[tables]'") from None
+        raise Unstorable(f"is a {kind}, which needs {error.name}: pip install 'planray[tables]'") from None
     except Exception as error:  # Each library has its own errors for a column that Arrow cannot hold.
-        raise _Unstorable(f"is a {kind} that cannot be stored: {error}") from None
-
-
-def _from_numpy(value: Any) -> Any:
-    kind = value.dtype.kind
-    if kind in "mM":
-        if value != value:
-            return None
-        in_months = kind == "m" and value.dtype.str.endswith(("[Y]", "[M]"))
-        item = value.item()
-        if type(item) is int and not in_months and (coarse := value.astype(f"{kind}8[us]")) == value:
-            item = coarse.item()
-        if type(item) is int:
-            raise _too_precise(value)
-        return item
-    if kind == "c":
-        return str(value)
-    item = value.item()
-    return Decimal(str(value)) if type(item) is type(value) else item  # A long double has no Python type.
-
-
-def _too_precise(value: Any) -> _Unstorable:
-    return _Unstorable(f"is {value}, which Python's own times cannot hold exactly; round it, or give it as text")
-
-
-def _exact_datetime(moment: datetime) -> datetime:
-    if getattr(moment, "nanosecond", 0):
-        raise _too_precise(moment)
-    return datetime.combine(moment.date(), moment.timetz())
-
-
-def _exact_timedelta(span: timedelta) -> timedelta:
-    if getattr(span, "nanoseconds", 0):
-        raise _too_precise(span)
-    # Not its attributes, which a subclass may define in another way.
-    return timedelta.__add__(timedelta(), span)
-
-
-def _generated(members: Any) -> list[Any]:
-    found = list(islice(members, _MOST_GENERATED + 1))
-    if len(found) > _MOST_GENERATED:
-        raise _Unstorable(f"is a {type(members).__name__} of more than {_MOST_GENERATED:,} values; return a list")
-    return found
-
-
-_SIMPLER: list[tuple[Any, Callable[[Any], Any]]] = [
-    (BaseModel, lambda model: model.model_dump(warnings=False)),
-    (Enum, lambda member: member.value),
-    (PurePath, str),
-    (bytes | bytearray | memoryview, bytes),
-    (str, lambda text: "".join(text)),
-    (int, int),
-    (float, float),
-    (Decimal, Decimal),
-    (UUID, lambda uuid: UUID(int=uuid.int)),
-    (datetime, _exact_datetime),
-    (date, lambda day: date.fromordinal(day.toordinal())),
-    (time, lambda clock: datetime.combine(date.min, clock).timetz()),
-    (timedelta, _exact_timedelta),
-    (GeneratorType | map | filter | zip | range, _generated),
-]
+        raise Unstorable(f"is a {kind} that cannot be stored: {error}") from None
 
 
 def _pack_datetime(moment: datetime) -> bytes:
@@ -314,7 +217,7 @@ def _extend(value: Any) -> Any:
     if code:
         return msgpack.ExtType(code, _EXTENSIONS[code][1](value))
     if dataclasses.is_dataclass(value):
-        return _fields(value)
+        return fields_of(value)
     given = value.__pydantic_fields_set__
     return {name: field for name, field in value.__dict__.items() if name in given}
 

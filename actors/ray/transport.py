@@ -24,6 +24,10 @@ from planray.actors.mailbox import Mailbox
 from planray.contracts.values import pack
 from planray.runtime.messaging.links import Envelope
 
+_LARGE_BODY = 2**16
+_BIN_32 = b"\xc6"
+"""In msgpack: bytes follow, after their length in four bytes."""
+
 
 class RayTransport:
     """Sends one mailbox's envelopes. `handle_of` gives the Ray handle for an address, or None if it has none yet."""
@@ -47,7 +51,7 @@ class RayTransport:
     def transmit(self, envelope: Envelope) -> None:
         self._leave_closed_socket(envelope.to)
         if socket := self._sockets.get(envelope.to):
-            socket.write(pack(envelope))
+            socket.writelines(_in_pieces(envelope))
             self._last_written[envelope.to] = envelope
             self._mailbox.acknowledge(envelope.to, envelope.number)
         elif handle := self._handle_of(envelope.to):
@@ -88,6 +92,14 @@ class RayTransport:
         writer = partial(_Writer, partial(self._leave_closed_socket, address))
         with contextlib.suppress(OSError):  # It has died, or is another user's.
             self._sockets[address], _ = await asyncio.get_running_loop().create_unix_connection(writer, path)
+
+
+def _in_pieces(envelope: Envelope) -> list[bytes]:
+    """The bytes of `pack(envelope)`. A large body is not packed again, which would copy it twice."""
+    if len(envelope.body) < _LARGE_BODY:
+        return [pack(envelope)]
+    head = pack(envelope._replace(body=b"")).removesuffix(pack(b""))
+    return [head + _BIN_32 + len(envelope.body).to_bytes(4), envelope.body]
 
 
 class _Writer(asyncio.Protocol):

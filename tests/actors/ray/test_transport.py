@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from planray.actors.mailbox import Mailbox
-from planray.actors.ray.transport import RayTransport, SocketListener
+from planray.actors.ray.transport import RayTransport, SocketListener, _in_pieces
 from planray.contracts.protocol import HOST, Member, Roster, Watch
 from planray.contracts.values import pack, unpack
 from planray.runtime.messaging.links import Envelope
@@ -112,3 +112,9 @@ async def test_an_actor_that_has_missed_an_envelope_fails_so_that_it_is_replaced
         link.socket.abort()
         with pytest.raises(ConnectionError, match="envelope 2 from host was lost"):
             await link.received()
+
+
+def test_an_envelope_in_pieces_is_the_packed_envelope():
+    for size in (0, 2**16 - 1, 2**16, 2**20):
+        envelope = Envelope("a", "b", 1, 2, 3, b"x" * size)
+        assert b"".join(_in_pieces(envelope)) == pack(envelope)
