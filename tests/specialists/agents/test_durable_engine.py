@@ -76,5 +76,6 @@ class TestPlanray(DurableEngineSuite):
         return "asyncio"
 
     @pytest.fixture
-    def engine(self):
+    def engine(self, monkeypatch):
+        monkeypatch.setenv("PYDANTIC_AI_REQUIRE_CONFORMANCE_EXTRAS", "1")
         return Engine()
