@@ -35,7 +35,7 @@ def portable(schema: Schema) -> Schema:
 
 
 def restored(call: FunctionCall, functions: list[FunctionDefinition]) -> FunctionCall:
-    """`call` with the tool's own names for its arguments, and with JSON text decoded where text cannot be meant."""
+    """`call` with its arguments `decoded`, and under the tool's own names."""
     function = next((function for function in functions if function.name == call.name), None)
     try:
         args = from_json(call.arguments, strict=False)
@@ -43,10 +43,14 @@ def restored(call: FunctionCall, functions: list[FunctionDefinition]) -> Functio
         return call
     if function is None or not isinstance(args, dict):
         return call
-    root = _flat(function.parameters)
-    names = {_wire_name(name): name for name in root["properties"]}
-    mended = _decoded({names.get(name, name): value for name, value in args.items()}, root, function.parameters)
+    names = {_wire_name(name): name for name in _flat(function.parameters)["properties"]}
+    mended = decoded({names.get(name, name): value for name, value in args.items()}, function.parameters)
     return call if mended == args else replace(call, arguments=to_json(mended))
+
+
+def decoded(args: Any, parameters: Schema) -> Any:
+    """`args` with each object or list that a model wrote as JSON text decoded, unless text can be meant there."""
+    return _decoded(args, _flat(parameters), parameters)
 
 
 def _wire_name(name: str) -> str:

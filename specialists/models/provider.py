@@ -79,7 +79,9 @@ def _settings(model: ModelName, client: Model, prompt: Prompt, max_tokens: int) 
     # Writing to a cache costs extra, so a conversation is cached only if it can go on, which takes tools.
     defaults = {"cache": {"messages": bool(prompt.functions)}} if "cache" not in (client.settings or {}) else {}
     timeout = model.options.timeout
-    settings = defaults | model.options.settings | {"max_tokens": max_tokens, "request_timeout": timeout}
+    settings: dict[str, Any] = (
+        defaults | model.options.settings | {"max_tokens": max_tokens, "request_timeout": timeout}
+    )
     if prompt.grammar:
         settings["extra_body"] = settings.get("extra_body", {}) | {"grammar": prompt.grammar}
     # Bedrock has these two on its client.

@@ -7,7 +7,8 @@ from typing import Any
 from planray.contracts.planning import PlanRequest, Proposal
 from planray.contracts.settings.core import Settings
 from planray.specialists.models.calls import ModelCall
-from planray.specialists.models.messages import CUT_OFF, ChatMessage, Prompt, redacted
+from planray.specialists.models.functions import decoded
+from planray.specialists.models.messages import CUT_OFF, ChatMessage, ModelReply, Prompt, redacted
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.planning.parse_reply import StepStream, read_proposal
 from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
@@ -38,8 +39,20 @@ def prepare_plan(
     return ModelCall(
         name,
         Prompt(system_text(request, tools, flat=False), messages),
-        lambda reply: read_proposal(reply, replanning=request.plan is not None),
+        lambda reply: _read(reply, request),
         structured=Prompt(system_text(request, tools, flat=not name.local), messages, schema=schema),
         on_text=StepStream(on_step).feed if on_step else None,
         after_cut=any(CUT_OFF in problem for rejection in request.rejections[-1:] for problem in rejection.problems),
     )
+
+
+def _read(reply: ModelReply, request: PlanRequest) -> Proposal:
+    proposal = read_proposal(reply, replanning=request.plan is not None)
+    parameters = {tool.name: tool.parameters for tool in request.tools}
+    pending = [proposal.body]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            if "args" in part and (schema := parameters.get(str(part.get("tool")))):
+                part["args"] = decoded(part["args"], schema)
+            pending += part["steps"] if isinstance(part.get("steps"), list) else []
+    return proposal

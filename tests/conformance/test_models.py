@@ -15,6 +15,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 import planray
 from planray import InvalidPlan, PlanrayError, tool
+from planray.runtime.engine.calls import patience
 from support.model_server import MODEL, Cut, Error, ModelServer, calls
 from support.probes import eventually
 from support.shop import events, price
@@ -64,6 +65,15 @@ async def test_patience_ends(shop, error, most):
 async def test_a_number_of_attempts_that_someone_chose_still_rules(shop, step, sections):
     _, result = await run_of(shop, lambda _: Error(503), TASK | step, **sections)
     assert (result.status, len(shop.model.requests)) == ("failed", 2)
+
+
+async def test_a_server_that_takes_no_connection_gets_less_patience_by_default(local_runtime, monkeypatch):
+    monkeypatch.setattr(patience, "FOR_A_CONNECTION", 0.5)
+    with ModelServer() as closed:
+        config = closed.config(retry={"backoff": 0})
+    result = await (await (await local_runtime(config=config)).submit([TASK])).result()
+    assert (result.error.code, result.usage.tokens) == ("model_unreachable", 0)
+    assert result.usage.model_calls > 3
 
 
 # The length of a reply
@@ -203,6 +213,10 @@ async def test_an_object_or_a_list_that_comes_as_text_is_decoded_unless_it_can_b
     script = [calls(("order", {"items": '[{"tea": 1}]', "where": '{"city": "Oslo"}', "note": "[1]"})), "Done"]
     await run_of(shop, script, TASK | {"tools": "order"}, tools=[order])
     assert json.loads(shop.model.requests[1].results[0]) == [[{"tea": 1}], {"city": "Oslo"}, "[1]"]
+
+    args = {"items": '[{"tea": "${1 + 1}"}]', "where": "${None}", "note": "[1]"}
+    _, result = await shop.reach([[{"id": "a", "tool": "order", "args": args}]], tools=[order])
+    assert result.output == {"a": [[{"tea": 2}], None, "[1]"]}
 
 
 # A model that is given as an object

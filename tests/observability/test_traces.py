@@ -20,6 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 import planray
 from planray.observability.ids import parent_step
 from support.model_server import Error, ModelServer, calls
+from support.providers import ENVIRONMENT, StandIn
 from support.scraping import TOOLS, Scrape, step
 from support.shop import patch
 
@@ -238,3 +239,17 @@ def test_one_trace_spans_actors_and_a_killed_process_with_tools_own_spans_inside
     ids = {(span.trace_id.hex(), span.span_id.hex()) for span in collector.spans}
     assert lines and {(line["trace_id"], line["span_id"]) for line in lines} <= ids
     assert len({trace_id for trace_id, _ in ids}) == 1 and "Metrics on" in log.read_text()
+
+
+@pytest.mark.parametrize(("provider", "name"), [("bedrock", "aws.bedrock"), ("gemini", "gcp.gemini")])
+async def test_a_model_span_has_the_conventional_name_of_its_provider_and_its_cached_tokens(
+    collector, monkeypatch, provider, name
+):
+    for variable, value in ENVIRONMENT.items():
+        monkeypatch.setenv(variable, value)
+    plan = [{"id": "a", "task": "Think"}, {"id": "b", "task": "Think", "depends_on": "a"}]
+    with StandIn(provider, ["Done", "Done"]) as server:
+        result = await traced(plan, config=server.config())
+    chats = [attributes(span) for span in collector.spans if span.name.startswith("chat ")]
+    assert [chat["gen_ai.provider.name"] for chat in chats] == [name] * 2
+    assert sum(chat.get("gen_ai.usage.cache_read.input_tokens", 0) for chat in chats) == result.usage.cached_tokens > 0
