@@ -15,8 +15,9 @@ from simulation.loop import current
 from simulation.plans import Author
 from simulation.tools import GATED, STRANGER, is_untrusted
 
-SENT = 50
-"""The tokens of each prompt."""
+PROMPT = Prompt("", [])
+SENT = PROMPT.likely_tokens()
+"""Each prompt takes as many tokens as Planray estimates, so a budget must hold exactly."""
 
 
 def prepare_plan(model, request, settings, on_step=None):
@@ -31,7 +32,7 @@ class _ScriptedCall(ModelCall):
     """The shipped call, which works out what it may cost, with a script in place of the prompt and the provider."""
 
     def __init__(self, model, request, script, kind, on_step=None):
-        super().__init__(model, Prompt("", []), lambda _: kind.model_validate(self._answer))
+        super().__init__(model, PROMPT, lambda _: kind.model_validate(self._answer))
         self._script, self._request, self._on_step = script, unpack(pack(request)), on_step
 
     async def send(self, allowance=None):
