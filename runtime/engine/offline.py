@@ -24,8 +24,8 @@ from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.ready import Ready, take_ready
 from planray.runtime.journal.interface import Adopted, Commit, InboxAnswer, InboxEntry, Ownership
-from planray.runtime.state.node import Node
 from planray.runtime.state.report import effect_of
+from planray.runtime.state.retry import may_have_written
 from planray.runtime.state.run_state import RunState
 
 P = ParamSpec("P")
@@ -135,7 +135,7 @@ class OfflineRun(ActiveRun):
             raise PlanrayError("run_unfinished", f"run {state.id} has not ended; resume it, or cancel it first")
         if state.status == "succeeded":
             raise PlanrayError("run_ended", f"run {state.id} has succeeded, so there is nothing to retry")
-        unmatched = [node for node in state.root.subtree() if node.step.repeat and _may_have_written(node)]
+        unmatched = [node for node in state.root.subtree() if node.step.repeat and may_have_written(node)]
         self._leave_parent()
         self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=[], usage=state.account.usage(), retry=True)
         if node := next((node for node in unmatched if node.retired), None):
@@ -186,10 +186,6 @@ def stand_in(
         answers.setdefault(entry.id, InboxAnswer(entry.id, id, refusal))
     commit = Commit(ready.appends, tuple(answers.values()), (Ownership(id, stored.epoch, reason),))
     return StandIn(commit, cancelled_unloaded=bool(cancels) and not loaded)
-
-
-def _may_have_written(node: Node) -> bool:
-    return node.call is not None and node.call.effect.status in ("applied", "unknown")
 
 
 def _is_undoing(state: RunState) -> bool:

@@ -147,6 +147,8 @@ def _step_started(state: RunState, event: ev.StepStarted) -> None:
         node.until = event.value
     elif event.value is not None:
         node.text = state.blobs.get(event.value)
+    if node.earlier and node.kind in ("block", "each"):
+        retry.pair_members(state, node, node.members())
     if node.kind == "goal":
         outer = node.owner()[1]
         constraints = [*(outer.goal.constraints if outer.goal else ()), *(state.plan.constraints if state.plan else ())]
@@ -178,6 +180,8 @@ def _child_added(state: RunState, event: ev.ChildAdded) -> None:
         added = _next_children(state, node, event)
         node.children = node.children or []
         node.children += added
+        if node.earlier and event.role == "round":
+            retry.pair_members(state, node, added)
     for child in added:
         node.open_children += child.attached
         state.affected.append(child)
@@ -202,6 +206,8 @@ def _next_children(state: RunState, node: Node, event: ev.ChildAdded) -> list[No
 
 def _step_finished(state: RunState, event: ev.StepFinished) -> None:
     node = state.nodes[event.step]
+    if node.earlier and node.status == "pending" and event.status == "succeeded":
+        retry.note_success(node)
     if state.untrusted:
         if node.status == "pending":
             taint.mark_start(node)

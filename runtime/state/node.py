@@ -94,6 +94,10 @@ class Node:
     """The `members` that have not finished."""
     fallback: "Node | None" = None
     undo: "Node | None" = None
+    earlier: "Node | None" = None
+    """The node in whose place a retry made this one. See `retry.py`."""
+    kept_from: "Node | None" = None
+    """The same, once this one has taken its output instead of running."""
 
     # What only some kinds have, from their start.
     call: CallState | None = None

@@ -69,7 +69,7 @@ def effect_of(node: Node) -> Effect:
 def _own_effect(node: Node) -> Effect:
     call = node.call
     if call is None:
-        return "none"
+        return effect_of(node.kept_from) if node.kept_from else "none"
     if call.matched:
         return _own_effect(call.matched)
     return "unknown" if call.writing else call.effect.status
@@ -93,6 +93,8 @@ def _describe(state: RunState, node: Node, steps: dict[str, StepReport], name: s
         entry.effect = effect
     if call and call.matched:
         entry.note = f"not sent again: it takes the outcome of the same call by {call.matched.name}"
+    elif node.kept_from:
+        entry.note = f"kept from {node.kept_from.name}, as it was before the retry"
     elif call and call.cached and call.answered:
         entry.note = "from the cache"
     elif node.fallback and node.status == "succeeded":

@@ -3,9 +3,16 @@
 A `for_each`, a block, a loop or a sub-plan that failed in part is opened again, and only those members get new nodes. A
 step that succeeded is done again only if something that it depends on is, since its input changes; even then one that
 made a write, slept or took a signal is kept. A renewed write that was in fact made is matched, as after a replan.
+
+Matching knows a write only by its arguments, which change with `now`, or if a read before it is made again. So a new
+node has the `earlier` one that it replaces, and their members are paired by id, by round or by item. If the earlier one
+stands, the new one takes its output and does nothing. If it failed but may have written, the new one has its arguments.
 """
 
-from planray.runtime.state import graft
+from collections import defaultdict, deque
+
+from planray.contracts.values import fingerprint
+from planray.runtime.state import graft, taint
 from planray.runtime.state.node import PLANNED_ROLES, Node
 from planray.runtime.state.run_state import RunState
 
@@ -65,6 +72,8 @@ def _stands(node: Node) -> bool:
 
 
 def _happens_once(node: Node) -> bool:
+    if node.kept_from:
+        return True
     if node.call and node.call.matched:
         return _happens_once(node.call.matched)
     return node.kind in ("sleep", "wait_for") or (node.call is not None and node.call.effect.status == "applied")
@@ -102,6 +111,9 @@ def _renewed(state: RunState, old: Node) -> Node:
         label = f"[{old.index}]" if old.role == "item" else f"/{old.index + 1}"
         node = graft.add(state, old.parent, old.role, label, index=old.index)
     node.origin = old.origin._replace(created_in=state.replacements, uid=state.uid)
+    # A loop that failed by itself, as when it ran out of rounds, would only fail again with the same ones.
+    if not (old.kind == "loop" and old.error and old.members() and not any(map(_falls_short, old.members()))):
+        node.earlier = _furthest(old)
     graft.retire(state, old)
     return node
 
@@ -110,3 +122,56 @@ def _keep(state: RunState, top: Node) -> None:
     """Count a kept member as this version's own. Or its write would stand in for an equal one by a renewed member."""
     for node in top.subtree():
         node.origin = node.origin._replace(created_in=state.replacements)
+        if node.kept_from:
+            _keep(state, node.kept_from)
+
+
+def _furthest(node: Node) -> Node | None:
+    """What the node's successor can build on: the node or, if it had done nothing yet, the one before it."""
+    if _is_undone(node):
+        return None
+    did_something = node.status == "succeeded" or node.members() or may_have_written(node)
+    return node.kept_from or (node if did_something else node.earlier)
+
+
+def may_have_written(node: Node) -> bool:
+    return node.call is not None and node.call.effect.status in ("applied", "unknown")
+
+
+def can_be_kept(node: Node) -> bool:
+    return _stands(node) and not _falls_short(node)
+
+
+def pair_members(state: RunState, node: Node, members: list[Node]) -> None:
+    """Give these new members of a node that has an `earlier` one theirs."""
+    assert node.earlier
+    olds: defaultdict[str | int, deque[Node]] = defaultdict(deque)
+    for old in node.earlier.members():
+        olds[_identity(old)].append(old)
+    for member in members:
+        if equal := olds[_identity(member)]:
+            member.earlier = _furthest(equal.popleft())
+            _reserve(state, member.earlier)
+
+
+def _identity(member: Node) -> str | int:
+    if member.role == "item":
+        assert member.parent.items
+        return fingerprint(member.parent.items[member.index])
+    return member.index if member.role == "round" else member.step.id
+
+
+def _reserve(state: RunState, old: Node | None) -> None:
+    """`_keep` all that will be kept, before another member can be matched to it. Items are not known yet."""
+    if old and can_be_kept(old):
+        _keep(state, old)
+    elif old and old.kind in ("block", "loop"):
+        for member in old.members():
+            _reserve(state, _furthest(member))
+
+
+def note_success(node: Node) -> None:
+    """A node that has an `earlier` one has succeeded without starting."""
+    if node.earlier and can_be_kept(node.earlier):
+        node.kept_from = node.earlier
+        node.output_taint = taint.merge(node.output_taint, node.earlier.output_taint)

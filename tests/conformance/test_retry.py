@@ -29,7 +29,7 @@ class Office:
 
         @tool
         async def pay(to: object) -> str:
-            if to == "the void":
+            if "the void" in str(to):
                 self.calls.append("pay the void")
                 raise ConnectionError
             return self._note(f"pay {to}")
@@ -113,6 +113,62 @@ async def test_what_used_a_list_with_a_hole_is_brought_up_to_date_and_no_write_i
     assert (result.steps["found"].output, calls) == (["look a", "look b"], ["look b", "pay look b"])
 
 
+def quoted(name):
+    """A write whose argument is different each time that the read before it is made."""
+    return [look("quote", name), pay("paid", "${quote}")]
+
+
+def payments(office):
+    return sorted(call.split()[2] for call in office.calls if call.startswith("pay look"))
+
+
+FOUND = [
+    look("each", "${item}", for_each=["a", "b", "c"], on_failure="continue"),
+    {"id": "found", "output": "${[name[5] for name in each if name]}"},
+]
+
+
+@pytest.mark.parametrize("broken", [["look a"], ["look a", "look a", "look b", "look b", "look b"]])
+async def test_an_item_that_made_a_write_is_kept_when_its_list_grows(office, broken):
+    office.broken += broken
+    run = await office.runtime.submit([*FOUND, {"id": "rest", "for_each": "${found}", "steps": quoted("${item}")}])
+    while (result := await run.result()).status != "succeeded":
+        run = await run.retry()
+    assert payments(office) == [item["paid"].split()[2] for item in result.output["rest"]] == ["a", "b", "c"]
+    assert (result.steps["rest[2]"].effect, result.steps["rest[2]"].note[:10]) == ("applied", "kept from ")
+
+
+@pytest.mark.parametrize("around", [{}, {"for_each": [1]}, {"until": "true"}])
+async def test_a_write_is_kept_in_a_block_that_failed_and_whose_input_changes(office, around):
+    block = {"id": "block", "steps": [*quoted("x"), look("end", "z", depends_on="paid")], "depends_on": "found"}
+    result, _ = await retried(office, [*FOUND, block | around], "look a", "look z")
+    assert (result.status, payments(office)) == ("succeeded", ["x"])
+
+
+async def test_the_write_of_a_kept_item_does_not_stand_in_for_that_of_a_new_one(office):
+    office.broken += ["look a", "look a", "look b"]
+    run = await office.runtime.submit([*FOUND, pay("rest", "the same", for_each="${found}")])
+    for paid in (1, 2, 3):
+        status = (await run.result()).status
+        assert office.calls.count("pay the same") == paid
+        run = run if status == "succeeded" else await run.retry()
+
+
+async def test_an_item_that_took_a_signal_does_not_wait_again_and_stays_untrusted(office):
+    office.broken.append("look a")
+    waits = {"id": "done", "for_each": "${found}", "wait_for": "done-${item}"}
+    run = await office.runtime.submit([*FOUND, waits, {"id": "check", "ask": "Is ${done} right?"}])
+    for name in "bc":
+        await run.signal(f"done-{name}", name)
+    await run.answer((await run.result()).waiting[0], "yes")
+    await run.result()
+    again = await run.retry()
+    assert [wait.signal for wait in (await again.result()).waiting] == ["done-a"]
+    await again.signal("done-a", "a")
+    result = await again.result()
+    assert (result.steps["done"].output, result.waiting[0].untrusted) == (["a", "b", "c"], ["done[0]", "done[1]"])
+
+
 async def test_a_loop_goes_on_from_the_round_that_failed(office):
     plan = [look("poll", "${len(previous)}", until="${len(previous) == 2}")]
     assert (await retried(office, plan, "look 1"))[1] == ["look 1", "look 2"]
@@ -143,6 +199,23 @@ async def test_an_unknown_write_is_not_made_again(office, repeat):
         await again.resolve((await again.result()).waiting[0], True, "found")
         assert (await again.result()).output == {"a": "found"}
     assert office.calls == ["pay the void"]
+
+
+async def test_an_unknown_write_is_not_made_again_with_arguments_that_have_changed(office):
+    run = await office.runtime.submit([pay("a", "${['the void', now]}")])
+    for _ in range(2):
+        await run.result()
+        await run.cancel()
+        await run.result()
+        run = await run.retry()
+    await run.resolve((await run.result()).waiting[0], True, "found")
+    assert ((await run.result()).output, office.calls) == ({"a": "found"}, ["pay the void"])
+
+
+async def test_a_block_that_failed_its_ensures_keeps_its_write(office):
+    block = {"id": "block", "steps": quoted("x"), "output": "${quote}", "ensures": "output == 'look x #3'"}
+    result, calls = await retried(office, [block])
+    assert (result.status, calls) == ("succeeded", ["look x"])
 
 
 async def test_asking_twice_makes_one_retry_and_a_failed_retry_is_retried_in_its_turn(office):

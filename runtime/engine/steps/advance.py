@@ -14,6 +14,7 @@ from planray.runtime.engine.steps.ending import act_on_reply, fail, failure, fin
 from planray.runtime.engine.steps.kinds import KINDS
 from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
+from planray.runtime.state.retry import can_be_kept
 
 
 def advance_step(run: ActiveRun, node: Node) -> None:
@@ -54,6 +55,9 @@ def _start(run: ActiveRun, node: Node) -> bool:
     if node.unmet or run.suspended:
         return False
     if node.role == "step" and not _dependencies_allow(run, node):
+        return False
+    if node.earlier and can_be_kept(node.earlier):
+        finish(run, node, "succeeded", output=node.earlier.output)
         return False
     step, bindings = node.step, run.bindings(node)
     if node.role in ("step", "item"):

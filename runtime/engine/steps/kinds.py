@@ -22,6 +22,7 @@ from planray.runtime.language.operators import opened
 from planray.runtime.language.times import end_of_sleep
 from planray.runtime.language.undeclared import undeclared_in_call
 from planray.runtime.state.node import Kind, Node
+from planray.runtime.state.retry import may_have_written
 
 
 class Resolved(TypedDict, total=False):
@@ -75,6 +76,8 @@ def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str,
         if step.undo and parent.role not in ("fallback", "inner"):
             return step.undo.tool, run.bindings(parent, output=parent.output).render(step.undo.args)
         return run.context.catalog[parent.own_call.tool].compensator or "", {"result": run.values.get(parent.output)}
+    if node.earlier and may_have_written(node.earlier):
+        return node.earlier.own_call.tool, run.values.get_each(node.earlier.own_call.args)
     call = step.fallback if node.role == "fallback" else step
     assert call and call.tool
     return call.tool, bindings.render(call.args) if call.args else {}
