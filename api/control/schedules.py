@@ -114,7 +114,7 @@ class Ticker:
         except Exception as error:
             if isinstance(error, PlanrayError) and error.code in _PASSING:
                 raise
-            # A damaged row, or a zone that this machine lacks, must not stop the other schedules.
+            # A fault, such as a zone that this machine lacks, must not stop the other schedules.
             self._broken.add(row)
             log.exception("The schedule %s is left alone until it is changed", row.name)
 

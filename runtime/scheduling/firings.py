@@ -31,9 +31,11 @@ def first_firing(timing: Timing, now: float) -> float:
 
 
 def _firings(timing: Timing, after: float) -> Iterator[float]:
-    times = (
-        moment.timestamp() for moment in CronSim(timing.cron, datetime.fromtimestamp(after, ZoneInfo(timing.timezone)))
-    )
+    # The library minds daylight saving only with five fields, so it gives the minutes, and the seconds are added here.
+    start = datetime.fromtimestamp(after - 60, ZoneInfo(timing.timezone))
+    seconds = sorted(CronSim(timing.cron, start).seconds)
+    minutes = CronSim(" ".join(timing.cron.split()[-5:]), start)
+    times = (minute.timestamp() + second for minute in minutes for second in seconds)
     # From within an hour that is repeated, the library also gives the times of that hour's first pass.
     return (time for time in times if time > after)
 

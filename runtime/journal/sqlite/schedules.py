@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from planray.contracts.schedules import StoredSchedule
+from planray.contracts.schedules import Schedule, StoredSchedule
+from planray.contracts.tools import Principal
 from planray.contracts.values import pack, unpack
 from planray.runtime.journal.sqlite.connection import storable
 from planray.runtime.journal.sqlite.tables import Tables
@@ -15,7 +16,12 @@ class ScheduleRow(NamedTuple):
     packed: bytes
 
     def stored(self) -> StoredSchedule:
-        return StoredSchedule.model_validate(unpack(self.packed))
+        """A damaged row gives a schedule that never fires and says why, so that it can be replaced or removed."""
+        try:
+            return StoredSchedule.model_validate(unpack(self.packed))
+        except Exception:  # On malformed bytes, msgpack's extension decoders can raise any exception.
+            shown = Schedule(name=self.name, cron="", error="it is damaged in the journal; give it again, or delete it")
+            return StoredSchedule(shown=shown, principal=Principal(name="", tenant=self.tenant), source="server")
 
 
 class Schedules(Tables):

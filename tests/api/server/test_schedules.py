@@ -1,10 +1,13 @@
 """Schedules in a server and in a runtime. Six fields make them fire each second."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 import planray
+from planray.config import default_home
 from planray.contracts.errors import PlanrayError
 from planray.runtime.journal.sqlite.schedules import Schedules
 from support.servers import PEOPLE, serving
@@ -59,6 +62,20 @@ async def test_a_server_does_not_start_with_a_bad_schedule(wrong, words):
     with pytest.raises(PlanrayError, match=f"schedules.nightly: .*{words}"):
         async with serving(schedules={"nightly": {"cron": "0 2 * * *", "plan": WHEN} | wrong}):
             pass
+
+
+async def test_a_damaged_schedule_is_listed_stops_no_server_and_can_be_replaced_or_removed():
+    tick = {"cron": "0 2 * * *", "plan": WHEN}
+    async with serving(schedules={"tick": tick}) as server:
+        await server.client().schedule("other", WHEN, cron="0 2 * * *")
+    with closing(sqlite3.connect(default_home() / "journal.db")) as db, db:
+        db.execute("UPDATE schedules SET state = x'c1'")
+    async with serving(schedules={"tick": tick}) as server:
+        client = server.client()
+        other, mended = await client.schedules()
+        assert "damaged" in other.error and mended.next and not mended.error
+        await client.unschedule("other")
+        assert await client.schedules() == [mended]
 
 
 async def test_a_schedule_is_its_tenants_and_its_principal_is_checked_at_each_firing():
