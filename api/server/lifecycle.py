@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from planray.actors.hosting.host import Host
@@ -42,7 +42,9 @@ class Lifecycle:
         self._writable = True
         self._runs.take_up = self._take_up
         self._refused_until: dict[str, float] = {}
-        """When to try again to resume a run. If the reason lasts, as changed tools do, never."""
+        """When to try again to resume a run."""
+        self._refused_at: dict[str, int] = {}
+        """For a reason that lasts, as changed tools do: how many events the run had. It is left until it has more."""
 
     async def sweep(self) -> None:
         """Start the actors, then resume each served run that has work and no live owner, repeatedly, until cancelled.
@@ -78,11 +80,17 @@ class Lifecycle:
             self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
             return
         try:
+            if run in self._refused_at and self._refused_at[run] == (await self._runs.head(run)).events:
+                self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
+                return
+            self._refused_at.pop(run, None)
             await self._runs.resume(run, "server", None, accept_changes=False, unpause=False)
             self._refused_until.pop(run, None)
         except PlanrayError as error:
-            passing = error.code in ("run_busy", "run_quarantined", "journal_failed")
-            self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL if passing else math.inf
+            self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
+            if error.code not in ("run_busy", "run_quarantined", "journal_failed"):
+                with suppress(PlanrayError):
+                    self._refused_at[run] = (await self._runs.head(run)).events
             log.warning("The run %s was not resumed: %s", run, error)
 
     async def require_ready(self) -> None:

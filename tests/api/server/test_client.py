@@ -170,6 +170,25 @@ async def test_a_run_whose_tools_have_changed_is_not_resumed_until_someone_accep
         assert (await (await client.resume("r", accept_changes=True)).result()).output == {"a": "changed"}
 
 
+async def test_a_server_takes_a_run_up_once_another_process_has_accepted_its_changed_tools(desk, monkeypatch):
+    @tool(name="hold", effect="idempotent")
+    def changed(desk: str, name: str) -> str:
+        return "changed"
+
+    monkeypatch.setattr("planray.server.lifecycle.RETRY_INTERVAL", 0.05)
+    async with serving() as server:
+        plan = [step("a", "hold"), {"id": "b", "wait_for": "go"}, {"id": "c", "output": "${b}"}]
+        await server.client().submit(plan, inputs=desk.inputs, id="r")
+    async with serving(tools=[changed]) as server:
+        run = await server.client().get("r")
+        assert (await run.result()).status == "interrupted"
+        async with planray.Runtime([changed], in_process=True) as local:
+            assert (await (await local.resume("r", accept_changes=True)).result()).status == "waiting"
+        await asyncio.sleep(0.05)
+        await run.signal("go", 1)
+        assert (await run.result()).output == {"a": "changed", "c": 1}
+
+
 async def test_a_server_takes_over_the_runs_of_one_that_stops_after_it_has_started(desk, monkeypatch):
     monkeypatch.setattr("planray.server.lifecycle.SWEEP_INTERVAL", 0.02)
     async with serving() as new:
