@@ -72,8 +72,11 @@ def faults(
     found = conversion.faults
     # A schema that jsonschema cannot apply is not the plan's fault; the tool still checks its own arguments.
     with suppress(Unresolvable, UnknownType, TypeError, re.error, RecursionError):
-        for error in islice(_validator(pack(parameters)).iter_errors(instance), 100):
-            found += _explained(error)
+        try:
+            for error in islice(_validator(pack(parameters)).iter_errors(instance), 100):
+                found += _explained(error)
+        except (ArithmeticError, ValueError):  # `multipleOf` raises these.
+            found.append(ArgumentFault("invalid_argument", "a number is too large to check, or is not finite", ()))
     return list(dict.fromkeys(found))
 
 

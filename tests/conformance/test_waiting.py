@@ -104,6 +104,64 @@ async def test_an_early_signal_that_does_not_fit_a_step_named_by_a_template_is_p
         assert (await run.result()).output == {"paid": 7}
 
 
+async def test_an_early_signal_is_checked_against_the_steps_of_a_sub_plan():
+    class Planner:
+        async def plan(self, request):
+            return [paid("a", returns={"type": "integer"}), paid("b", returns=AMOUNT, depends_on="a")]
+
+        replan = plan
+
+    async with local(planner=Planner()) as runtime:
+        run = await runtime.submit([{"id": "sub", "goal": "Get paid twice"}])
+        await run.result()
+        await run.signal("payment", {"amount": 2})
+        await run.signal("payment", 1)
+        assert (await run.result()).output == {"sub": {"b": {"amount": 2}}}
+
+
+async def test_a_signal_that_fits_only_a_step_that_is_over_is_refused():
+    async with local() as runtime:
+        run = await runtime.submit([{"id": "both", "steps": [paid("a"), paid("b", returns=AMOUNT, depends_on="a")]}])
+        await run.signal("payment")
+        await run.result()
+        assert (await refusal(run.signal("payment", "lots"))).code == "invalid_signal"
+
+
+@pytest.mark.parametrize("rule", [{"multipleOf": 0.5}, {"maximum": 5}])
+async def test_a_number_that_cannot_be_checked_is_refused_and_the_wait_stays_open(rule):
+    async with local() as runtime:
+        run = await runtime.submit([paid(returns={"type": "number"} | rule)])
+        for value in ("nan", float("nan"), "inf", Decimal("1e999"), 10**400):
+            assert (await refusal(run.signal("payment", value))).code == "invalid_signal"
+        await run.signal("payment", "2.5")
+        assert (await run.result()).output == {"paid": 2.5}
+
+
+async def test_a_signal_that_comes_during_a_rollback_is_kept():
+    undoing, signalled = asyncio.Event(), asyncio.Event()
+
+    @planray.tool
+    async def book() -> int:
+        return 1
+
+    @book.compensate
+    async def unbook(result: int) -> None:
+        undoing.set()
+        await signalled.wait()
+
+    async with local(book) as runtime:
+        run = await runtime.submit([{"id": "book", "tool": "book"}, paid(depends_on="book")])
+        await run.result()
+        rollback = asyncio.create_task(run.rollback())
+        await undoing.wait()
+        try:
+            await run.signal("payment", 7)
+        finally:
+            signalled.set()
+        await rollback
+        assert (await (await runtime.resume(run.id)).result()).output == {"paid": 7}
+
+
 async def test_an_answer_must_fit_and_text_becomes_the_number_that_it_stands_for():
     async with local() as runtime:
         boxes = {"id": "boxes", "ask": "How many?", "returns": {"type": "integer"}}

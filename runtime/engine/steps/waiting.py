@@ -4,12 +4,14 @@ A signal is stored as it arrives, and belongs to the run until a step takes it. 
 has waited longest among those whose `returns` it fits or, if none waits, the first such step that begins.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from planray.contracts.decisions import Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import SignalReceived
 from planray.contracts.limits import MAX_BUFFERED_SIGNALS, MAX_SIGNAL_BYTES
+from planray.contracts.plan import Step
 from planray.contracts.results import ENDED
 from planray.contracts.signal_urls import checked_name, unknown_url
 from planray.contracts.values import pack, preview
@@ -79,7 +81,7 @@ def receive_signal(run: ActiveRun, signal: Signal) -> None:
         return
     if state.status in ENDED:
         raise PlanrayError("run_ended", f"run {state.id} has already ended: {state.status}")
-    if state.halt:
+    if state.halt and (state.halt.cause != "rollback" or state.cancel):
         raise PlanrayError("run_stopping", f"run {state.id} is stopping")
     taker, value = _taker(run, signal)
     if taker is None and len(state.signals) >= MAX_BUFFERED_SIGNALS:
@@ -101,18 +103,24 @@ def _taker(run: ActiveRun, signal: Signal) -> tuple[Node | None, Any]:
             except PlanrayError as error:
                 misfit = misfit or error
     # It may be early, for a step that has yet to begin. What that step will want is in the plan.
-    steps, plan = run.state.root.steps or {}, run.state.plan
-    for top in plan.steps if plan else ():
-        node = steps[top.id]
-        if node.finished or (node.kind == "wait_for" and node.status != "pending"):
-            continue
-        for step in all_steps([top]):
-            if step.wait_for == signal.name:
-                try:
-                    fitted(step.returns, signal.value, "invalid_signal")
-                    return None, None
-                except PlanrayError as error:
-                    misfit = misfit or error
-    if misfit:
+    wanting = {id(step): step for step in _steps_to_come(run.state.root) if step.wait_for == signal.name}
+    for step in wanting.values():
+        try:
+            fitted(step.returns, signal.value, "invalid_signal")
+            return None, None
+        except PlanrayError as error:
+            misfit = misfit or error
+    # A rollback has yet to put steps back to their start, and one of those may want it.
+    if misfit and not run.state.halt:
         raise misfit
     return None, None
+
+
+def _steps_to_come(node: Node) -> Iterator[Step]:
+    """The steps at or beneath the node that may yet begin, in sub-plans too. One may be given several times."""
+    if node.finished:
+        return
+    if node.status == "pending" or node.kind == "loop":
+        yield from all_steps([node.step])
+    for member in node.members():
+        yield from _steps_to_come(member)
