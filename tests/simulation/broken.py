@@ -21,6 +21,9 @@ TIME_HOLDS = "A time budget holds"
 NO_NEEDLESS_DOUBT = "No needless doubt"
 MARKED = "Untrusted content is marked"
 MEMORY_RETURNED = "An ended run takes no memory"
+TIMER = "A timer fires once, and not early"
+SIGNAL = "An acknowledged signal is taken once"
+CACHE = "A cache hit passes neither policy nor a tenant"
 
 PROMISES = [text for name, text in list(globals().items()) if name.isupper()]
 

@@ -3,6 +3,7 @@
 They use the shipped control plane, as the API does. They may say no, but they never lie about an effect.
 """
 
+import asyncio
 from dataclasses import dataclass
 
 from planray.contracts import decisions as dec
@@ -14,6 +15,7 @@ from planray.contracts.usage import Budget
 from planray.control.plane import RunRequest
 from planray.runtime.language.validator import validate
 from simulation import tools
+from simulation.broken import SIGNAL, require
 from simulation.faults import Injected
 from simulation.plans import Author
 from simulation.runtime import is_alive
@@ -68,11 +70,13 @@ class People:
         plan = Author(random, sim.fresh("p")).whole_plan()
         if random.random() < 0.1:
             plan["budget"] = random.choice(BUDGETS)
-        runs = [self._create(plan, None) for _ in range(1 + (random.random() < 0.35))]
+        runs = [
+            self._create(plan, None, delay) for delay in [0, random.choice([0, 1, 1])][: 1 + (random.random() < 0.35)]
+        ]
         if len(runs) == 2:
             self.twins.append(runs)
 
-    def _create(self, plan, goal):
+    def _create(self, plan, goal, delay=0):
         random, run = self.random, self.sim.fresh("r")
         request = RunRequest(
             goal,
@@ -84,6 +88,7 @@ class People:
         )
 
         async def submit(runtime):
+            await asyncio.sleep(delay)
             await runtime.plane.submit(run, plan and runtime.plane.admission.plan(plan, ()), request)
             self._watch(run, runtime)
 
@@ -137,7 +142,11 @@ class People:
     def _answer(self, run, opened):
         wait, random, ledger = opened.wait, self.random, self.sim.ledger
         contrary = not self.sim.faults.stopped and random.random() < 0.3
-        if wait.kind == "outcome_unknown":
+        if wait.kind == "timer":
+            return
+        if wait.kind == "signal":
+            self._signal(run, wait.signal)
+        elif wait.kind == "outcome_unknown":
             if not (ledger.is_open(wait.key) or self._may_yet_begin(wait.key)):
                 deed = ledger.landed(wait.key)
                 output = deed and tools.result(deed.tool, deed.args)
@@ -165,7 +174,10 @@ class People:
         story = stories[run]
         plan = story.versions.get("")
         step = random.choice([None, *(step.id for step in plan.plan.steps)]) if plan else None
-        match random.choice(["cancel", "pause", "amend", "amend", "amend", "goal", "rollback", "rollback", "fork"]):
+        deeds = ["cancel", "pause", "amend", "amend", "amend", "goal", "rollback", "rollback", "fork", "signal"]
+        match random.choice(deeds):
+            case "signal":
+                self._signal(run, random.choice(tools.SIGNALS))
             case "cancel":
                 self._decide(run, dec.Cancel(by=BY))
             case "pause":
@@ -180,6 +192,12 @@ class People:
             case "fork" if len(stories) < 5:
                 self._fork(run, step)
 
+    def _signal(self, run, name):
+        """Like a webhook, it may be delivered twice."""
+        signal = dec.Signal(by=BY, name=name, value={tools.STRANGER: True}, id=self.sim.fresh("e"))
+        for _ in range(self.random.choice([1, 1, 2])):
+            self._decide(run, signal)
+
     def _fork(self, parent, at):
         run = self.sim.fresh("r")
         self.sim.note(BY, f"forks {parent} as {run}")
@@ -189,4 +207,11 @@ class People:
         sim = self.sim
         sim.note(f"{BY} to {run}", decision, count="offline decision" if self._is_ownerless(run) else None)
         process = sim.runtime if self.random.random() < 0.7 else sim.command_line
-        self._start("decide", run, process, lambda _: process.runs.decide(run, decision))
+
+        async def decide(_):
+            await process.runs.decide(run, decision)
+            if isinstance(decision, dec.Signal):
+                stored = decision.id in sim.promises.stories[run].signal_ids
+                sim.check(require, stored, SIGNAL, run, f"{decision.id} was acknowledged, and is not stored")
+
+        self._start("decide", run, process, decide)

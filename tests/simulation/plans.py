@@ -8,7 +8,7 @@ import json
 from itertools import count
 from typing import NamedTuple
 
-from simulation.tools import BROKEN, GATED, MOST_ATTEMPTS, POISON, READS, UNCONVERTIBLE, WRITES
+from simulation.tools import BROKEN, GATED, MOST_ATTEMPTS, POISON, READS, SIGNALS, UNCONVERTIBLE, WRITES
 
 MARKS = {"copies", "repeat"}
 """The arguments that say how often a write may be made. A fallback has its step's."""
@@ -63,13 +63,14 @@ class Author:
     def _step(self, earlier, place):
         random, chance = self._random, self._chance
         kinds = {"tool": 12, "value": 1, "ask": 0.6, "task": 1, "goal": self._may_nest, "block": 2 * (place.depth < 2)}
+        kinds |= {"sleep": 0.8, "wait_for": 0.8}
         (kind,) = random.choices(list(kinds), list(kinds.values()))
         needs = [step["id"] for step in random.sample(earlier, min(len(earlier), random.choice([0, 1, 1, 2])))]
         step = {"id": self._id()}
         if needs:
             step["depends_on"] = needs
         place = self._repetition(step, earlier, place)
-        if kind not in ("value", "ask") and chance(0.06):
+        if kind not in ("value", "ask", "sleep", "wait_for") and chance(0.06):
             step["approval"], place = True, place._replace(gate=GATED)
         tag = f"{self._prefix}.{next(self._numbers)}{place.gate}"
         data = [f"${{{id}}}" for id in needs if chance(0.7)]
@@ -80,6 +81,10 @@ class Author:
             step["output"] = {"of": data, "at": place.at}
         elif kind == "ask":
             step |= {"ask": tag, "choices": ["yes", "no"]}
+        elif kind == "sleep":
+            step["sleep"] = random.choice([0, 0.4, 3])
+        elif kind == "wait_for":
+            step |= {"wait_for": random.choice(SIGNALS), "timeout": random.choice([None, None, 2])}
         elif kind == "task":
             tools = [random.choice(READS), random.choice(WRITES)]
             named = [one["id"] for one in earlier if one["id"] in json.dumps(step)]

@@ -13,6 +13,7 @@ from planray.runtime.state.lookup import needs
 from planray.runtime.state.report import report
 from simulation import tools
 from simulation.broken import (
+    CACHE,
     COMMIT_THEN_RELEASE,
     CONTAINED,
     COST_HOLDS,
@@ -51,6 +52,8 @@ class Promises:
         self._epochs = {}
         """The epoch in which each attempt was handed to a Scheduler."""
         self._keys = {}
+        self._called = set()
+        """The tenant and token of each call."""
         self._compared = {}
         self._looked_at = {}
 
@@ -86,12 +89,24 @@ class Promises:
             elif isinstance(event, ev.StepStarted):
                 early = [need.key for need in needs(self._replayed[run].nodes[event.step]) if not need.finished]
                 require(not early, COMMIT_THEN_RELEASE, run, f"{event.step} started before {early} had ended")
+            elif isinstance(event, ev.AttemptStarted) and event.cached:
+                self._check_cache_hit(story, event)
             elif isinstance(event, ev.AttemptEnded | ev.WaitOpened):
                 check_doubt(sim, story, event)
         for deed in sim.ledger.writes[run]:
             said = deed.step in story.writing or story.effects.get(deed.step, "none") != "none"
             hidden = (deed.landed or deed.landing) and not said
             require(not hidden, ONCE, run, f"{deed.step} has an effect, and the journal says that it has none")
+
+    def _check_cache_hit(self, story, event):
+        run, call = story.run, self._replayed[story.run].nodes[event.step].call
+        args = tools.converted({name: story.value(value) for name, value in call.args.items()})
+        ruling = tools.ruling(event.tool, args)
+        allowed = ruling == "allow" or (ruling == "approve" and event.step in story.approvals)
+        require(allowed, CACHE, run, f"{event.step} gets a result that policy would not let it ask for")
+        own = (story.created.principal.tenant, tools.token(event.tool, args)) in self._called
+        require(own, CACHE, run, f"{event.step} gets a result that its tenant never asked for")
+        self.sim.seen["cache hit"] += 1
 
     def check_quarantines(self):
         for run, row in self.sim.journal.rows.items():
@@ -201,6 +216,7 @@ class Promises:
         run, step, story, spec = deed.run, deed.step, self.stories[deed.run], CATALOG[deed.tool]
         tag, undo = deed.args.get("tag"), step.split("/")[-1].startswith("undo")
         denials = story.claims.get((executor.name, attempt.ticket))
+        self._called.add((story.created.principal.tenant, deed.token))
         planned = undo or tag in story.planned or (tag in story.drafted and not deed.writes)
         require(planned, PLAN_FIRST, run, f"{step} is in no committed plan")
         require(denials is not None or not deed.writes, ONCE, run, f"{step} writes with no claim on disk")

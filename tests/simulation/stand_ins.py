@@ -10,7 +10,7 @@ from planray.actors.execution.tool_runner import ToolRunner
 from planray.actors.hosting import host
 from planray.contracts.decisions import Cancel
 from planray.control import decisions, owner, plane
-from planray.runtime.engine import recovery
+from planray.runtime.engine import recovery, unloading
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.orchestrator import OrchestratorCore
@@ -64,6 +64,14 @@ class _Faults(logging.Handler):
             self._sim.fail_unless_injected(record.exc_info[1])
 
 
+def _counted(sim, note_unloaded):
+    def counted(self, run):
+        sim.note(run.state.id, "is unloaded", count="unloaded")
+        note_unloaded(self, run)
+
+    return counted
+
+
 @contextmanager
 def installed(sim):
     log = logging.getLogger("planray")
@@ -81,6 +89,10 @@ def installed(sim):
         (calls, "check_model", lambda *args, **options: None),
         # The preset specialists have no simulated tools, and reading them takes longer than starting a runtime.
         (plane, "completed", lambda settings: settings),
+        # So that runs are unloaded within the few seconds of a seed.
+        (unloading, "LINGER", 0.2),
+        (unloading, "WORTH_UNLOADING", 0.3),
+        (unloading.Unloading, "note_unloaded", _counted(sim, unloading.Unloading.note_unloaded)),
         (orchestrator, "OrchestratorCore", _checked_core),
         *((holder, name, _faulty(sim, getattr(holder, name))) for holder, name in FAULTY),
         (log, "handlers", [_Faults(sim)]),

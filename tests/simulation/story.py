@@ -49,6 +49,12 @@ class Story:
         self.active = self._last_at = 0
         """The seconds that count against a time budget."""
         self.halted = False
+        self.signal_ids = set()
+        self._signals = {}
+        """The names of those that no step has taken, by the number of their event."""
+        self._count = 0
+        self._sleeps = {}
+        """By step, how long it was told to sleep until. It is taken out when its timer fires."""
         self._failures = Counter()
         self._replans = 0
         self._done = {}
@@ -62,6 +68,7 @@ class Story:
         return unpack(self._load(value.digest)) if type(value) is Ref else value
 
     def read(self, event):
+        self._count += 1
         if self._last_at and self.status in ACTIVE and not isinstance(event, ev.RunAdopted):
             self.active += max(event.at - self._last_at, 0)
         self._last_at = max(self._last_at, event.at)
@@ -87,6 +94,12 @@ class Story:
                 again = step_name(event.step) in self._done
                 self._require(not again, KEEPS_THE_PAST, f"{event.step} had succeeded, is unchanged, and runs again")
                 self.started.add(event.step)
+                if type(event.value) is float:
+                    self._sleeps[event.step] = event.value
+            case ev.SignalReceived():
+                self._require(event.id not in self.signal_ids, broken.SIGNAL, f"{event.id} is stored twice")
+                self.signal_ids.add(event.id)
+                self._signals[self._count] = event.name
             case ev.StepFinished():
                 self._step_finished(event)
             case ev.AttemptStarted():
@@ -105,11 +118,14 @@ class Story:
         self.rewinds += 1
         self._done = {name: step for name, step in self._done.items() if name in event.kept}
         if isinstance(event, ev.RunForked):
-            self.forked, self._replans, self.active = True, 0, 0
+            self.forked, self._replans, self.active, self._signals = True, 0, 0, {}
 
     def _status_changed(self, event):
         self.status = event.status
         self._require(event.status != "waiting" or self.waits, EVERY_RUN_ENDS, "it waits for nothing")
+        if event.status == "waiting":
+            missed = {opened.wait.signal for opened in self.waits.values()} & set(self._signals.values())
+            self._require(not missed, broken.SIGNAL, f"it waits for {missed}, which it has")
         self._require(event.status not in ("failed", "partial") or event.error, EVERY_RUN_ENDS, "it does not say why")
         if event.status in ENDED:
             self._require(not self.writing, STOP_MEANS_STOP, f"it ended while {self.writing} was under way")
@@ -188,7 +204,13 @@ class Story:
 
     def _wait_closed(self, opened, event):
         wait = opened.wait
-        if wait.kind == "approval":
+        if wait.kind == "timer" and event.verdict != "superseded":
+            due = self._sleeps.pop(event.step, None)
+            self._require(due is not None and event.at >= due, broken.TIMER, f"{event.step} fires early or again")
+        elif wait.kind == "signal" and event.verdict == "answered":
+            held = self._signals.pop(event.signal, None) == wait.signal
+            self._require(held, broken.SIGNAL, f"{event.step} takes a signal that is not there")
+        elif wait.kind == "approval":
             args = {name: self.value(value) for name, value in wait.args.items()}
             if event.verdict == "denied":
                 self.denials |= {tools.token(wait.tool, args)}

@@ -3,9 +3,12 @@
 import pytest
 
 from planray.actors.execution.worker import AttemptWorker
+from planray.actors.executor import Executor
 from planray.runtime.engine import run_lifecycle
 from planray.runtime.engine.calls import advance, claim, doubt
 from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.engine.steps import waiting
+from planray.runtime.engine.unloading import Unloading
 from planray.runtime.journal.sqlite import connection
 from planray.runtime.scheduling.pace import Pace
 from planray.runtime.state import taint
@@ -98,3 +101,23 @@ def test_an_ended_run_that_stays_in_memory(monkeypatch):
 def test_a_fault_that_is_not_kept_in_its_run(monkeypatch):
     mutate(monkeypatch, OrchestratorCore._contained, "except Exception", "except KeyError")
     assert first_to_break(broken.CONTAINED, {"exception in the core": 0.02})
+
+
+def test_a_timer_that_fires_early(monkeypatch):
+    mutate(monkeypatch, waiting.advance_sleep, "node.until", "node.until - 0.3")
+    assert "fires early" in first_to_break(broken.TIMER, {})
+
+
+def test_an_unloaded_run_that_is_never_woken(monkeypatch):
+    mutate(monkeypatch, Unloading.note_unloaded, "min(self.wake_at, run.stored_wake)", "self.wake_at")
+    assert "it is " in first_to_break(broken.EVERY_RUN_ENDS, {})
+
+
+def test_a_repeated_signal_that_is_stored_again(monkeypatch):
+    mutate(monkeypatch, waiting.receive_signal, "signal.id in state.signal_ids", "False")
+    assert "stored twice" in first_to_break(broken.SIGNAL, {})
+
+
+def test_a_cache_that_tenants_share(monkeypatch):
+    mutate(monkeypatch, Executor._cache_slot, "attempt.caller, ", "")
+    assert "never asked for" in first_to_break(broken.CACHE, {})

@@ -20,7 +20,7 @@ PATHS = [
     *("wait approval", "wait question", "wait plan_review", "wait outcome_unknown", "wait_closed denied"),
     *("run_halted cancel", "run_halted compensate", "rolled_back", "run_forked", "offline decision"),
     *("resume", "death between commit and send", "death with a grant in hand", "death as an orphan"),
-    "outputs compared",
+    *("outputs compared", "wait timer", "wait signal", "signal_received", "unloaded", "cache hit"),
 ]
 
 
