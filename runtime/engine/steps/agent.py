@@ -64,7 +64,9 @@ def advance_task(run: ActiveRun, task: Node) -> None:
 
 def _next_turn(run: ActiveRun, task: Node, taken: int) -> None:
     model = task.step.model or run.context.settings.executor_model(_specialist(task))
-    if task.step.model and model not in run.context.settings.task_models():
+    if task.step.model and has_own_loop(run, task):
+        fail(run, task, Failure(code="unknown_model", message=f"{_specialist(task)} has its own model; remove `model`"))
+    elif task.step.model and model not in run.context.settings.task_models():
         fail(run, task, Failure(code="unknown_model", message=f"{model} is not a configured model"))
     elif model is None:
         fail(run, task, Failure(code="no_model", message="a task needs a model; give --model, or set [models]"))

@@ -51,12 +51,12 @@ def request_for(run: ActiveRun, node: Node) -> dict[str, Any]:
     return {
         "id": fingerprint([task.origin.uid, task.key]),
         "task": once((task, "task"), lambda: task.text, f"the task of {task.name}"),
-        "instructions": specialist.instructions,
+        "instructions": "\n".join(filter(None, [specialist.instructions, task.step.instructions])),
         "constraints": list(dict.fromkeys(constraints)),
         "context": once((task, "context"), lambda: run.values.context_of(task), f"the context of {task.name}"),
         "returns": task.step.returns,
         "history": history,
-        "turns_left": specialist.max_turns,
+        "turns_left": min(specialist.max_turns, task.step.max_turns or specialist.max_turns),
     }
 
 

@@ -158,6 +158,17 @@ async def test_an_agent_that_never_answers_runs_out_of_turns(start):
     )
     result = await (await start(agent, specialists={"desk": {"max_turns": 3}})).result()
     assert (result.error.code, result.usage.model_calls) == ("out_of_turns", 3)
+    result = await (await start(agent, TASK | {"max_turns": 2})).result()
+    assert (result.error.code, result.usage.model_calls) == ("out_of_turns", 2)
+
+
+async def test_a_step_adds_to_its_instructions_and_cannot_change_its_model(start):
+    agent = Agent(FunctionModel(lambda _, info: ModelResponse([TextPart(info.instructions)])), instructions="Be kind.")
+    result = await (await start(agent, TASK | {"instructions": "Be brief."})).result()
+    assert result.output["help"].split() == ["Be", "kind.", "Be", "brief."]
+    other = {"openai-chat:other": {"base_url": "http://127.0.0.1:1"}}
+    result = await (await start(agent, TASK | {"model": "openai-chat:other"}, model=other)).result()
+    assert "has its own model" in result.error.message
 
 
 @pytest.mark.parametrize(("text", "output"), [("12", {"help": 12}), ("many", None)])
