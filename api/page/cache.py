@@ -80,7 +80,7 @@ class Views:
         return RunView(History(run, events, self._journal.blobs.read), clock.now())
 
     def _entry(self, key: tuple[str, float]) -> _Entry:
-        entry = self._entries[key] = self._entries.pop(key, None) or _Entry()
+        entry = self._entries[key] = self._entries.pop(key) if key in self._entries else _Entry()
         if entry.expiry:
             entry.expiry.cancel()
         entry.expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._entries.pop, key)

@@ -3,13 +3,15 @@
 A snapshot is only ever shown: nothing is decided from it. It is kept in the journal's cache, and goes with its run.
 """
 
+from importlib.metadata import version
 from typing import Any
 
-import planray
 from planray.contracts.values import pack, unpack
 from planray.runtime import clock
 from planray.runtime.journal.interface import CacheEntry, Mark
 from planray.runtime.journal.sqlite.journal import Journal
+
+_RELEASE = version("planray")
 
 LONG_RUN = 30_000
 """Events."""
@@ -32,4 +34,4 @@ class Snapshots:
 
 def _key(mark: Mark) -> str:
     # The shape of a page may change with any release.
-    return f"page {planray.__version__} {mark.created!r} {mark.run}"
+    return f"page {_RELEASE} {mark.created!r} {mark.run}"

@@ -40,7 +40,7 @@ class Bindings:
 
     def _evaluate(self, evaluate: Callable[[Any, "Bindings"], Any], source: Any) -> Any:
         # A new version may change what a name means, so an evaluation that began before it does not go on.
-        key = evaluate, id(source), self._node, self._inside, type(self), self._run.state.replacements
+        key = evaluate, id(source), self._node, self._inside, id(type(self)), self._run.state.replacements
         return self._run.evaluations.result(key, partial(evaluate, source, self))
 
     def value(self, name: str) -> Any:

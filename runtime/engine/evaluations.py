@@ -69,7 +69,7 @@ class Evaluations:
 
     def attempt(self, name: Hashable, action: Callable[P, None], *args: P.args, **kwargs: P.kwargs) -> None:
         """Do something that may evaluate. If it raises `Postponed`, do it again later under the same `name`."""
-        self._results = self._postponed.pop(name, None) or {}
+        self._results = self._postponed.pop(name, {})
         try:
             action(*args, **kwargs)
         except Postponed:

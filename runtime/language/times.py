@@ -1,6 +1,5 @@
 """Reads what a `sleep` step is given."""
 
-import math
 from contextlib import suppress
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -27,7 +26,8 @@ def end_of_sleep(given: Any, now: float) -> float:
         return value.timestamp()
     if isinstance(value, date):
         raise PlanrayError("invalid_sleep", f"{preview(given, 60)} has no time zone; add Z or an offset, as +01:00")
-    if type(value) in (int, float, Decimal) and not (type(value) is not int and math.isnan(value)) and value <= LONGEST:
+    # NaN is the one number that differs from itself.
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and value == value and value <= LONGEST:
         return now + float(max(value, 0))
     raise PlanrayError(
         "invalid_sleep",
