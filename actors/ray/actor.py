@@ -31,6 +31,9 @@ from planray.runtime.messaging.links import Envelope
 
 NAMESPACE = "planray"
 GC_THRESHOLD = 50_000
+GC_INTERVAL = 10.0
+GC_SHARE = 0.001
+"""The most of an actor's time that goes to the collections made by the clock."""
 
 
 def find(address: str) -> Any:
@@ -133,6 +136,7 @@ class RayActor:
             # Messages are many, small and free of cycles. At its usual pace the collector takes a fifth of the time.
             gc.freeze()
             gc.set_threshold(GC_THRESHOLD)
+            self._loop.call_soon_threadsafe(self._collect)
         except Exception as error:
             return describe(error)
         return None
@@ -162,6 +166,12 @@ class RayActor:
         await self._listener.open(self._mailbox, ray.get_runtime_context().get_temp_dir())
         self._serving = asyncio.create_task(spec.build(self._mailbox, own_process=True, lease=self._lease).serve())
         self._serving.add_done_callback(self._ended)
+
+    def _collect(self) -> None:
+        """A run's nodes refer to each other. Under light load `GC_THRESHOLD` would keep ended runs' for hours."""
+        began = time.thread_time()
+        gc.collect()
+        self._loop.call_later(max(GC_INTERVAL, (time.thread_time() - began) / GC_SHARE), self._collect)
 
     def _ended(self, serving: asyncio.Task[None]) -> None:
         if not serving.cancelled() and (error := serving.exception()):
