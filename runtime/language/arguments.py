@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import SchemaValidator, core_schema
 
 from planray.contracts.values import jsonable, pack, unpack
 from planray.runtime.language.meter import kind_of
@@ -35,6 +37,9 @@ _WORDS |= {"array": "a list", "object": "a mapping"}
 _SIMPLE = {"type", "properties", "required", "additionalProperties", "items"}
 _SIMPLE |= {"title", "description", "default", "examples", "$defs", "$schema"}
 _WHOLE_VALUE = ("const", "enum", "if", "not", "uniqueItems", "contains", "unevaluatedProperties", "unevaluatedItems")
+
+SPEND: ContextVar[Callable[[int], None] | None] = ContextVar("spend", default=None)
+"""Where a check must be short: it is told of the work before that is done, and raises to end the check."""
 
 
 class ArgumentFault(NamedTuple):
@@ -125,11 +130,14 @@ class _Conversion:
         self._root = root
         self._templates = templates
         self._written = written
+        self._spend = SPEND.get()
         self.faults: list[ArgumentFault] = []
 
     def of(self, value: Any, schemas: list[Any], path: Path, parent: Any = None) -> Any:
         if self._templates and type(value) is str and "${" in value:
             return _TemplatePlaceholder()
+        if self._spend and type(value) in (dict, list) and path and all(schema is True for schema in schemas):
+            return value
         options = [option for schema in schemas for option in self._options(schema, 0)]
         if type(value) is dict:
             if self._templates and any(templated(list(value))):
@@ -151,6 +159,8 @@ class _Conversion:
 
     def _options(self, schema: Any, depth: int) -> Iterator[Schema]:
         """The simple schemas that a value may be meant for."""
+        if self._spend:
+            self._spend(1)
         if schema is False or depth > 8:
             return
         if type(schema) is not dict:
@@ -239,12 +249,37 @@ def _skipping_templates(dialect: Any) -> Any:
         def check(validator: Any, expected: Any, value: Any, schema: Schema) -> Any:
             if type(value) is _TemplatePlaceholder or (word in _WHOLE_VALUE and _holds_template(value)):
                 return ()
+            if spend := SPEND.get():
+                spend(_work_of(word, expected, value))
+                if word == "pattern" and type(value) is str:
+                    return _unmatched(expected, value)
             meant = "anyOf" if word == "oneOf" and _holds_template(value) else word
             return dialect.VALIDATORS[meant](validator, expected, value, schema)
 
         return check
 
     return validators.extend(dialect, {word: skipping(word) for word in dialect.VALIDATORS})  # type: ignore[no-untyped-call]
+
+
+def _work_of(word: str, expected: Any, value: Any) -> int:
+    size = len(value) if type(value) in (list, dict) else len(value) // 100 if type(value) is str else 0
+    sortable = word == "uniqueItems" and type(value) is list and set(map(type, value)) in ({str}, {int})
+    if word in ("uniqueItems", "unevaluatedItems", "unevaluatedProperties") and not sortable:
+        return 1 + size**2 // 4
+    return 1 + size // 10 + (len(expected) // 10 if type(expected) in (list, dict) else 0)
+
+
+@lru_cache(maxsize=256)
+def linear_pattern(pattern: str) -> SchemaValidator:
+    """Python's `re` can take exponential time, and pydantic's engine cannot. Raises `SchemaError` for look-around."""
+    return SchemaValidator(core_schema.str_schema(pattern=pattern, regex_engine="rust-regex"))
+
+
+def _unmatched(pattern: str, text: str) -> Iterator[Exception]:
+    from jsonschema import ValidationError as Misfit
+
+    if not linear_pattern(pattern).isinstance_python(text):
+        yield Misfit(f"{quoted(text)} does not match {pattern!r}")
 
 
 def _shown(value: Any) -> str:
@@ -308,16 +343,17 @@ def schema_faults(schema: Schema) -> list[ArgumentFault]:
     if schema and not any(word in Dialect.VALIDATORS or word in _SIMPLE for word in schema):
         cure = "write {type: object, properties: {NAME: {type: string}}}"
         found.append(ArgumentFault("invalid_schema", "not a JSON Schema: it has no keyword such as `type`", (), cure))
-    for path, reference in _references(schema, ()):
-        if not reference.startswith("#") or _pointed(schema, reference) is None:
+    for path, reference in keywords(schema, "$ref", "$dynamicRef"):
+        if type(reference) is str and (not reference.startswith("#") or _pointed(schema, reference) is None):
             found.append(
                 ArgumentFault("invalid_schema", f"{quoted(reference)} is not in this schema", path, "use #/$defs/NAME")
             )
     return list(dict.fromkeys(found))
 
 
-def _references(schema: Any, path: Path) -> Iterator[tuple[Path, str]]:
+def keywords(schema: Any, *words: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Where these words stand in the schema, at any depth, each with its value."""
     for key, member in schema.items() if type(schema) is dict else enumerate(schema) if type(schema) is list else ():
-        if key in ("$ref", "$dynamicRef") and type(member) is str:
+        if key in words:
             yield (*path, key), member
-        yield from _references(member, (*path, key))
+        yield from keywords(member, *words, path=(*path, key))

@@ -17,6 +17,7 @@ from planray.contracts.plan import ID_PUNCTUATION, Plan, Step
 from planray.contracts.signal_urls import checked_name
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.values import pack, plain
+from planray.runtime.language.answers import unbounded
 from planray.runtime.language.arguments import faults, schema_faults
 from planray.runtime.language.graph import TEMPLATES
 from planray.runtime.language.meter import ExpressionError, kind_of
@@ -276,7 +277,10 @@ class _SemanticChecker:
         if "choices" in step:
             self._list(step, "choices", path)
         if isinstance(step.get("returns"), dict):
-            for code, message, at, remedy in schema_faults(step["returns"]):
+            waits = "ask" in step or "wait_for" in step
+            for code, message, at, remedy in schema_faults(step["returns"]) or (
+                unbounded(step["returns"]) if waits else ()
+            ):
                 self._add(code, message, (*path, "returns", *at), remedy)
         for name, check in (("sleep", partial(end_of_sleep, now=0)), ("wait_for", checked_name)):
             try:

@@ -5,6 +5,8 @@ has waited longest among those whose `returns` it fits or, if none waits, the fi
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from planray.contracts.decisions import Signal
@@ -35,15 +37,23 @@ def advance_ask(run: ActiveRun, node: Node) -> None:
 
 def advance_wait_for(run: ActiveRun, node: Node) -> None:
     shown: ShownInWait = {"signal": checked_name(node.text)}
+    early = _early_signal(run, node)
     run.open_wait(node, "signal", shown | _terms(run, node))
+    if early:
+        _take(run, node, *early)
+
+
+def _early_signal(run: ActiveRun, node: Node) -> tuple[int, Any] | None:
+    """The number and value of the oldest signal that fits. Many may not, so the search can be postponed."""
+
+    def fit(signal: SignalReceived) -> Any:
+        return fitted(node.step.returns, run.values.get(signal.value), "invalid_signal")
+
     for number, signal in run.state.signals.items():
         if signal.name == node.text:
-            try:
-                value = fitted(node.step.returns, run.values.get(signal.value), "invalid_signal")
-            except PlanrayError:
-                continue
-            _take(run, node, number, value)
-            return
+            with suppress(PlanrayError):
+                return number, run.evaluations.result((fitted, number), partial(fit, signal))
+    return None
 
 
 def _terms(run: ActiveRun, node: Node) -> ShownInWait:
@@ -94,10 +104,11 @@ def receive_signal(run: ActiveRun, signal: Signal) -> None:
 
 def _taker(run: ActiveRun, signal: Signal) -> tuple[Node | None, Any]:
     """The waiting step that takes the signal, with its value. Raises if steps want this name, and it fits none."""
-    misfit = None
+    misfit, tried = None, set()
     for node in run.state.listening.get(signal.name, ()):
         expires = node.wait and node.wait.wait.expires
-        if not run.stops(node) and not (expires and expires <= run.now):
+        if id(node.step) not in tried and not run.stops(node) and not (expires and expires <= run.now):
+            tried.add(id(node.step))
             try:
                 return node, fitted(node.step.returns, signal.value, "invalid_signal")
             except PlanrayError as error:

@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from planray.contracts import limits
-from planray.contracts.decisions import Cancel
+from planray.contracts.decisions import Cancel, Signal
 from planray.contracts.protocol import HOST, Barrier
 from planray.runtime.engine import agenda, evaluations, loading
 from planray.runtime.engine.steps import size
@@ -83,6 +83,15 @@ def test_an_amend_in_the_middle_of_an_evaluation_gives_the_new_plans_output():
     run = Timed(*plan(1))
     run.amend(plan(2)[0], run.run.state.plan.steps[1])
     assert run.settle().output["b"][0] == 2
+
+
+def test_early_signals_that_do_not_fit_are_passed_over_in_short_turns():
+    run = Timed({"id": "go", "wait_for": "go"}, {"id": "a", "wait_for": "${go}", "returns": {"type": "integer"}})
+    for value in ["no"] * 100 + [7]:
+        run.decide(Signal(by="ada", name="n", value=value))
+    run.decide(Signal(by="ada", name="go", value="n"))
+    assert run.result.output is None
+    assert run.settle().output == {"a": 7}
 
 
 def chain(wrap, length):
