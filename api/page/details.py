@@ -9,7 +9,7 @@ from planray.contracts.planning import TurnReply
 from planray.contracts.values import Ref, preview
 from planray.page.changes import changes
 from planray.page.dag import title
-from planray.page.history import URGENCY, AttemptRecord, History, activity, label, phase
+from planray.page.history import URGENCY, AttemptRecord, History, activity, is_replaced, label, phase
 from planray.page.plan_steps import plan_steps
 from planray.page.text import BRIEF, Loader, as_text, clipped, named_values
 from planray.page.timeline import attempt_status, delays
@@ -120,10 +120,6 @@ class Details:
             "error": error and clipped(error.message, 200),
             "replaced": is_replaced(node),
         }
-
-
-def is_replaced(node: Node) -> bool:
-    return node.retired and node.role != "plan"
 
 
 def version(version: PlanVersion, writes: Callable[[str], bool]) -> dict[str, Any]:

@@ -183,6 +183,10 @@ def is_counted(node: Node) -> bool:
     return not (node.steps or (node.children and node.children[0].role in PLANNED_ROLES))
 
 
+def is_replaced(node: Node) -> bool:
+    return node.retired and node.role != "plan"
+
+
 def label(node: Node) -> str:
     if node.role != "plan":
         return node.name or "the plan"

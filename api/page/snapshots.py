@@ -20,7 +20,7 @@ LIFETIME = 30 * 86400
 
 class Snapshots:
     def __init__(self, journal: Journal) -> None:
-        self._cache = journal.cache
+        self._cache, self._index = journal.cache, journal.index
 
     async def get(self, mark: Mark) -> dict[str, Any] | None:
         """The run's page as it was at some moment. Its `events` says when."""
@@ -30,6 +30,9 @@ class Snapshots:
     async def put(self, mark: Mark, page: dict[str, Any]) -> None:
         now = clock.now()
         await self._cache.put([CacheEntry(_key(mark), mark.run, now + LIFETIME, pack(page))], now)
+        # A long run takes a while to read. If it was pruned meanwhile, none of its values may stay behind.
+        if not await self._index.has(mark.run):
+            await self._cache.put([CacheEntry(_key(mark), mark.run, now, b"")], now)
 
 
 def _key(mark: Mark) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from planray.page.history import AttemptRecord, Gap, History, activity, label, phase
+from planray.page.history import AttemptRecord, Gap, History, activity, is_replaced, label, phase
 from planray.runtime.state.lookup import needs
 from planray.runtime.state.node import Node
 
@@ -164,7 +164,7 @@ class Timeline:
         status = history.status(node)
         return {
             "key": node.key,
-            "label": label(node)[:200],
+            "label": label(node)[:200] + " (replaced)" * is_replaced(node),
             "status": status,
             "phase": phase(node),
             "critical": node in self.critical,

@@ -14,8 +14,8 @@ from planray.contracts.tools import Catalog
 from planray.page import dag, details
 from planray.page.cards import card, writes
 from planray.page.controls import controls, shown_status
-from planray.page.details import Details, is_replaced
-from planray.page.history import URGENCY, History, is_counted, label, phase
+from planray.page.details import Details
+from planray.page.history import URGENCY, History, is_counted, is_replaced, label, phase
 from planray.page.text import BRIEF, WHOLE, clipped
 from planray.page.timeline import Timeline
 from planray.runtime.journal.checks import StoredEvents

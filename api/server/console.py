@@ -155,7 +155,7 @@ class Console:
                     "run": public(summary.run),
                     "status": shown_status(summary.status, paused=standing.paused, halted=standing.halted),
                     "objective": summary.objective and clipped(summary.objective, 200),
-                    "took": (summary.updated if summary.status in ENDED else clock.now()) - summary.created,
+                    "took": (clock.now() if summary.status in ACTIVE else summary.updated) - summary.created,
                     "error": error and clipped(error, 200),
                 }
             )

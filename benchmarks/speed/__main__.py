@@ -16,6 +16,7 @@ from benchmarks.speed import (
     containment,
     growth,
     metrics,
+    page,
     pools,
     report,
     resting,
@@ -45,6 +46,7 @@ SUITES = {
         pools.fairness,
         streaming.streaming,
         tables.tables,
+        page.page,
         commands.commands,
     )
 }

@@ -24,7 +24,8 @@ export function preventAccidents(root) {
   }).observe(root);
 
   const wasMeantForAnother = (event, button) =>
-    !button.closest("dialog") && recent().some((layout) => layout.places.some((at) => at.button !== button && holds(at, event)));
+    !button.closest("dialog") &&
+    recent().some((layout) => layout.places.some((at) => at.button !== button && holds(at, event)));
 
   const onClick = (event) => {
     const button = event.target.closest("[data-decides]");

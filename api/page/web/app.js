@@ -24,7 +24,8 @@ function SignIn() {
       <form class="sign-in" onSubmit=${submit}>
         <h1>Sign in to Planray</h1>
         <p class="quiet">The first token is in the file named token in the server's home.</p>
-        <label>Token <input type="password" required autofocus autocomplete="off" value=${typed} onInput=${(event) => setTyped(event.target.value)} /></label>
+        <label>Token <input type="password" required autofocus autocomplete="off" value=${typed}
+          onInput=${(event) => setTyped(event.target.value)} /></label>
         <button class="primary">Sign in</button>
       </form>
     </main>`;
@@ -36,9 +37,11 @@ function Screens({ screen, who }) {
     <nav id="bar" aria-label="Screens">
       <strong>Planray</strong>
       <a href="#" aria-current=${screen === "Runs"}>Runs</a>
-      <a href="#inbox" aria-current=${screen === "Inbox"}>Inbox ${data?.total > 0 && html`<b class="count">${number(data.total)}</b>`}</a>
+      <a href="#inbox" aria-current=${screen === "Inbox"}>
+        Inbox ${data?.total > 0 && html`<b class="count">${number(data.total)}</b>`}
+      </a>
       <a href="#schedules" aria-current=${screen === "Schedules"}>Schedules</a>
-      <span class="quiet">${who.name} · ${who.tenant}</span>
+      <span class="quiet">${who.name}<span class="tenant"> · ${who.tenant}</span></span>
       <button onClick=${signOut}>Sign out</button>
     </nav>`;
 }

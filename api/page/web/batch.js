@@ -1,7 +1,7 @@
 // Approving many calls of one tool. The table is read once, so a call that comes later is never approved unseen.
 
-import { html, useEffect, useMemo, useState } from "./html.js";
-import { Dialog, Pager } from "./parts.js";
+import { html, useEffect, useMemo, useRef, useState } from "./html.js";
+import { Dialog, Pager, Values } from "./parts.js";
 import { get, isUncertain, post, runPath } from "./server.js";
 import { counted, number } from "./words.js";
 
@@ -16,7 +16,8 @@ function sum(cells) {
   const scaled = (cell, [whole, fraction = ""] = cell.split(".")) => BigInt(whole + fraction.padEnd(places, "0"));
   const result = cells.reduce((so, cell) => so + scaled(cell), 0n);
   const [size, unit] = [result < 0n ? -result : result, 10n ** BigInt(places)];
-  return `${result < 0n ? "-" : ""}${number(size / unit)}${places ? `.${String(size % unit).padStart(places, "0")}` : ""}`;
+  const decimals = places ? `.${String(size % unit).padStart(places, "0")}` : "";
+  return `${result < 0n ? "-" : ""}${number(size / unit)}${decimals}`;
 }
 
 export function Batch({ groups, which, onClose }) {
@@ -24,6 +25,8 @@ export function Batch({ groups, which, onClose }) {
   const [{ rows, more, error }, setTable] = useState({});
   const [chosen, setChosen] = useState(new Set());
   const [fates, setFates] = useState(new Map());
+  const closed = useRef(false);
+  useEffect(() => () => (closed.current = true), []);
   const read = () => get("page/batch", { ...which, group });
 
   useEffect(() => {
@@ -39,7 +42,7 @@ export function Batch({ groups, which, onClose }) {
   }, [group]);
 
   const approve = async () => {
-    const failures = await approveByRun(chosen, (approved) => {
+    const failures = await approveByRun(chosen, closed, (approved) => {
       for (const row of approved) fates.set(row, "approved");
       setFates(new Map(fates));
     });
@@ -51,7 +54,8 @@ export function Batch({ groups, which, onClose }) {
     setFates(new Map(fates));
     setChosen(new Set(left.filter((row) => !fates.has(row))));
     const [{ code, message }] = failures;
-    const why = code === "wait_closed" ? "Someone has decided some of them meanwhile. Those that are still open stay chosen." : message;
+    const overtaken = "Someone has decided some of them meanwhile. Those that are still open stay chosen.";
+    const why = code === "wait_closed" ? overtaken : message;
     const result = failures.some(isUncertain) ? "may not have been approved" : "not approved";
     throw Object.assign(new Error(`${counted(left.length, "call")} ${result}. ${why}`), { invalid: true });
   };
@@ -59,27 +63,31 @@ export function Batch({ groups, which, onClose }) {
   const idle = [...chosen].filter((row) => row.idle).length;
   const done = [...fates.values()].filter((fate) => fate === "approved").length;
   return html`
-    <${Dialog} wide title="Approve many" confirm="Approve ${counted(chosen.size, "call")}" disabled=${!chosen.size} onConfirm=${approve} onClose=${onClose}>
+    <${Dialog} wide title="Approve many" confirm="Approve ${counted(chosen.size, "call")}" disabled=${!chosen.size}
+      onConfirm=${approve} onClose=${onClose}>
       <p class="toolbar">
         <label>Tool <select value=${group} onInput=${(event) => setGroup(event.target.value)}>
           ${groups.map(({ name, tool }) => html`<option value=${name}>${tool}</option>`)}
         </select></label>
         <span class="quiet" role="status">
-          ${rows ? `${number(chosen.size)} of ${number(rows.length)} chosen${done ? `, ${number(done)} approved` : ""}` : (error?.message ?? "Loading…")}
+          ${rows ? `${number(chosen.size)} of ${number(rows.length)} chosen` : (error?.message ?? "Loading…")}
+          ${done > 0 && `, ${number(done)} approved`}
         </span>
       </p>
       <p>Each chosen call is made with the arguments shown. An approval cannot be taken back.</p>
       ${more > 0 && html`<p class="caution">${number(more)} more are not in this table, and will not be approved.</p>`}
-      ${idle > 0 && html`<p class="caution">${counted(idle, "call")} will be made only when a paused or stopped run is resumed.</p>`}
+      ${idle > 0 && html`
+        <p class="caution">${counted(idle, "call")} will be made only when a paused or stopped run is resumed.</p>`}
       ${rows && html`<${Calls} key=${group} rows=${rows} fates=${fates} chosen=${chosen} onChoose=${setChosen} />`}
     <//>`;
 }
 
-// Returns the errors of the runs that refused.
-async function approveByRun(rows, onApproved) {
+// Returns the errors of the runs that refused. Once the dialog is `closed`, it sends no more.
+async function approveByRun(rows, closed, onApproved) {
   const [runs, failures] = [Map.groupBy(rows, (row) => row.run).entries(), []];
   const work = async () => {
     for (const [run, calls] of runs) {
+      if (closed.current) return;
       await post(runPath(run, "approve"), { waits: JSON.stringify(calls.map((row) => row.id)) }).then(
         () => onApproved(calls),
         (error) => failures.push(error),
@@ -90,48 +98,71 @@ async function approveByRun(rows, onApproved) {
   return failures;
 }
 
+const cell = (row, name) => (row.args && Object.hasOwn(row.args, name) ? row.args[name] : "");
+
+// Numbers come first, so that amounts are in sight on a phone. Text that is `common` to all the calls is shown once.
+function columnsOf(rows) {
+  const whole = rows.filter((row) => row.args);
+  const names = [...new Set(whole.flatMap((row) => Object.keys(row.args)))];
+  const numeric = names.filter((name) => whole.every((row) => DECIMAL.test(cell(row, name))));
+  const texts = names.filter((name) => !numeric.includes(name));
+  const varying = texts.filter((name) => whole.some((row) => cell(row, name) !== cell(whole[0], name)));
+  const common = texts.filter((name) => !varying.includes(name)).map((name) => ({ name, text: cell(whole[0], name) }));
+  return { columns: [...numeric, ...varying], numeric, common };
+}
+
 function Calls({ rows, fates, chosen, onChoose }) {
   const [offset, setOffset] = useState(0);
   const [sortedBy, setSortedBy] = useState(null);
-  const cell = (row, name) => (row.args && Object.hasOwn(row.args, name) ? row.args[name] : "");
-  const columns = useMemo(() => [...new Set(rows.flatMap((row) => Object.keys(row.args ?? {})))], [rows]);
-  const numeric = useMemo(() => columns.filter((name) => rows.every((row) => !row.args || DECIMAL.test(cell(row, name)))), [rows]);
-  const sums = useMemo(() => new Map(numeric.map((name) => [name, sum([...chosen].map((row) => cell(row, name)))])), [chosen]);
+  const { columns, numeric, common } = useMemo(() => columnsOf(rows), [rows]);
+  const sumOf = (name) => sum([...chosen].map((row) => cell(row, name)));
+  const sums = useMemo(() => new Map(numeric.map((name) => [name, sumOf(name)])), [chosen]);
   const sorted = useMemo(() => {
     const order = numeric.includes(sortedBy) ? (a, b) => b - a : (a, b) => b.localeCompare(a);
     return sortedBy === null ? rows : rows.toSorted((a, b) => order(cell(a, sortedBy), cell(b, sortedBy)));
   }, [rows, sortedBy]);
   const choosable = rows.filter((row) => row.args && !fates.has(row));
-  const toggle = (row) => onChoose(new Set(chosen.has(row) ? [...chosen].filter((each) => each !== row) : [...chosen, row]));
+  const toggle = (row) =>
+    onChoose(new Set(chosen.has(row) ? [...chosen].filter((each) => each !== row) : [...chosen, row]));
   const align = (name) => numeric.includes(name) && "numeric";
 
   const line = (row) => html`
     <tr key=${rowName(row)}>
-      <td><input type="checkbox" aria-label="${row.step} of ${row.run}" checked=${chosen.has(row)} disabled=${!row.args || fates.has(row)} onInput=${() => toggle(row)} /></td>
+      <td><input type="checkbox" aria-label="${row.step} of ${row.run}" checked=${chosen.has(row)}
+        disabled=${!row.args || fates.has(row)} onInput=${() => toggle(row)} /></td>
+      ${row.args
+        ? columns.map((name) => html`<td class=${align(name) || "said"}>${cell(row, name)}</td>`)
+        : columns.map(() => html`<td />`)}
       <td>
         ${row.step} <span class="quiet">${row.run}</span>
+        ${!row.args && " is too long for a table. Decide it on its card."}
         ${fates.has(row) && html` <span class="badge">${fates.get(row)}</span>`}
         ${row.caution && html` <span class="badge failed">${row.caution}</span>`}
       </td>
-      ${row.args
-        ? columns.map((name) => html`<td class=${align(name) || "said"}>${cell(row, name)}</td>`)
-        : html`<td class="quiet" colspan=${columns.length || 1}>Too long for a table. Decide it on its card.</td>`}
     </tr>`;
   return html`
+    ${common.length > 0 && html`<h3>In every call</h3><${Values} values=${common} />`}
     <div class="scroll" tabindex="0" role="region" aria-label="Calls">
       <table class="calls">
         <thead><tr>
-          <td><input type="checkbox" aria-label="Choose all" checked=${chosen.size > 0 && chosen.size === choosable.length}
+          <td><input type="checkbox" aria-label="Choose all"
+            checked=${chosen.size > 0 && chosen.size === choosable.length}
             onInput=${(event) => onChoose(new Set(event.target.checked ? choosable : []))} /></td>
-          <th>Step</th>
           ${columns.map((name) => html`
             <th class=${align(name)} aria-sort=${name === sortedBy ? "descending" : null}>
-              <button type="button" class="link" onClick=${() => [setSortedBy(name), setOffset(0)]}>${name}${name === sortedBy && " ↓"}</button>
+              <button type="button" class="link" onClick=${() => [setSortedBy(name), setOffset(0)]}>
+                ${name}${name === sortedBy && " ↓"}
+              </button>
             </th>`)}
+          <th>Step</th>
         </tr></thead>
         <tbody>${sorted.slice(offset, offset + BATCH_ROWS).map(line)}</tbody>
         ${numeric.length > 0 && html`
-          <tfoot><tr><td /><th>Sum of the chosen</th>${columns.map((name) => html`<td class=${align(name)}>${sums.get(name)}</td>`)}</tr></tfoot>`}
+          <tfoot><tr>
+            <td />
+            ${numeric.map((name) => html`<td class="numeric">${sums.get(name)}</td>`)}
+            <th colspan=${columns.length - numeric.length + 1}>in all, of the chosen</th>
+          </tr></tfoot>`}
       </table>
     </div>
     <${Pager} offset=${offset} size=${BATCH_ROWS} count=${rows.length} onMove=${setOffset} />`;

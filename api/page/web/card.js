@@ -55,7 +55,8 @@ export function Card({ card, missed, onMissed, inInbox }) {
     });
 
   const entry = { draft, onChange: editable && setTyped, invalid: request.error?.invalid };
-  const problem = request.problem ?? (refused && `The edit by ${refused.by} was refused, and the call was not made: ${refused.message}`);
+  const onEdit = card.kind === "approval" && card.whole && entry.onChange;
+  const refusal = refused && `The edit by ${refused.by} was refused, and the call was not made: ${refused.message}`;
   return html`
     <article ref=${article} class="card wait ${outcome ? `decided ${toneOf(outcome, missed)}` : "waiting"}"
       style=${{ height }} tabindex="-1" aria-labelledby=${heading} data-wait="${card.run}/${card.id}">
@@ -68,14 +69,16 @@ export function Card({ card, missed, onMissed, inInbox }) {
           </p>
         </header>
         <${Asked} card=${card} inInbox=${inInbox} />
-        <${Fields} fields=${card.fields} form=${form} ...${entry} onChange=${card.kind === "approval" && card.whole && entry.onChange} />
+        <${Fields} fields=${card.fields} form=${form} ...${entry} onChange=${onEdit} />
         ${card.plan && html`<${Changes} changes=${card.changes} /><${PlanSteps} plan=${card.plan} />`}
-        ${card.answer && !outcome && me.get() && html`<${Fields} fields=${[card.answer]} form=${form} ...${entry} draft=${typed} />`}
+        ${card.answer && !outcome && me.get() && html`<${Fields} fields=${[card.answer]} form=${form} ...${entry} />`}
       </div>
       <footer>
-        ${!outcome && html`<${Controls} card=${card} form=${form} draft=${draft} onDraft=${setTyped} disabled=${waiting} decide=${decide} problem=${problem} />`}
+        ${!outcome && html`
+          <${Controls} card=${card} form=${form} draft=${draft} onDraft=${setTyped} disabled=${waiting}
+            decide=${decide} problem=${request.problem ?? refusal} />`}
         <div role="status">
-          ${missed && html`<p class="missed">Your ${missed} was not recorded${outcome ? ". This came first:" : "."}</p>`}
+          ${missed && html`<p class="missed">Your ${missed} was not recorded.${outcome && " This came first:"}</p>`}
           ${outcome && html`<${Outcome} outcome=${outcome} />`}
         </div>
       </footer>
@@ -101,15 +104,21 @@ const Asked = ({ card, inInbox }) => html`
   <div>
     ${inInbox && card.objective && html`<p class="quiet">${card.objective}</p>`}
     ${card.tool && html`
-      <p><code class="tool">${card.tool}</code> ${card.about} ${card.kind === "approval" && html`<span class="quiet">(${card.message})</span>`}</p>`}
+      <p>
+        <code class="tool">${card.tool}</code> ${card.about}
+        ${card.kind === "approval" && html` <span class="quiet">(${card.message})</span>`}
+      </p>`}
     ${card.kind !== "approval" && html`<p class="said ${card.kind}">${card.message}</p>`}
-    ${card.untrusted.length > 0 && html`<p class="refusal">Shaped by what strangers wrote, read in: ${card.untrusted.join(", ")}</p>`}
+    ${card.untrusted.length > 0 && html`
+      <p class="refusal">Shaped by what strangers wrote, read in: ${card.untrusted.join(", ")}</p>`}
     ${card.operation && html`<p>Operation key <code>${card.operation}</code></p>`}
-    ${!card.whole && html`<p class="refusal">Too long to show whole. Read it with planray status, and decide it there.</p>`}
+    ${!card.whole && html`
+      <p class="refusal">Too long to show whole. Read it with planray status, and decide it there.</p>`}
   </div>`;
 
 function Outcome({ outcome: { verdict, by, at, said, skip, edited, then } }) {
-  const what = [VERDICTS[verdict][0], skip && "and skipped", by && `by ${by}`, edited?.length && `with ${edited.join(", ")} changed`].filter(Boolean).join(" ");
+  const changed = edited?.length && `with ${edited.join(", ")} changed`;
+  const what = [VERDICTS[verdict][0], skip && "and skipped", by && `by ${by}`, changed].filter(Boolean).join(" ");
   return html`
     <p class="verdict"><b>${what}</b>${at && html` <span class="quiet">${moment(at)}</span>`}</p>
     ${(said || then) && html`<p>${facts(said, then)}</p>`}`;
@@ -121,10 +130,12 @@ function Controls({ card, form, draft, onDraft, disabled, decide, problem }) {
   const wait = JSON.stringify(card.id);
   const edited = card.fields.filter((field) => isChanged(field, draft));
   const blank = card.answer && isBlank(card.answer, draft);
-  const press = (label, onClick, kind) => html`<button type="button" class=${kind} data-decides onClick=${onClick}>${label}</button>`;
+  const press = (label, onClick, kind) =>
+    html`<button type="button" class=${kind} data-decides onClick=${onClick}>${label}</button>`;
   const answer = (value) => decide("answer", () => ({ wait, value: value() }));
   const resolve = (applied, output) => decide("resolve", () => ({ wait, applied, output: output?.() }));
-  const approval = () => ({ waits: `[${wait}]`, args: jsonObject(Object.fromEntries(edited.map((field) => [field.name, jsonOf(field, draft)]))) });
+  const edits = () => Object.fromEntries(edited.map((field) => [field.name, jsonOf(field, draft)]));
+  const approval = () => ({ waits: `[${wait}]`, args: jsonObject(edits()) });
 
   const send = () => {
     if (permission === "approve") decide("approve", approval);
@@ -137,7 +148,8 @@ function Controls({ card, form, draft, onDraft, disabled, decide, problem }) {
     if (doubtful) setConfirming(true);
     else send();
   };
-  const deny = (skip) => decide("deny", () => ({ wait, reason: JSON.stringify(draft.reason ?? ""), skip: String(skip) }));
+  const reason = JSON.stringify(draft.reason ?? "");
+  const deny = (skip) => decide("deny", () => ({ wait, reason, skip: String(skip) }));
   // Enter in the reason takes the milder denial.
   const denyMildly = (event) => {
     event.preventDefault();
@@ -145,10 +157,12 @@ function Controls({ card, form, draft, onDraft, disabled, decide, problem }) {
   };
   const denial = card.denial?.stops ? "Deny and stop the run" : "Deny";
 
-  const main = card.doubt ? "It took effect" : card.answer ? "Answer" : permission === "approve" && card.whole && "Approve";
-  const refusal = !may(permission) && (me.get() ? `This token may not ${permission}.` : `Decide with planray ${permission}, or on the live page.`);
+  const approvable = permission === "approve" && card.whole;
+  const main = card.doubt ? "It took effect" : card.answer ? "Answer" : approvable && "Approve";
+  const barred = me.get() ? `This token may not ${permission}.` : `Decide with planray ${permission}, or live.`;
+  const notes = [!may(permission) && barred, card.doubt?.says, card.denial?.says, card.denial?.skippable && SKIPPING];
   return html`
-    <p class="quiet">${[refusal, card.doubt?.says, card.denial?.says, card.denial?.skippable && SKIPPING].filter(Boolean).join(" ")}</p>
+    <p class="quiet">${notes.filter(Boolean).join(" ")}</p>
     ${card.delay && html`<p class="caution">${card.delay}</p>`}
     <fieldset class="controls" disabled=${disabled}>
       ${may(permission) && html`
@@ -162,13 +176,17 @@ function Controls({ card, form, draft, onDraft, disabled, decide, problem }) {
           <input aria-label="Reason to deny" placeholder="Reason to deny" value=${draft.reason ?? ""}
             onInput=${(event) => onDraft({ ...draft, reason: event.target.value })} />
           ${card.denial.skippable
-            ? html`<button data-decides>Skip only this</button>${press(denial, () => deny(false), card.denial.stops && "danger")}`
+            ? html`
+              <button data-decides>Skip only this</button>
+              ${press(denial, () => deny(false), card.denial.stops && "danger")}`
             : html`<button class=${card.denial.stops && "danger"} data-decides>${denial}</button>`}
         </form>`}
     </fieldset>
     <p class="refusal said problem" role="alert">
       ${confirming && blank && !disabled
-        ? html`${card.doubt ? "With no output, a step that reads it may fail. " : "The answer is blank. "}${press("Send it blank", send)}`
+        ? html`
+          ${card.doubt ? "With no output, a step that reads it may fail. " : "The answer is blank. "}
+          ${press("Send it blank", send)}`
         : problem}
     </p>`;
 }

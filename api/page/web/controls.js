@@ -17,17 +17,22 @@ function Resume({ view, onClose }) {
   const meters = view.controls.budget.filter(({ limit }) => limit !== null);
   const fields = meters.map(({ meter, limit, spent }) => {
     const [kind, unit] = METERS[meter] ?? ["integer", spaced(meter)];
-    return { name: spaced(meter), kind, text: "", optional: true, example: String(limit), about: `${number(spent)} of ${number(limit)} ${unit} used` };
+    const about = `${number(spent)} of ${number(limit)} ${unit} used`;
+    return { name: spaced(meter), kind, text: "", optional: true, example: String(limit), about };
   });
   const resume = () => {
     const budget = jsonObject(Object.fromEntries(meters.map(({ meter }, at) => [meter, jsonOf(fields[at], draft)])));
-    return post(runPath(view.run, "resume"), { budget: budget === "{}" ? undefined : budget, accept_changes: String(accepted) });
+    const members = { budget: budget === "{}" ? undefined : budget, accept_changes: String(accepted) };
+    return post(runPath(view.run, "resume"), members);
   };
   const onError = (error) => error.code === "tools_changed" && setToolsChanged(true);
   return html`
-    <${Dialog} title="Resume ${view.run}" confirm="Resume the run" onConfirm=${resume} onError=${onError} onClose=${onClose}>
+    <${Dialog} title="Resume ${view.run}" confirm="Resume the run" onConfirm=${resume} onError=${onError}
+      onClose=${onClose}>
       <p>The run goes on from where it stands. Calls that have been approved are made.</p>
-      ${fields.length > 0 && html`<h3>New limits, if any</h3><${Fields} fields=${fields} draft=${draft} onChange=${setDraft} />`}
+      ${fields.length > 0 && html`
+        <h3>New limits, if any</h3>
+        <${Fields} fields=${fields} draft=${draft} onChange=${setDraft} />`}
       ${toolsChanged && html`
         <p><label>
           <input type="checkbox" checked=${accepted} onInput=${(event) => setAccepted(event.target.checked)} />
@@ -37,7 +42,8 @@ function Resume({ view, onClose }) {
 }
 
 const Cancel = ({ view, onClose }) => html`
-  <${Dialog} danger title="Cancel ${view.run}" confirm="Cancel the run" onConfirm=${() => post(runPath(view.run, "cancel"))} onClose=${onClose}>
+  <${Dialog} danger title="Cancel ${view.run}" confirm="Cancel the run" onClose=${onClose}
+    onConfirm=${() => post(runPath(view.run, "cancel"))}>
     <ul>${view.controls.cancelling.map((line) => html`<li>${line}</li>`)}</ul>
   <//>`;
 
@@ -54,13 +60,22 @@ function RollBack({ view, onClose }) {
   const writes = data?.to === to ? data.writes : null;
   const rollBack = () => post(runPath(view.run, "rollback"), { to: to ? JSON.stringify(to) : undefined });
   return html`
-    <${Dialog} danger title="Roll back ${view.run}" confirm="Roll back" disabled=${!writes} onConfirm=${rollBack} onClose=${onClose}>
-      <${Checkpoints} label="Go back to" names=${checkpoints} none=${!checkpoints.length && "the start"} value=${to} onChange=${setTo} />
+    <${Dialog} danger title="Roll back ${view.run}" confirm="Roll back" disabled=${!writes} onConfirm=${rollBack}
+      onClose=${onClose}>
+      <${Checkpoints} label="Go back to" names=${checkpoints} none=${!checkpoints.length && "the start"} value=${to}
+        onChange=${setTo} />
       <ul>
         ${writes?.map(({ tool, count, obstacle }) => html`
-          <li class=${obstacle && "caution"}>${counted(count, "write")} by <code>${tool}</code> ${obstacle ? `will stay: ${obstacle}.` : "will be undone."}</li>`)}
+          <li class=${obstacle && "caution"}>
+            ${counted(count, "write")} by <code>${tool}</code>
+            ${obstacle ? ` will stay: ${obstacle}.` : " will be undone."}
+          </li>`)}
         ${writes?.length === 0 && html`<li>No write has been made since then.</li>`}
-        <li>${view.status === "cancelled" ? "The run stays cancelled." : "The run is then paused there. Resuming it runs the later steps again."}</li>
+        <li>
+          ${view.status === "cancelled"
+            ? "The run stays cancelled."
+            : "The run is then paused there. Resuming it runs the later steps again."}
+        </li>
       </ul>
     <//>`;
 }
@@ -68,11 +83,14 @@ function RollBack({ view, onClose }) {
 function Fork({ view, onClose }) {
   const [id] = useState(newRunId);
   const [at, setAt] = useState("");
-  const fork = async () => go(await post(runPath(view.run, "fork"), { id: JSON.stringify(id), at: at ? JSON.stringify(at) : undefined }));
+  const members = { id: JSON.stringify(id), at: at ? JSON.stringify(at) : undefined };
+  const fork = async () => go(await post(runPath(view.run, "fork"), members));
   return html`
     <${Dialog} title="Fork ${view.run}" confirm="Make the fork" onConfirm=${fork} onClose=${onClose}>
-      <${Checkpoints} label="Keep" names=${view.controls.checkpoints} none="every step that succeeded" value=${at} onChange=${setAt} />
-      <p>The fork is a new, paused run. Amend it, then resume it. It undoes nothing, and does not repeat the writes that this run has made.</p>
+      <${Checkpoints} label="Keep" names=${view.controls.checkpoints} none="every step that succeeded" value=${at}
+        onChange=${setAt} />
+      <p>The fork is a new, paused run. Amend it, then resume it.</p>
+      <p>It undoes nothing, and does not repeat the writes that this run has made.</p>
     <//>`;
 }
 
@@ -82,7 +100,8 @@ function Signal({ view, onClose }) {
   const [signals] = useState(view.controls.signals);
   const [{ name, value }, setSignal] = useState(signals[0]);
   const [draft, setDraft] = useState({});
-  const send = () => postJson(runPath(view.run, `signals/${encodeURIComponent(name)}?id=${id}`), isBlank(value, draft) ? "null" : jsonOf(value, draft));
+  const path = runPath(view.run, `signals/${encodeURIComponent(name)}?id=${id}`);
+  const send = () => postJson(path, isBlank(value, draft) ? "null" : jsonOf(value, draft));
   return html`
     <${Dialog} title="Signal ${view.run}" confirm="Send the signal" onConfirm=${send} onClose=${onClose}>
       <p><label>Signal <select value=${name} onInput=${(event) => setSignal(signals[event.target.selectedIndex])}>
@@ -94,7 +113,8 @@ function Signal({ view, onClose }) {
 }
 
 const Retry = ({ view, onClose }) => html`
-  <${Dialog} title="Retry ${view.run}" confirm="Start the retry" onConfirm=${async () => go(await post(runPath(view.run, "retry")))} onClose=${onClose}>
+  <${Dialog} title="Retry ${view.run}" confirm="Start the retry" onClose=${onClose}
+    onConfirm=${async () => go(await post(runPath(view.run, "retry")))}>
     <p>A new run starts at once. It keeps what succeeded and does the rest, with the tools as they are now.</p>
     <p>It does not repeat a write that this run made, or may have made.</p>
   <//>`;
@@ -114,7 +134,8 @@ function Amend({ view, onClose }) {
 // New steps act with the rights of the run's principal, so only it or an impersonator may add them.
 const mayAuthor = (view) => may("submit") && (view.principal === me.get()?.name || may("impersonate"));
 
-// In the order in which they stand. A pause can be taken back, so it has no dialog. A `rare` one shows only if it applies.
+// In the order in which they stand. A pause can be taken back, so it has no dialog.
+// A `rare` one is shown only when it applies.
 const ACTIONS = {
   retry: { label: "Retry…", dialog: Retry, allowed: mayAuthor, rare: true },
   signal: { label: "Signal…", dialog: Signal, allowed: () => may("signal"), rare: true },
@@ -129,7 +150,8 @@ const ACTIONS = {
 export function RunControls({ view }) {
   const [open, setOpen] = useState(null);
   const request = useRequest();
-  const choose = (action) => (ACTIONS[action].dialog ? setOpen(action) : request.send(() => post(runPath(view.run, action))));
+  const choose = (action) =>
+    ACTIONS[action].dialog ? setOpen(action) : request.send(() => post(runPath(view.run, action)));
   const possible = (action) => view.controls.actions.includes(action);
   // While the run goes on, a button that does not apply is disabled, not removed, so that its neighbours stay put.
   const shown = Object.entries(ACTIONS).filter(

@@ -26,7 +26,8 @@ export function Dag({ drawing: { boxes, edges }, chosen }) {
     <div class="scroll" ref=${frame}>
       <div class="dag" style=${{ width, height, zoom }}>
         <svg width=${width} height=${height} aria-hidden="true">
-          ${edges.toSorted((a, b) => a.critical - b.critical).map((edge) => html`<path class=${edge.critical && "critical"} d=${route(edge, boxes)} />`)}
+          ${edges.toSorted((a, b) => a.critical - b.critical).map((edge) => html`
+            <path class=${edge.critical && "critical"} d=${route(edge, boxes)} />`)}
         </svg>
         ${inOrder.map((box) => html`<${Box} key=${box.key} box=${box} chosen=${box.key === chosen} />`)}
       </div>
@@ -35,16 +36,19 @@ export function Dag({ drawing: { boxes, edges }, chosen }) {
 
 // Scrolls the drawing, and not the page, until the chosen box is in it.
 function reveal(scroller) {
-  const [frame, box] = [scroller, scroller.querySelector('[aria-current="true"]')].map((each) => each?.getBoundingClientRect());
-  if (!box || (box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom)) return;
-  scroller.scrollBy(box.left - frame.left - (frame.width - box.width) / 2, box.top - frame.top - (frame.height - box.height) / 2);
+  const frame = scroller.getBoundingClientRect();
+  const box = scroller.querySelector('[aria-current="true"]')?.getBoundingClientRect() ?? frame;
+  if (box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom) return;
+  const [spareWidth, spareHeight] = [frame.width - box.width, frame.height - box.height];
+  scroller.scrollBy(box.left - frame.left - spareWidth / 2, box.top - frame.top - spareHeight / 2);
 }
 
 function route(edge, boxes) {
   const stops = [boxes[edge.from].at, ...edge.via, boxes[edge.to].at];
   const pixels = stops.map(([column, row]) => [column * BOX.column, row * BOX.row]);
   const bend = (BOX.column - BOX.width) / 2;
-  const curves = pixels.slice(1).map(([x, y], i) => `H${x - 2 * bend} C${x - bend},${pixels[i][1]} ${x - bend - 6},${y} ${x - 5},${y}`);
+  const curve = ([x, y], i) => `H${x - 2 * bend} C${x - bend},${pixels[i][1]} ${x - bend - 6},${y} ${x - 5},${y}`;
+  const curves = pixels.slice(1).map(curve);
   return `M${pixels[0][0] + BOX.width},${pixels[0][1]} ${curves.join(" ")} h4 m-5,-4 l5,4 l-5,4`;
 }
 
@@ -52,13 +56,17 @@ function Box({ box, chosen }) {
   const [[column, row], many] = [box.at, total(box.inside)];
   const [worst, count] = Object.entries(box.inside)[0] ?? [box.status];
   const share = !many ? "" : count === many ? `${number(many)} ` : `${number(count)} of ${number(many)} `;
-  const style = { left: column * BOX.column, top: row * BOX.row - BOX.height / 2, width: BOX.width, height: BOX.height };
+  const { width, height } = BOX;
+  const style = { left: column * BOX.column, top: row * BOX.row - height / 2, width, height };
   return html`
-    <a class="box ${tone(box)} ${many ? "folded" : ""}" href=${stepAddress(box.key)} style=${style} data-key=${box.key} aria-current=${chosen}
+    <a class="box ${tone(box)} ${many ? "folded" : ""}" href=${stepAddress(box.key)} style=${style}
+      data-key=${box.key} aria-current=${chosen}
       title=${inert(`${box.label}\n${box.does}\n${tallied(box.inside) || spaced(box.status)}`)}>
       <strong>${box.label}</strong>
       <span class="quiet">${box.does}</span>
       <span class="standing">${MARKS[box.status]} ${share}${spaced(worst)}</span>
-      <span class="meter">${Object.entries(box.inside).map(([status, n]) => html`<i class=${status} style=${{ flexGrow: n }} />`)}</span>
+      <span class="meter">
+        ${Object.entries(box.inside).map(([status, n]) => html`<i class=${status} style=${{ flexGrow: n }} />`)}
+      </span>
     </a>`;
 }

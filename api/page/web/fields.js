@@ -30,12 +30,16 @@ export function isChanged(field, draft, path = pathOf(field)) {
 }
 
 export function isBlank(field, draft, path = pathOf(field)) {
-  return field.fields ? field.fields.every((part) => isBlank(part, draft, pathOf(part, path))) : !typedIn(field, path, draft).trim();
+  if (field.fields) return field.fields.every((part) => isBlank(part, draft, pathOf(part, path)));
+  return !typedIn(field, path, draft).trim();
 }
 
 // The draft in which these fields' texts have been typed.
 export const draftOf = (fields, above) =>
-  Object.assign({}, ...fields.map((field) => (field.fields ? draftOf(field.fields, pathOf(field, above)) : { [pathOf(field, above)]: field.text })));
+  Object.assign({}, ...fields.map((field) => {
+    const path = pathOf(field, above);
+    return field.fields ? draftOf(field.fields, path) : { [path]: field.text };
+  }));
 
 function parses(text) {
   try {
@@ -46,7 +50,8 @@ function parses(text) {
   }
 }
 
-const misfit = (field, path, expected) => Object.assign(new Error(`${field.name} must be ${expected}. Nothing was sent.`), { invalid: path });
+const misfit = (field, path, expected) =>
+  Object.assign(new Error(`${field.name} must be ${expected}. Nothing was sent.`), { invalid: path });
 
 // Throws an error that names the field, if what was typed does not fit it.
 export function jsonOf(field, draft, path = pathOf(field)) {
@@ -54,7 +59,8 @@ export function jsonOf(field, draft, path = pathOf(field)) {
   const unfilled = field.json == null && isBlank(field, draft, path);
   if (unfilled && field.optional) return undefined;
   if (unfilled && field.optional === false && !field.nullable) throw misfit(field, path, "given");
-  if (field.fields) return jsonObject(Object.fromEntries(field.fields.map((part) => [part.name, jsonOf(part, draft, pathOf(part, path))])));
+  const member = (part) => [part.name, jsonOf(part, draft, pathOf(part, path))];
+  if (field.fields) return jsonObject(Object.fromEntries(field.fields.map(member)));
   const [kind, typed] = [kindOf(field, path, draft), typedIn(field, path, draft)];
   const text = typed.trim();
   if (!text && field.nullable) return "null";
@@ -70,24 +76,34 @@ export function jsonOf(field, draft, path = pathOf(field)) {
 // `onChange` is missing where nothing can be edited. `invalid` is the path of the field that was refused.
 // `form` is the id of the form that Enter sends, if the fields are not inside it.
 export const Fields = ({ fields, above, ...entry }) =>
-  html`<div class="fields">${fields.map((field) => html`<${Field} key=${field.name} field=${field} path=${pathOf(field, above)} ...${entry} />`)}</div>`;
+  html`<div class="fields">
+    ${fields.map((field) => html`
+      <${Field} key=${field.name} field=${field} path=${pathOf(field, above)} ...${entry} />`)}
+  </div>`;
 
 function Field({ field, path, ...entry }) {
   const id = useId();
-  if (field.fields) return html`<fieldset><legend>${field.name}</legend><${Fields} fields=${field.fields} above=${path} ...${entry} /></fieldset>`;
+  if (field.fields) {
+    return html`
+      <fieldset><legend>${field.name}</legend><${Fields} fields=${field.fields} above=${path} ...${entry} /></fieldset>`;
+  }
   const { draft, onChange, invalid, form } = entry;
   const [typed, fixed] = [typedIn(field, path, draft), !onChange || field.kind === "fixed"];
   const set = (key) => (event) => onChange({ ...draft, [key]: event.target.value });
   const control = { id, form, value: typed, onInput: set(path), "aria-invalid": invalid === path };
   const hidden = inert(typed) !== typed && `With its hidden characters: ${typed}`;
-  const was = field.json != null && isChanged(field, draft, path) && `was ${field.choices ? choiceText(field.text) : field.text}`;
+  const before = field.choices ? choiceText(field.text) : field.text;
+  const was = field.json != null && isChanged(field, draft, path) && `was ${before}`;
   return html`
     <div class="field ${was ? "changed" : ""}">
       <label for=${id}>${field.name}</label>
       <div class="entry">
-        ${field.choices ? html`<${Choice} field=${field} disabled=${fixed} ...${control} />` : html`<${Text} field=${field} readOnly=${fixed} ...${control} />`}
+        ${field.choices
+          ? html`<${Choice} field=${field} disabled=${fixed} ...${control} />`
+          : html`<${Text} field=${field} readOnly=${fixed} ...${control} />`}
         ${field.untyped && field.kind in PICKABLE && html`
-          <select aria-label="Send as" disabled=${fixed} value=${kindOf(field, path, draft)} onInput=${set(`${path} as`)}>
+          <select aria-label="Send as" disabled=${fixed} value=${kindOf(field, path, draft)}
+            onInput=${set(`${path} as`)}>
             ${Object.entries(PICKABLE).map(([kind, words]) => html`<option value=${kind}>as ${words}</option>`)}
           </select>`}
         ${was && html`<small class="was">${was}</small>`}
@@ -117,6 +133,7 @@ function Text({ field, ...control }) {
   return html`
     <div class="growing ${field.kind} ${field.prose ? "prose" : ""}">
       <span aria-hidden="true">${`${control.value} `}</span>
-      <textarea rows="1" spellcheck=${false} placeholder=${field.example ?? EXAMPLES[field.format]} onKeyDown=${onKeyDown} ...${control} />
+      <textarea rows="1" spellcheck=${false} placeholder=${field.example ?? EXAMPLES[field.format]}
+        onKeyDown=${onKeyDown} ...${control} />
     </div>`;
 }

@@ -29,7 +29,8 @@ function Waits({ which }) {
   const [batch, setBatch] = useState(null);
   const { total, matching, groups = [], unreadable = [] } = list;
   const chip = (group, name, count) => html`
-    <a key=${group} href=${address({ inbox: "", of: which.run, group, text: which.text })} aria-current=${group === which.group}>
+    <a key=${group} href=${address({ inbox: "", of: which.run, group, text: which.text })}
+      aria-current=${group === which.group}>
       ${name} <b>${count === undefined ? "" : number(count)}</b>
     </a>`;
   const calls = groups.filter(({ name, tool }) => tool && [undefined, name].includes(which.group));
@@ -37,20 +38,28 @@ function Waits({ which }) {
   return html`
     <nav class="chips" aria-label="Groups of waits">
       ${chip(undefined, "All", total)}
-      ${groups.toSorted((a, b) => a.name.localeCompare(b.name)).map(({ name, kind, tool, count }) => chip(name, tool || GROUPS[kind], count))}
+      ${groups
+        .toSorted((a, b) => a.name.localeCompare(b.name))
+        .map(({ name, kind, tool, count }) => chip(name, tool || GROUPS[kind], count))}
     </nav>
     <p class="toolbar">
-      ${may("approve") && html`<button disabled=${!calls.length} onClick=${() => setBatch(calls)}>Approve many…</button>`}
+      ${may("approve") && html`
+        <button disabled=${!calls.length} onClick=${() => setBatch(calls)}>Approve many…</button>`}
       <button disabled=${!list.decided} onClick=${list.clear}>Clear decided</button>
       <span class="quiet keys"><kbd>J</kbd> <kbd>K</kbd> move between cards</span>
     </p>
     <${Cards} list=${list} inInbox />
     ${list.error && html`<p class="refusal" role="alert">${list.error.message}</p>`}
-    ${unreadable.length > 0 && html`<p class="refusal">The waits of ${unreadable.join(", ")} cannot be read. Check the journal with planray verify.</p>`}
+    ${unreadable.length > 0 && html`
+      <p class="refusal">The waits of ${unreadable.join(", ")} cannot be read. Check with planray verify.</p>`}
     <p class="end quiet">
-      ${total === undefined ? "Loading…" : !total && !unreadable.length ? "Nothing waits for a person." : !matching ? "No open wait matches." : ""}
+      ${total === undefined && "Loading…"}
+      ${total === 0 && !unreadable.length && "Nothing waits for a person."}
+      ${total > 0 && !matching && "No open wait matches."}
       ${unshown > 0 && `${number(unshown)} more are waiting. `}
-      ${list.more ? html`<button onClick=${list.more}>Show more</button>` : unshown > 0 && "Search, or decide these, to reach them."}
+      ${list.more
+        ? html`<button onClick=${list.more}>Show more</button>`
+        : unshown > 0 && "Search, or decide these, to reach them."}
     </p>
     ${batch && html`<${Batch} groups=${batch} which=${which} onClose=${() => setBatch(null)} />`}`;
 }

@@ -21,7 +21,8 @@ const RunRow = ({ run }) => html`
     <td class="name"><a href=${address({ run: run.run })}>${run.run}</a></td>
     <td class="standing">
       <${Badge} status=${run.status} />
-      ${run.in_doubt && !["running", "pausing", "stopping"].includes(run.status) && html` <span class="badge in_doubt">write in doubt</span>`}
+      ${run.in_doubt && !["running", "pausing", "stopping"].includes(run.status) &&
+        html` <span class="badge in_doubt">write in doubt</span>`}
     </td>
     <td class="about">${run.objective}${run.error && html`<div class="refusal">${run.error}</div>`}</td>
     <td class="quiet">${run.principal}</td>
@@ -34,7 +35,8 @@ export function RunList() {
   const [starting, setStarting] = useState(false);
   const statuses = Object.hasOwn(FILTERS, status) ? FILTERS[status] : status;
   const { data, error } = usePoll(() => get("page/runs", { status: statuses, text, after }), [status, text, after]);
-  const chip = (name) => html`<a href=${address({ status: name, text })} aria-current=${name === status}>${name ?? "all"}</a>`;
+  const chip = (name) =>
+    html`<a href=${address({ status: name, text })} aria-current=${name === status}>${name ?? "all"}</a>`;
   return html`
     <main>
       <header class="title">
@@ -46,12 +48,16 @@ export function RunList() {
       ${data?.runs.length > 0 && html`
         <section>
           <table class="runs">
-            <thead><tr><th>Run</th><th>Status</th><th>Objective and error</th><th>By</th><th>Started</th><th class="numeric">Took</th></tr></thead>
+            <thead><tr>
+              <th>Run</th><th>Status</th><th>Objective and error</th><th>By</th><th>Started</th>
+              <th class="numeric">Took</th>
+            </tr></thead>
             <tbody>${data.runs.map((run) => html`<${RunRow} key=${run.run} run=${run} />`)}</tbody>
           </table>
         </section>`}
       <p class="end quiet">
-        ${error ? error.message : !data ? "Loading…" : !data.runs.length && (status || text ? "No run matches." : "There are no runs yet.")}
+        ${error ? error.message : !data && "Loading…"}
+        ${data?.runs.length === 0 && (status || text ? "No run matches." : "There are no runs yet.")}
         ${data?.next && html`<a href=${address({ status, text, after: data.next })}>Older runs</a>`}
       </p>
       ${starting && html`<${Start} onClose=${() => setStarting(false)} />`}

@@ -6,7 +6,9 @@ import { isUncertain, lookNow } from "./server.js";
 import { MARKS, number, spaced, tone } from "./words.js";
 
 export const Badge = ({ status, phase }) =>
-  html`<span class="badge ${tone({ status, phase })}"><span aria-hidden="true">${MARKS[status]} </span>${spaced(status)}</span>`;
+  html`<span class="badge ${tone({ status, phase })}">
+    <span aria-hidden="true">${MARKS[status]} </span>${spaced(status)}
+  </span>`;
 
 export const stepAddress = (step) => address({ run: place.get().run, step });
 
@@ -76,7 +78,9 @@ export function Dialog({ title, confirm, danger, disabled, wide, onConfirm, onCl
         <p class="refusal said" role="alert">${request.problem}</p>
         <footer>
           <button type="button" onClick=${close}>Close</button>
-          <button class=${danger ? "danger" : "primary"} data-decides disabled=${disabled || request.busy}>${confirm}</button>
+          <button class=${danger ? "danger" : "primary"} data-decides disabled=${disabled || request.busy}>
+            ${confirm}
+          </button>
         </footer>
       </form>
     </dialog>`;

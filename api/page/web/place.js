@@ -6,7 +6,9 @@ const here = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)
 
 // A member that is a list is repeated, and one that is missing is left out.
 export const query = (fields) =>
-  new URLSearchParams(Object.entries(fields).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each])));
+  new URLSearchParams(
+    Object.entries(fields).flatMap(([name, value]) => [value ?? []].flat().map((each) => [name, each])),
+  );
 
 export const place = shared(here());
 export const address = (fields) => `#${query(fields)}`;

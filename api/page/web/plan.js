@@ -7,7 +7,8 @@ import { counted } from "./words.js";
 const PlanStep = ({ step }) => html`
   <li value=${step.number}>
     <p>
-      <b>${step.name}</b> <code>${step.does}</code> ${step.effect && html`<span class="badge waiting">${step.effect}</span>`}
+      <b>${step.name}</b> <code>${step.does}</code>
+      ${step.effect && html` <span class="badge waiting">${step.effect}</span>`}
       ${step.about && html` <span class="quiet">${step.about}</span>`}
     </p>
     <${Values} values=${step.args} />
@@ -16,7 +17,9 @@ const PlanStep = ({ step }) => html`
 
 export function PlanSteps({ plan: { steps, more, settings } }) {
   const part = (heading, some) =>
-    some.length > 0 && html`<h3>${heading}</h3><ol class="plan">${some.map((step) => html`<${PlanStep} step=${step} />`)}</ol>`;
+    some.length > 0 && html`
+      <h3>${heading}</h3>
+      <ol class="plan">${some.map((step) => html`<${PlanStep} step=${step} />`)}</ol>`;
   const [writing, reading] = [steps.filter((step) => step.effect), steps.filter((step) => !step.effect)];
   return html`
     <div>

@@ -34,10 +34,13 @@ export function Progress({ view }) {
       ${steps.slice(0, PROGRESS_BARS).map(({ step, done, total, message }) => html`
         <p key=${step}>
           <a href=${stepAddress(step)}>${step}</a>
-          ${total ? html`<progress aria-label=${step} max=${total} value=${done} />` : html`<progress key="endless" aria-label=${step} />`}
+          ${total
+            ? html`<progress aria-label=${step} max=${total} value=${done} />`
+            : html`<progress key="endless" aria-label=${step} />`}
           <span>${number(done)}${total ? ` of ${number(total)}` : ""} <span class="quiet">${message}</span></span>
         </p>`)}
-      ${steps.length > PROGRESS_BARS && html`<p class="quiet">and ${counted(steps.length - PROGRESS_BARS, "more step")}</p>`}
+      ${steps.length > PROGRESS_BARS && html`
+        <p class="quiet">and ${counted(steps.length - PROGRESS_BARS, "more step")}</p>`}
     </section>`;
 }
 

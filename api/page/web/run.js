@@ -36,7 +36,9 @@ export function LiveRun({ run }) {
       <${Title} run=${run} view=${known}>${known && html`<${RunControls} view=${known} />`}<//>
       ${view ? html`<${RunPage} view=${view} opened=${view.opened} live><${RunWaits} run=${run} /><//>` : html`
         <${Quarantine} reason=${head?.quarantine} />
-        <p class=${error ? "refusal" : "quiet"} role="status">${problem ?? (head ? `Reading ${counted(head.events, "event")}…` : "Loading…")}</p>`}
+        <p class=${error ? "refusal" : "quiet"} role="status">
+          ${problem ?? (head ? `Reading ${counted(head.events, "event")}…` : "Loading…")}
+        </p>`}
     </main>`;
 }
 
@@ -48,7 +50,8 @@ function RunWaits({ run }) {
     ${(unshown > 0 || list.decided > 0) && html`
       <p class="toolbar">
         <button disabled=${!list.decided} onClick=${list.clear}>Clear decided</button>
-        ${unshown > 0 && html`<a href=${address({ inbox: "", of: run })}>All ${counted(list.total, "wait")} of this run</a>`}
+        ${unshown > 0 && html`
+          <a href=${address({ inbox: "", of: run })}>All ${counted(list.total, "wait")} of this run</a>`}
       </p>`}`;
 }
 
@@ -70,7 +73,8 @@ export const SavedRun = ({ view }) => html`
     <${Title} run=${view.run} view=${view} />
     <${RunPage} view=${view} opened=${place.use().step ?? view.opened}>
       <${Cards} list=${{ cards: view.waits }} />
-      ${view.more_waits > 0 && html`<p class="quiet">This file leaves out ${counted(view.more_waits, "more wait")}.</p>`}
+      ${view.more_waits > 0 && html`
+        <p class="quiet">This file leaves out ${counted(view.more_waits, "more wait")}.</p>`}
     <//>
   </main>`;
 
@@ -93,33 +97,47 @@ function RunPage({ view, opened, live, children: waits }) {
     <div class="split">
       <section id="dag">
         <h2>${scope ? html`<a href=${stepAddress("")}>Plan</a> › ${scope}` : "Plan"}</h2>
-        ${drawing.boxes.length ? html`<${Dag} key=${scope} drawing=${drawing} chosen=${chosen?.box} />` : html`<p class="quiet">There is no plan.</p>`}
+        ${drawing.boxes.length
+          ? html`<${Dag} key=${scope} drawing=${drawing} chosen=${chosen?.box} />`
+          : html`<p class="quiet">There is no plan.</p>`}
       </section>
       <aside id="step" class=${place.get().step && "sheet"} aria-label="Step" tabindex="0">
         ${opened && html`<a class="close" href=${stepAddress("")} aria-label="Close the step">✕</a>`}
         ${chosen ? html`<${Step} key=${opened} step=${chosen} onList=${list} />` : html`
-          <p class="quiet">${opened ? (view.provisional ? "Reading the run's events…" : `There is no step ${opened} here.`) : "Choose a step to see its arguments, output and attempts."}</p>
+          <p class="quiet">
+            ${!opened && "Choose a step to see its arguments, output and attempts."}
+            ${opened && (view.provisional ? "Reading the run's events…" : `There is no step ${opened} here.`)}
+          </p>
           <${Block} heading="The run's output" text=${view.output} />`}
       </aside>
       ${live && html`<${Progress} view=${view} />`}
       <section id="timeline"><h2>Timeline</h2><${Timeline} timeline=${view.timeline} chosen=${opened} /></section>
-      <section id="steps" ref=${table}><${Steps} view=${view} find=${live ? fetchSteps : filterSteps} asked=${asked} onAsk=${setAsked} /></section>
+      <section id="steps" ref=${table}>
+        <${Steps} view=${view} find=${live ? fetchSteps : filterSteps} asked=${asked} onAsk=${setAsked} />
+      </section>
       <section id="versions"><h2>Versions</h2><${Versions} view=${view} /></section>
     </div>`;
 }
 
-function Summary({ view: { provisional, events, shown_status, stopped_by, objective, principal, tally, usage, timeline } }) {
+function Summary({ view }) {
+  const { provisional, events, shown_status, stopped_by, objective, principal, tally, usage, timeline } = view;
   const spent = [
     counted(usage.tool_calls, "tool call"),
     usage.model_calls && counted(usage.model_calls, "model call"),
     usage.tokens && counted(usage.tokens, "token"),
     usage.cost && `$${usage.cost.toFixed(4)}`,
   ];
-  const stopped = stopped_by && `${["paused", "pausing"].includes(shown_status) ? "paused" : "cancelled"} by ${stopped_by}`;
-  const steps = total(tally) && `${counted(total(tally), "step")}: ${tallied(tally)}`;
+  const began = `${moment(timeline.start)} by ${principal}`;
+  const how = ["paused", "pausing"].includes(shown_status) ? "paused" : "cancelled";
+  const stopped = stopped_by && `${how} by ${stopped_by}`;
+  const [status, ...others] = Object.keys(tally);
+  const standing = status && (others.length ? `: ${tallied(tally)}` : ` ${spaced(status)}`);
+  const steps = standing && counted(total(tally), "step") + standing;
   return html`
     ${objective && html`<p class="objective">${objective}</p>`}
-    <p class="quiet">${facts(`${moment(timeline.start)} by ${principal}`, duration(timeline.took), stopped, steps, spent, provisional && `as of event ${number(events)}`)}</p>`;
+    <p class="quiet">
+      ${facts(began, duration(timeline.took), stopped, steps, spent, provisional && `as of event ${number(events)}`)}
+    </p>`;
 }
 
 const Causes = ({ count, first }) => html`
@@ -135,7 +153,11 @@ function Fault({ view: { status, error, failures }, phase }) {
   const decisive = error?.phase === phase;
   if (!decisive && !count) return null;
   if (!decisive && !standing) {
-    return html`<details class="card past"><summary>Earlier, ${counted(count, noun)} failed, and the run went on</summary><${Causes} ...${failures[phase]} /></details>`;
+    return html`
+      <details class="card past">
+        <summary>Earlier, ${counted(count, noun)} failed, and the run went on</summary>
+        <${Causes} ...${failures[phase]} />
+      </details>`;
   }
   const paused = decisive && status === "paused";
   const heading = paused ? "Paused" : decisive ? `${name} failed` : `${name}: ${counted(count, noun)} failed`;
@@ -143,7 +165,10 @@ function Fault({ view: { status, error, failures }, phase }) {
   const repeats = decisive && first.some(({ message }) => error.message.includes(message));
   return html`
     <article class="card ${look}" data-phase=${phase}>
-      <h2>${MARKS[paused ? "paused" : phase === "planning" ? "planning" : "failed"]} ${heading} ${decisive && html`<code>${error.code}</code>`}</h2>
+      <h2>
+        ${MARKS[paused ? "paused" : phase === "planning" ? "planning" : "failed"]} ${heading}
+        ${decisive && html` <code>${error.code}</code>`}
+      </h2>
       ${decisive && !repeats && html`<p class="said">${error.message}</p>`}
       <${Causes} ...${failures[phase]} />
     </article>`;
@@ -154,13 +179,19 @@ const Faults = ({ view }) => html`
   ${(view.error?.phase === "planning" ? ["planning", "execution"] : ["execution", "planning"]).map((phase) => html`
     <${Fault} key=${phase} view=${view} phase=${phase} />`)}
   ${view.not_undone.count > 0 && html`
-    <article class="card not_undone"><h2>! ${counted(view.not_undone.count, "write")} not undone</h2><${Causes} ...${view.not_undone} /></article>`}`;
+    <article class="card not_undone">
+      <h2>! ${counted(view.not_undone.count, "write")} not undone</h2>
+      <${Causes} ...${view.not_undone} />
+    </article>`}`;
 
 function Awaited({ count, first }) {
   const said = ({ signal, until }) =>
-    signal === null ? `sleeps until ${moment(until)}` : `waits for the signal ${signal}${until ? `, until ${moment(until)}` : ""}`;
+    [signal === null ? "sleeps" : `waits for the signal ${signal}`, ...(until ? [moment(until)] : [])].join(" until ");
   return count > 0 && html`
-    <section><h2>Timers and signals</h2><${Causes} count=${count} first=${first.map((step) => ({ ...step, message: said(step) }))} /></section>`;
+    <section>
+      <h2>Timers and signals</h2>
+      <${Causes} count=${count} first=${first.map((step) => ({ ...step, message: said(step) }))} />
+    </section>`;
 }
 
 function Versions({ view: { versions, more_versions } }) {
@@ -170,7 +201,9 @@ function Versions({ view: { versions, more_versions } }) {
       <div class="version" key="${scope} ${version}">
         <p>
           <b>Version ${version}${scope && ` of ${scope}`} </b>
-          <span class="quiet">${facts(trigger === "initial" ? "the first plan" : spaced(trigger), author, moment(at))}</span>
+          <span class="quiet">
+            ${facts(trigger === "initial" ? "the first plan" : spaced(trigger), author, moment(at))}
+          </span>
         </p>
         ${reason && html`<p class="said">${reason}</p>`}
         <${Changes} changes=${changes} />

@@ -18,7 +18,9 @@ function ScheduleRow({ schedule: { name, cron, timezone, paused, next, last, las
       <td class="name"><b>${name}</b></td>
       <td><code>${cron}</code> <span class="quiet">${timezone}</span></td>
       <td class="about">
-        ${paused ? html`<${Badge} status="paused" />` : facts(next && `next ${moment(next)}`, queued.length && `${counted(queued.length, "firing")} queued`)}
+        ${paused
+          ? html`<${Badge} status="paused" />`
+          : facts(next && `next ${moment(next)}`, queued.length && `${counted(queued.length, "firing")} queued`)}
         ${last_run && html`<div class="quiet">last <a href=${address({ run: last_run })}>${moment(last)}</a></div>`}
         <div class="refusal" role="alert">${change.problem ?? error}</div>
       </td>
@@ -38,16 +40,22 @@ export function Schedules() {
     <main>
       <header class="title">
         <h1>Schedules</h1>
-        ${may("submit") && schedules && html`<button class="primary" onClick=${() => setAdding(true)}>New schedule…</button>`}
+        ${may("submit") && schedules && html`
+          <button class="primary" onClick=${() => setAdding(true)}>New schedule…</button>`}
       </header>
       ${schedules?.length > 0 && html`
         <section>
           <table class="runs">
             <thead><tr><th>Schedule</th><th>When</th><th>Firings</th><td /></tr></thead>
-            <tbody>${schedules.map((each) => html`<${ScheduleRow} key=${each.name} schedule=${each} onDelete=${() => setDeleting(each.name)} />`)}</tbody>
+            <tbody>
+              ${schedules.map((each) => html`
+                <${ScheduleRow} key=${each.name} schedule=${each} onDelete=${() => setDeleting(each.name)} />`)}
+            </tbody>
           </table>
         </section>`}
-      <p class="end quiet">${error?.message ?? (!schedules ? "Loading…" : !schedules.length && "There are no schedules.")}</p>
+      <p class="end quiet">
+        ${error?.message ?? (!schedules ? "Loading…" : !schedules.length && "There are no schedules.")}
+      </p>
       ${adding && html`<${NewSchedule} taken=${schedules.map(({ name }) => name)} onClose=${() => setAdding(false)} />`}
       ${deleting && html`
         <${Dialog} danger title="Delete ${deleting}" confirm="Delete the schedule" onClose=${() => setDeleting(null)}
@@ -60,7 +68,7 @@ export function Schedules() {
 const TIMING = {
   name: { name: "Name", kind: "text", text: "", optional: false, example: "nightly" },
   cron: { name: "Cron", kind: "text", text: "", optional: false, example: "0 2 * * *" },
-  timezone: { name: "Time zone", kind: "text", text: Intl.DateTimeFormat().resolvedOptions().timeZone, optional: false },
+  timezone: { name: "Time zone", kind: "text", text: Intl.DateTimeFormat().resolvedOptions().timeZone },
 };
 
 function NewSchedule({ taken, onClose }) {
@@ -70,7 +78,8 @@ function NewSchedule({ taken, onClose }) {
     const name = JSON.parse(jsonOf(TIMING.name, draft)).trim();
     // The request would replace that schedule without a word.
     if (taken.includes(name)) throw Object.assign(new Error(`There is already a schedule ${name}.`), { invalid: true });
-    const body = jsonObject({ ...work.members(), cron: jsonOf(TIMING.cron, draft), timezone: jsonOf(TIMING.timezone, draft) });
+    const timing = { cron: jsonOf(TIMING.cron, draft), timezone: jsonOf(TIMING.timezone, draft) };
+    const body = jsonObject({ ...work.members(), ...timing });
     return request(schedulePath(name), { method: "PUT", body });
   };
   return html`

@@ -12,7 +12,8 @@ export const notice = shared("");
 
 export const may = (permission) => Boolean(me.get()?.may.includes(permission));
 export const runPath = (run, rest) => `runs/${encodeURIComponent(run)}/${rest}`;
-export const newRunId = () => `r${[...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0")).join("")}`;
+export const newRunId = () =>
+  `r${[...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0")).join("")}`;
 
 export const restoreToken = () => token.set(sessionStorage.getItem(TOKEN));
 
@@ -33,7 +34,11 @@ export function signOut() {
 }
 
 const send = (path, options) =>
-  fetch(`v1/${path}`, { headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" }, cache: "no-store", ...options });
+  fetch(`v1/${path}`, {
+    headers: { Authorization: `Bearer ${token.get()}`, "Content-Type": "application/json" },
+    cache: "no-store",
+    ...options,
+  });
 
 // An error with no `status` had no answer, so the request may or may not have been carried out.
 export async function request(path, options) {
@@ -57,7 +62,8 @@ export const get = (path, fields = {}) => request(`${path}?${query(fields)}`);
 
 // Server-sent events, in a list for each piece that arrives. An EventSource could not send the token.
 export async function* stream(path, fields, signal) {
-  const reader = (await send(`${path}?${query(fields)}`, { signal })).body.pipeThrough(new TextDecoderStream()).getReader();
+  const { body } = await send(`${path}?${query(fields)}`, { signal });
+  const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   try {
     for (let rest = "", piece; !(piece = await reader.read()).done; ) {
       const lines = (rest + piece.value).split("\n");
@@ -71,7 +77,10 @@ export async function* stream(path, fields, signal) {
 
 // Each member is JSON text already, and goes out as it was typed: parsing it here would round large numbers.
 export const jsonObject = (members) =>
-  `{${Object.entries(members).filter(([, json]) => json !== undefined).map(([name, json]) => `${JSON.stringify(name)}:${json}`)}}`;
+  `{${Object.entries(members)
+    .filter(([, json]) => json !== undefined)
+    .map(([name, json]) => `${JSON.stringify(name)}:${json}`)
+    .join(",")}}`;
 
 export const postJson = (path, body) => request(path, { method: "POST", body });
 export const post = (path, members = {}) => postJson(path, jsonObject(members));

@@ -8,7 +8,7 @@ import { get, newRunId, post, usePoll } from "./server.js";
 
 // By the member of the request that each fills.
 export const SOURCES = {
-  goal: { name: "Goal", kind: "text", text: "", prose: true, optional: false, example: "What should be done, in words" },
+  goal: { name: "Goal", kind: "text", text: "", prose: true, optional: false, example: "What should be done" },
   plan: { name: "Plan", kind: "text", text: "", prose: true, optional: false, example: "YAML or JSON" },
 };
 const INPUTS = { name: "Inputs", kind: "json", text: "", optional: true, example: '{"days": 7}' };
@@ -16,7 +16,9 @@ const INPUTS = { name: "Inputs", kind: "json", text: "", optional: true, example
 export const SourceChoice = ({ sources = Object.keys(SOURCES), source, onChange }) => html`
   <p class="toolbar" role="radiogroup" aria-label="What to run">
     ${sources.map((name) => html`
-      <label key=${name}><input type="radio" name="source" checked=${name === source} onInput=${() => onChange(name)} /> From a ${name}</label>`)}
+      <label key=${name}>
+        <input type="radio" name="source" checked=${name === source} onInput=${() => onChange(name)} /> From a ${name}
+      </label>`)}
   </p>`;
 
 // The `form` that says what to run, and the `members` of a request for what it holds.
@@ -52,12 +54,16 @@ export function Start({ onClose }) {
   const work = useWork();
   const [review, setReview] = useState(null);
   const reviewed = review ?? work.source === "goal";
-  const start = async () => go(await post("runs", { ...work.members(), id: JSON.stringify(id), review: String(reviewed) }));
+  const start = async () =>
+    go(await post("runs", { ...work.members(), id: JSON.stringify(id), review: String(reviewed) }));
   return html`
     <${Dialog} title="New run" confirm="Start" onConfirm=${start} onClose=${onClose}>
       ${work.form}
       <p class="toolbar">
-        <label><input type="checkbox" checked=${reviewed} onInput=${(event) => setReview(event.target.checked)} /> Have the plan reviewed before it runs</label>
+        <label>
+          <input type="checkbox" checked=${reviewed} onInput=${(event) => setReview(event.target.checked)} />
+          ${" Have the plan reviewed before it runs"}
+        </label>
       </p>
     <//>`;
 }

@@ -16,13 +16,16 @@ export async function filterSteps(view, { text, status, offset }) {
   const found = named.filter((row) => (status ? standing(row) === status : !row.replaced));
   const counts = Object.fromEntries([...Map.groupBy(named, standing)].map(([name, rows]) => [name, rows.length]));
   const instances = Object.values(view.steps).filter((step) => step.key && step.label === text);
-  const match = (instances.find((step) => !step.replaced) ?? instances.at(-1))?.key ?? (Object.hasOwn(view.steps, text) ? text : null);
+  const current = instances.find((step) => !step.replaced) ?? instances.at(-1);
+  const match = current?.key ?? (Object.hasOwn(view.steps, text) ? text : null);
   return { counts, total: found.length, rows: found.slice(offset, offset + STEP_ROWS), match };
 }
 
 // `asked` has the `text`, `status` and `offset` to show, and `find` is `fetchSteps` or `filterSteps`.
 export function Steps({ view, find, asked, onAsk }) {
-  const { data } = usePoll(async (last) => (last?.events === view.events ? last : { ...(await find(view, asked)), events: view.events }), [asked]);
+  const { events } = view;
+  const look = async (last) => (last?.events === events ? last : { ...(await find(view, asked)), events });
+  const { data } = usePoll(look, [asked]);
   const [missing, setMissing] = useState(null);
   const open = async (event) => {
     event.preventDefault();
@@ -31,7 +34,8 @@ export function Steps({ view, find, asked, onAsk }) {
     else setMissing(asked.text);
   };
   const chip = (status, label) => html`
-    <button key=${status} aria-pressed=${status === asked.status} onClick=${() => onAsk({ ...asked, status, offset: 0 })}>${label}</button>`;
+    <button key=${status} aria-pressed=${status === asked.status}
+      onClick=${() => onAsk({ ...asked, status, offset: 0 })}>${label}</button>`;
   return html`
     <header>
       <h2>Steps</h2>
@@ -42,7 +46,8 @@ export function Steps({ view, find, asked, onAsk }) {
     </header>
     <p class="chips capital">
       ${chip(undefined, "all")}
-      ${Object.entries(data?.counts ?? {}).map(([status, n]) => chip(status, html`${spaced(status)} <b>${number(n)}</b>`))}
+      ${Object.entries(data?.counts ?? {}).map(([status, n]) =>
+        chip(status, html`${spaced(status)} <b>${number(n)}</b>`))}
     </p>
     ${missing === asked.text && html`<p class="refusal" role="alert">There is no step called ${missing}.</p>`}
     ${!data && html`<p class="quiet">Loading…</p>`}
@@ -52,10 +57,15 @@ export function Steps({ view, find, asked, onAsk }) {
           <tr key=${row.key}>
             <td><${StepLink} step=${row} /></td>
             <td class=${row.error ? "refusal" : "quiet"}>${row.error ?? row.does}</td>
-            <td class="quiet numeric">${row.status === "waiting" ? "waiting" : row.took != null && duration(row.took)}</td>
+            <td class="quiet numeric">
+              ${row.status === "waiting" ? "waiting" : row.took != null && duration(row.took)}
+            </td>
           </tr>`)}
       </tbody>
     </table>
-    ${data && html`<${Pager} offset=${asked.offset} size=${STEP_ROWS} count=${data.total} onMove=${(offset) => onAsk({ ...asked, offset })} />`}
-    ${view.more_steps > 0 && html`<p class="quiet">This file leaves out the ${counted(view.more_steps, "least urgent step")}. The live page has them all.</p>`}`;
+    ${data && html`
+      <${Pager} offset=${asked.offset} size=${STEP_ROWS} count=${data.total}
+        onMove=${(offset) => onAsk({ ...asked, offset })} />`}
+    ${view.more_steps > 0 && html`
+      <p class="quiet">This file leaves out ${counted(view.more_steps, "step")}. The live page has them all.</p>`}`;
 }

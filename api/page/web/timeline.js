@@ -6,7 +6,7 @@ import { DELAYS, counted, duration, number, spaced, tallied, tone, total } from 
 
 const BARS = {
   ...DELAYS, succeeded: "returned", waiting: "waiting for a person", timer: "sleeping", signal: "waiting for a signal",
-  interrupted: "cut off by a crash", cancelled: "aborted",
+  interrupted: "cut off by a crash", cancelled: "aborted", pending: "not begun",
 };
 const LEFT_OUT = {
   waiting: "in which the run could only wait",
@@ -14,10 +14,12 @@ const LEFT_OUT = {
   restart: "between the last stored event and a restart, in which calls may have run until the crash",
 };
 const barName = (kind) => BARS[kind] ?? spaced(kind);
-const barTone = (kind, phase) => (kind in DELAYS ? `delay ${kind}` : tone({ status: kind, phase }));
+const isDelay = (kind) => kind in DELAYS || kind === "pending";
+const barTone = (kind, phase) => (isDelay(kind) ? `delay ${kind}` : tone({ status: kind, phase }));
+const legendOf = (kind, phase) => (phase === "planning" && !isDelay(kind) ? "planner " : "") + barName(kind);
 
 const Bar = ({ bar: { kind, from, to, took }, phase }) => html`
-  <i class=${barTone(kind, phase)} title=${kind === "interrupted" ? barName(kind) : `${barName(kind)}: ${duration(took)}`}
+  <i class=${barTone(kind, phase)} title=${barName(kind) + (kind === "interrupted" ? "" : `: ${duration(took)}`)}
     style=${{ left: `${100 * from}%`, width: `${100 * (to - from)}%` }} />`;
 
 function Load({ load }) {
@@ -30,17 +32,25 @@ function Load({ load }) {
 
 const Row = ({ row, chosen }) => html`
   <div class="row ${row.critical ? "critical" : ""} ${row.key !== null && row.key === chosen ? "chosen" : ""}">
-    ${row.load ? html`<span class="crowd" title=${tallied(row.inside)}>${number(total(row.inside))} × ${row.label}</span>` : html`<${StepLink} step=${row} />`}
-    <span class="track">${row.load ? html`<${Load} load=${row.load} />` : row.bars.map((bar) => html`<${Bar} bar=${bar} phase=${row.phase} />`)}</span>
+    ${row.load
+      ? html`<span class="crowd" title=${tallied(row.inside)}>${number(total(row.inside))} × ${row.label}</span>`
+      : html`<${StepLink} step=${row} />`}
+    <span class="track">
+      ${row.load && html`<${Load} load=${row.load} />`}
+      ${row.bars.map((bar) => html`<${Bar} bar=${bar} phase=${row.phase} />`)}
+    </span>
     <span class="took">${row.status === "waiting" ? "waiting" : duration(row.span[1] - row.span[0])}</span>
   </div>`;
 
 export function Timeline({ timeline: { length, left_out, rows }, chosen }) {
   if (!rows.length) return html`<p class="quiet">Nothing has been called.</p>`;
-  const drawn = new Map(rows.flatMap(({ bars, phase }) => bars.map(({ kind }) => [barTone(kind, phase), phase === "planning" && !(kind in DELAYS) ? `planner ${barName(kind)}` : barName(kind)])));
+  const entries = ({ bars, phase }) => bars.map(({ kind }) => [barTone(kind, phase), legendOf(kind, phase)]);
+  const drawn = new Map(rows.flatMap(entries));
   const gaps = Object.entries(left_out).map(([cause, seconds]) => `${duration(seconds)} ${LEFT_OUT[cause]}`);
   return html`
-    <div class="row axis"><span class="track quiet">${[0, 1, 2].map((n) => html`<span>${n ? duration((length * n) / 2) : "0"}</span>`)}</span></div>
+    <div class="row axis">
+      <span class="track quiet"><span>0</span><span>${duration(length / 2)}</span><span>${duration(length)}</span></span>
+    </div>
     ${rows.map((row) => html`<${Row} key=${row.key ?? `crowd ${row.label}`} row=${row} chosen=${chosen} />`)}
     <p class="legend quiet">
       <span class="critical">critical path</span>

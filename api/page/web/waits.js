@@ -16,11 +16,14 @@ export function useCards(which, size) {
 
   const look = async () => {
     const shown = [...cards.current.values()];
-    const followed = [...shown.filter((card) => !card.outcome), ...shown.filter((card) => card.outcome?.final === false).reverse()];
+    const unfolding = shown.filter((card) => card.outcome?.final === false);
+    const followed = [...shown.filter((card) => !card.outcome), ...unfolding.reverse()];
     // A decision that came too late stays in sight, on any screen that could have shown it, until it is cleared.
-    const late = Object.entries(missed).filter(([slot, { run }]) => !cards.current.has(slot) && [undefined, run].includes(which.run));
+    const late = Object.entries(missed)
+      .filter(([slot, { run }]) => !cards.current.has(slot) && [undefined, run].includes(which.run))
+      .map(([, card]) => card);
     const asked = followed.slice(0, 2 * MOST_CARDS - late.length);
-    const reply = await get("page/inbox", { ...which, limit, keep: [...late.map(([, card]) => card), ...asked].map(nameOf) });
+    const reply = await get("page/inbox", { ...which, limit, keep: [...late, ...asked].map(nameOf) });
     merge(cards.current, reply, asked, missed);
     return reply;
   };
@@ -38,7 +41,8 @@ export function useCards(which, size) {
     miss: ({ slot, run, id }, decision) => setMissed({ ...missed, [slot]: { run, id, decision } }),
     clear() {
       for (const { slot } of decided) cards.current.delete(slot);
-      setMissed(Object.fromEntries(Object.entries(missed).filter(([slot]) => !decided.some((card) => card.slot === slot))));
+      const cleared = new Set(decided.map((card) => card.slot));
+      setMissed(Object.fromEntries(Object.entries(missed).filter(([slot]) => !cleared.has(slot))));
       redraw({});
     },
   };
@@ -63,7 +67,10 @@ export function Cards({ list, inInbox }) {
     addEventListener("keydown", onKey);
     return () => removeEventListener("keydown", onKey);
   }, []);
-  return html`<div ref=${element}>${list.cards.map((card) => html`<${Kept} key=${card.slot} card=${card} list=${list} inInbox=${inInbox} />`)}</div>`;
+  return html`
+    <div ref=${element}>
+      ${list.cards.map((card) => html`<${Kept} key=${card.slot} card=${card} list=${list} inInbox=${inInbox} />`)}
+    </div>`;
 }
 
 // Draws a card again only when it has changed.
@@ -72,13 +79,15 @@ function Kept({ card, list, inInbox }) {
   latest.current = list;
   const missed = list.missed?.[card.slot]?.decision;
   const onMissed = (decision) => latest.current.miss(card, decision);
-  return useMemo(() => html`<${Card} card=${card} missed=${missed} onMissed=${onMissed} inInbox=${inInbox} />`, [card, missed]);
+  const draw = () => html`<${Card} card=${card} missed=${missed} onMissed=${onMissed} inInbox=${inInbox} />`;
+  return useMemo(draw, [card, missed]);
 }
 
 // J and K move the focus to the next and the previous card that is still open.
 function step(parent, event) {
   const direction = { j: 1, k: -1 }[event.key];
-  if (!direction || event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, textarea, select, dialog")) return;
+  const typing = event.target.closest("input, textarea, select, dialog");
+  if (!direction || typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const cards = direction > 0 ? [...parent.children] : [...parent.children].reverse();
   cards.slice(cards.indexOf(event.target.closest("article")) + 1).find((card) => card.matches(".waiting"))?.focus();
 }

@@ -16,7 +16,8 @@ export const facts = (...parts) => parts.flat().filter(Boolean).join(" · ");
 
 export function duration(seconds) {
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds && seconds < 0.01 ? 1 : 0)} ms`;
-  const [unit, size] = seconds < 120 ? ["s", 1] : seconds < 7200 ? ["min", 60] : seconds < 172800 ? ["h", 3600] : ["d", 86400];
+  const units = [["s", 1], ["min", 60], ["h", 3600], ["d", 86400]];
+  const [unit, size] = units.findLast(([, size]) => seconds >= 2 * size) ?? units[0];
   return `${(seconds / size).toFixed(1)} ${unit}`;
 }
 

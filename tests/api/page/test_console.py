@@ -77,6 +77,7 @@ async def test_a_long_run_opens_from_its_snapshot_until_it_has_been_read(monkeyp
             while not await server.service.console._snapshots.get(mark):
                 await asyncio.sleep(0.01)
 
+    monkeypatch.setattr(console, "SNAPSHOT_INTERVAL", 3600)
     async with serving() as server:
         http = server.http("ann")
         first = (await http.get("/v1/runs/r/view")).json()
@@ -85,4 +86,7 @@ async def test_a_long_run_opens_from_its_snapshot_until_it_has_been_read(monkeyp
         assert first == second | {"provisional": True} and "provisional" not in second
 
         await server.client("ann").prune()
-        assert await server.service.console._snapshots.get(mark) is None
+        snapshots = server.service.console._snapshots
+        assert await snapshots.get(mark) is None
+        await snapshots.put(mark, first)
+        assert await snapshots.get(mark) is None

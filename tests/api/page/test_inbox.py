@@ -197,7 +197,7 @@ async def test_many_are_approved_exactly_as_the_table_showed_them(console, waiti
     await button(page, "Approve many…").click()
     await expect(page.locator("tfoot")).to_contain_text("4,905.35")
     await page.get_by_label("refunds[2] of a").uncheck()
-    await expect(page.locator("tfoot td").last).to_have_text("5.35")
+    await expect(page.locator("tfoot .numeric")).to_have_text("5.35")
     late = await waiting(refunds("777.00"))
     await first.approve("refunds[3]")
     await look_now(page)
