@@ -14,6 +14,7 @@ from planray.cli.submission import submission
 from planray.cli.terminal import command, counted, out, out_json, say
 from planray.contracts.errors import PlanrayError
 from planray.contracts.results import ENDED, Wait
+from planray.runtime.language.spelling import listing
 
 if TYPE_CHECKING:
     from planray import Run
@@ -90,7 +91,9 @@ async def signal(
     """Send a run a signal. It is kept until a step takes it."""
     async with open_run(run_id) as run:
         await run.signal(name, None if value is None else from_json(value, "The value"), key)
-        await _recorded(run, f"Sent {name}.")
+        # Any name is accepted, since a later step may want it. This shows up one that is misspelt.
+        awaited = dict.fromkeys(wait.signal for wait in (await run.status()).waiting if wait.signal)
+        await _recorded(run, f"Sent {name}." + (f" The run still waits for {listing(awaited)}." if awaited else ""))
 
 
 async def resolve(

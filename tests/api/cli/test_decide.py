@@ -33,6 +33,14 @@ def test_calls_are_approved_edited_and_denied_one_by_one(run, cli, desk):
     assert "It arrived on time" in outcome.err
 
 
+def test_a_signal_that_no_step_waits_for_is_kept_and_the_awaited_names_are_shown(run, cli):
+    run([{"id": "a", "wait_for": "payment"}, {"id": "b", "wait_for": "paymnet", "depends_on": "a"}])
+
+    assert "still waits for payment." in cli("signal r paymnet 1").err
+    assert "still waits" not in cli("signal r payment 2").err
+    assert cli("resume r --in-process --json").json["output"] == {"b": 1}
+
+
 def test_approve_all_shows_what_it_approves(run, cli):
     run([*REFUNDS, {"id": "q", "ask": "Anything else?"}])
 
