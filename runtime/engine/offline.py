@@ -24,6 +24,7 @@ from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.ready import Ready, take_ready
 from planray.runtime.journal.interface import Adopted, Commit, InboxAnswer, InboxEntry, Ownership
+from planray.runtime.state.node import Node
 from planray.runtime.state.report import effect_of
 from planray.runtime.state.retry import may_have_written
 from planray.runtime.state.run_state import RunState
@@ -135,13 +136,14 @@ class OfflineRun(ActiveRun):
             raise PlanrayError("run_unfinished", f"run {state.id} has not ended; resume it, or cancel it first")
         if state.status == "succeeded":
             raise PlanrayError("run_ended", f"run {state.id} has succeeded, so there is nothing to retry")
-        unmatched = [node for node in state.root.subtree() if node.step.repeat and may_have_written(node)]
+        unmatched = [node for node in state.root.subtree() if may_have_written(node) and _is_unmatched(node)]
         self._leave_parent()
         self.emit(RunForked, parent=state.id, uid=uid, by=by, kept=[], usage=state.account.usage(), retry=True)
         if node := next((node for node in unmatched if node.retired), None):
+            why = "is a fallback" if node.role == "fallback" else "has `repeat: true`"
             raise PlanrayError(
                 "would_repeat",
-                f"{node.name} has `repeat: true` and its write may have been made, so a retry could make it twice; "
+                f"{node.name} {why} and its write may have been made, so a retry could make it twice; "
                 "resolve it if it is unknown, or else fork the run and amend its plan",
             )
         self._work()
@@ -186,6 +188,11 @@ def stand_in(
         answers.setdefault(entry.id, InboxAnswer(entry.id, id, refusal))
     commit = Commit(ready.appends, tuple(answers.values()), (Ownership(id, stored.epoch, reason),))
     return StandIn(commit, cancelled_unloaded=bool(cancels) and not loaded)
+
+
+def _is_unmatched(write: Node) -> bool:
+    """Whether doing its step again would pass this write by. A step begins with its own tool, not its fallback's."""
+    return write.step.repeat or (write.role == "fallback" and write.parent.status != "succeeded")
 
 
 def _is_undoing(state: RunState) -> bool:

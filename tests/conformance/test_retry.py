@@ -218,6 +218,18 @@ async def test_a_block_that_failed_its_ensures_keeps_its_write(office):
     assert (result.status, calls) == ("succeeded", ["look x"])
 
 
+async def test_a_step_is_not_tried_again_while_its_fallback_may_have_written(office):
+    office.broken.append("pay a")
+    run = await office.runtime.submit([pay("a", "a", fallback={"tool": "pay", "args": {"to": "the void"}})])
+    (wait,) = (await run.result()).waiting
+    await run.cancel()
+    await run.result()
+    with pytest.raises(PlanrayError, match="could make it twice"):
+        await run.retry()
+    await run.resolve(wait, False)
+    assert ((await (await run.retry()).result()).status, office.calls) == ("succeeded", ["pay the void", "pay a"])
+
+
 async def test_asking_twice_makes_one_retry_and_a_failed_retry_is_retried_in_its_turn(office):
     office.broken += ["pay a", "pay b"]
     run = await office.runtime.submit([pay("a", "a"), pay("b", "b", depends_on="a")], id="r")
