@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 from planray.contracts.events import EditRefused, Event, WaitClosed, WaitOpened
-from planray.contracts.results import FOR_PEOPLE, Wait
-from planray.contracts.values import to_json
+from planray.contracts.results import FOR_PEOPLE
+from planray.contracts.values import pack, to_json, unpack
 from planray.page.cache import Digests
 from planray.page.text import is_inline
 from planray.runtime.journal.interface import Mark
@@ -18,7 +19,8 @@ ROW = 2000
 _GROUPS = 30
 
 
-class OpenWait(NamedTuple):
+@dataclass
+class OpenWait:
     """As much of a wait as is needed to count it, find it and put it in a table."""
 
     opened: float
@@ -27,14 +29,22 @@ class OpenWait(NamedTuple):
     kind: str
     tool: str | None
     step: str
-    args: dict[str, str] | None
-    """As text. None if they are longer than `ROW`."""
+    packed_args: bytes | None
+    """None if they are far too long for a row."""
     caution: str | None
     """Why it should not be approved among many without a second look."""
 
     @property
     def group(self) -> str:
         return f"{self.kind} {self.tool}" if self.kind == "approval" else self.kind
+
+    @cached_property
+    def args(self) -> dict[str, str] | None:
+        """As text. None if they are longer than `ROW`."""
+        if self.packed_args is None or not is_inline(args := unpack(self.packed_args)):
+            return None
+        cells = {name: value if type(value) is str else to_json(value).strip('"') for name, value in args.items()}
+        return cells if sum(map(len, cells.values())) <= ROW else None
 
     def mentions(self, text: str) -> bool:
         return text in " ".join([self.step, self.tool or "", *(self.args or {}).values()]).casefold()
@@ -56,7 +66,8 @@ class _RunWaits:
         elif isinstance(event, WaitOpened) and event.wait.kind in FOR_PEOPLE:
             wait, refused = event.wait, event.step in self.refused
             caution = "an edit was refused" if refused else "shaped by strangers" if wait.untrusted else None
-            shown = wait.kind, wait.tool, wait.step, _row(wait), caution
+            args = pack(wait.args or {})
+            shown = wait.kind, wait.tool, wait.step, args if len(args) <= 4 * ROW else None, caution
             self.open[wait.id] = OpenWait(wait.opened, int(wait.id[1:]), wait.id, *shown)
 
 
@@ -72,7 +83,9 @@ class Inbox:
         marks = await self._journal.index.unsettled(self._tenant)
         runs = list(zip(marks, await self._digests.of(marks), strict=True))
         found = [(wait, mark) for mark, waits in runs if waits for wait in waits.open.values()]
-        return sorted(found, key=lambda pair: pair[0][:2]), [mark.run for mark, waits in runs if not waits]
+        return sorted(found, key=lambda pair: (pair[0].opened, pair[0].number)), [
+            mark.run for mark, waits in runs if not waits
+        ]
 
 
 def groups(waits: Sequence[tuple[OpenWait, Mark]]) -> list[dict[str, Any]]:
@@ -82,11 +95,3 @@ def groups(waits: Sequence[tuple[OpenWait, Mark]]) -> list[dict[str, Any]]:
         {"name": name, "kind": name.partition(" ")[0], "tool": name.partition(" ")[2], "count": count}
         for name, count in counts
     ]
-
-
-def _row(wait: Wait) -> dict[str, str] | None:
-    args = wait.args or {}
-    if not is_inline(args):
-        return None
-    cells = {name: value if type(value) is str else to_json(value).strip('"') for name, value in args.items()}
-    return cells if sum(map(len, cells.values())) <= ROW else None
