@@ -4,8 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
-import threading
-import time
+from collections import Counter
 
 import pytest
 from pydantic_ai import ModelResponse, TextPart, ToolCallPart
@@ -38,17 +37,16 @@ async def test_an_overload_is_waited_out_and_uses_up_no_attempt(shop):
 
 
 async def test_every_task_gets_through_a_rate_limit(shop):
-    served, lock = [], threading.Lock()
+    asked = Counter()
 
-    def five_at_a_time(_):
-        with lock:
-            if sum(at > time.monotonic() - 0.2 for at in served) >= 5:
-                return Error(429, retry_after=0.2)
-            served.append(time.monotonic())
-        return "Done"
+    def refuses_each_task_four_times(request):
+        asked[request.text] += 1
+        return Error(429, retry_after=0.05) if asked[request.text] <= 4 else "Done"
 
-    _, result = await run_of(shop, five_at_a_time, TASK | {"for_each": "${range(30)}"})
-    assert result.output == {"t": ["Done"] * 30}
+    _, result = await run_of(
+        shop, refuses_each_task_four_times, {"id": "t", "task": "Do ${item}", "for_each": "${range(10)}"}
+    )
+    assert result.output == {"t": ["Done"] * 10}
 
 
 @pytest.mark.parametrize(("error", "most"), [(Error(503), 8), (Error(429, retry_after=60), 1)])
