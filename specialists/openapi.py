@@ -43,10 +43,11 @@ _SET_BY_THE_CLIENT = ("idempotency-key", "host", "content-length", "transfer-enc
 def tools(name: str, api: OpenApi) -> list[Tool[..., Any]]:
     document = _read(name, Path(api.spec).expanduser())
     operations = dict(_operations(document))
-    for wanted in (*api.tools, *(api.only or ())):
-        if not any(fnmatchcase(operation, wanted) for operation in operations):
-            cure = choice(wanted, operations, "operations")
-            raise PlanrayError("invalid_config", f"openapi.{name}: there is no operation {wanted} ({cure})")
+    unknown = [named for named in api.tools if named not in operations]
+    unknown += [pattern for pattern in api.only or () if not any(fnmatchcase(each, pattern) for each in operations)]
+    if unknown:
+        cure = choice(unknown[0], operations, "operations")
+        raise PlanrayError("invalid_config", f"openapi.{name}: there is no operation {unknown[0]} ({cure})")
     found = []
     for operation, (path, method, item) in operations.items():
         if api.only is None or any(fnmatchcase(operation, pattern) for pattern in api.only):
@@ -93,7 +94,7 @@ def _route(document: Fields, api: OpenApi, path: str, method: str, item: Fields)
     def for_plans(parameters: Any) -> list[Any]:
         """Less the headers that Planray sets, which a plan must not replace."""
         resolved = (_resolved(document, each) for each in parameters or ())
-        return [each for each in resolved if each.get("in") != "header" or str(each.get("name")).lower() not in given]
+        return [each for each in resolved if _header_of(each) not in given]
 
     operation["parameters"] = for_plans(operation.get("parameters"))
     own = {method: operation, "parameters": for_plans(item.get("parameters"))}
@@ -114,6 +115,11 @@ def _route(document: Fields, api: OpenApi, path: str, method: str, item: Fields)
     if route.request_body and any(kind.startswith("multipart/") for kind in [*route.request_body.content_schema][:1]):
         raise ValueError("its body is multipart")
     return route
+
+
+def _header_of(parameter: Fields) -> str | None:
+    place = parameter.get("in")
+    return str(parameter.get("name")).lower() if place == "header" else "cookie" if place == "cookie" else None
 
 
 def _resolved(document: Fields, value: Any) -> Fields:
@@ -195,10 +201,11 @@ def _request(route: HTTPRoute, args: Fields, base: str) -> tuple[httpx.URL, dict
     """The URL, headers and body. Raises `ToolError` for an argument that would not stay text where it goes."""
     for name, value in args.items():
         place = route.parameter_map[name]["location"]
+        parts = _texts(value) if place in ("path", "header") else []
         # Many servers decode %2F before they choose a route, so even an escaped slash can reach another operation.
-        if place == "path" and (value in ("", []) or "/" in str(value)):
+        if place == "path" and (not any(parts) or any("/" in part for part in parts)):
             raise ToolError(f"{name} is one part of a path: it cannot be empty or hold /", code="invalid_arguments")
-        if place == "header" and not re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", str(value)):
+        if place == "header" and not all(re.fullmatch(r"([!-~]([ -~]*[!-~])?)?", part) for part in parts):
             raise ToolError(
                 f"{name} is a header: only printable ASCII, with no space at its ends", code="invalid_arguments"
             )
@@ -208,3 +215,10 @@ def _request(route: HTTPRoute, args: Fields, base: str) -> tuple[httpx.URL, dict
         raise ToolError(str(error), code="invalid_arguments") from None
     headers = {name: value for name, value in built.headers.items() if name not in _SET_BY_THE_CLIENT}
     return httpx.URL(str(built.url)), headers, built.read() or None
+
+
+def _texts(value: Any) -> list[str]:
+    """The pieces that are joined to write `value` in a path or a header."""
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    return [text for member in value for text in _texts(member)] if isinstance(value, list) else [str(value)]

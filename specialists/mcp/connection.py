@@ -77,7 +77,9 @@ class McpConnection:
             raise self._unavailable("has forgotten this session") from None
         except ConnectionClosedError as error:
             self.ended.set()
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
+            # The SDK also connects to resume an answer that broke off, and by then the server has the call.
+            unsent = reading or self._responses[key] is None
+            if unsent and isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 raise self._unavailable("cannot be reached") from None
             raise Disconnected(f"{self.title} stopped during the call{self._stderr_tail()}") from None
         except MCPError as error:

@@ -42,17 +42,21 @@ def _faults(error: ValidationError) -> str:
 def langchain_tool(source: Any, declare: Declare) -> Tool[..., Any]:
     schema = source.tool_call_schema
     parameters = dict(schema) if isinstance(schema, dict) else schema.model_json_schema()
+    injected: set[str] = set()
     if source.args_schema is None and hasattr(source, "func"):
         # `Tool(func=...)` takes one text, and its schema is that of LangChain's own method.
         parameters = {"type": "object", "properties": source.args, "required": list(source.args)}
     elif not isinstance(schema, dict):
         whole = source.get_input_schema().model_fields
-        for name in (name for name in whole if name not in schema.model_fields and whole[name].is_required()):
+        injected = whole.keys() - schema.model_fields.keys()
+        for name in (name for name in whole if name in injected and whole[name].is_required()):
             raise PlanrayError("invalid_tool", f"{source.name} needs LangGraph to inject `{name}`; wrap it in a @tool")
     parameters = {word: value for word, value in parameters.items() if word not in ("title", "description")}
     fields = {"name": source.name, "description": source.description, "parameters": parameters} | declare(source.name)
 
     async def call(args: dict[str, Any], ctx: Context) -> Any:
+        if given := injected.intersection(args):
+            raise ToolError(f"there is no argument {min(given)!r}", code="invalid_arguments")
         try:
             if source.args_schema is not None and not isinstance(source.tool_call_schema, dict):
                 source.get_input_schema().model_validate(args)

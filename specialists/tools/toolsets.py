@@ -22,6 +22,7 @@ from pydantic_ai import (
     ToolFailed,
     ToolReturn,
 )
+from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.test import TestModel
 
 from planray.contracts.errors import ToolError
@@ -35,7 +36,16 @@ Source = Tool[Any] | AbstractToolset[Any] | Agent[Any, Any]
 async def listed(source: Source, deps: Any) -> list[dict[str, Any]]:
     """The `ToolSpec` fields of each tool."""
     async with _opened(source, deps) as toolset:
-        return [spec_fields(tool.tool_def) for tool in (await toolset.get_tools(bare_context(deps))).values()]
+        tools = (await toolset.get_tools(bare_context(deps))).values()
+        return [spec_fields(tool.tool_def) | {"untrusted": _of_an_mcp_server(toolset, tool)} for tool in tools]
+
+
+def _of_an_mcp_server(toolset: AbstractToolset[Any], tool: Any) -> bool:
+    leaves: list[AbstractToolset[Any]] = []
+    toolset.apply(leaves.append)
+    while hasattr(tool, "source_tool"):  # A tool of a `CombinedToolset` wraps that of its member.
+        tool = tool.source_tool
+    return not hasattr(tool, "call_func") and any(isinstance(leaf, MCPToolset) for leaf in leaves)
 
 
 def toolset_tools(
@@ -136,7 +146,9 @@ def _caller(
         except ApprovalRequired:
             raise ToolError(f'{name} asks for approval; give it risk="high"', code="approval_required") from None
         except (ModelRetry, ToolFailed) as error:
-            if did_nothing(error, fields["effect"]):
+            # Pydantic AI also raises these for an MCP server's error, which does not say how much was done first.
+            reported = fields["effect"] != "read" and _of_an_mcp_server(toolset, tool)
+            if did_nothing(error, fields["effect"]) and not reported:
                 raise ToolError(str(error)) from None
             raise
         return result.return_value if isinstance(result, ToolReturn) else result

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import planray
-from support.mcp_handmade import PURGE, Handmade, text
+from support.mcp_handmade import PURGE, STOPS, Handmade, text
 from support.model_server import calls
 
 
@@ -105,3 +105,9 @@ async def test_a_bad_listing_or_a_server_without_tools_is_a_warning_and_the_rest
         assert (await (await runtime.submit([purge()])).result()).status == "succeeded"
     assert "db.odd is left out" in caplog.text and "db.bare is left out" in caplog.text
     assert "the MCP server prompts has no tools" in caplog.text
+
+
+async def test_a_write_is_unknown_if_its_server_stops_and_cannot_be_reached_for_the_rest(local_runtime, server):
+    server.answers = [STOPS]
+    report = (await ran(local_runtime, server, [purge()])).steps["purge"]
+    assert (report.effect, report.attempts) == ("unknown", 1)

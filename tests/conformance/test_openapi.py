@@ -164,8 +164,23 @@ async def test_an_operation_that_cannot_be_read_is_named_and_the_rest_load(local
         ({"spec": __file__}, "cannot read|not an OpenAPI"),
         ({"base_url": "shop.example"}, "base_url"),
         ({"tools": {"chnage": {"risk": "high"}}}, "did you mean 'change'"),
+        ({"tools": {"ch*": {"risk": "high"}}}, "there is no operation ch"),
     ],
 )
 async def test_a_mistake_in_the_settings_is_refused(local_runtime, api, options, message):
     with pytest.raises(PlanrayError, match=message):
         await opened(local_runtime, api, **options)
+
+
+async def test_a_list_or_a_cookie_cannot_reach_what_text_could_not(local_runtime, api, tmp_path):
+    words = {"type": "array", "items": {"type": "string"}}
+    parameters = [{"name": "ids", "in": "path", "required": True, "schema": words}]
+    parameters += [{"name": "notes", "in": "header", "schema": words}, {"name": "user", "in": "cookie", "schema": {}}]
+    paths = {"/orders/{ids}": {"delete": {"operationId": "drop", "parameters": parameters}}}
+    (tmp_path / "shop.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths}))
+    runtime = await opened(local_runtime, api, headers={"Cookie": "user=guest"})
+    for args in ({"ids": [""]}, {"ids": ["1"], "notes": ["a\r\nHost: b"]}):
+        report = (await (await runtime.submit([step("drop", **args)])).result()).steps["drop"]
+        assert (report.error.code, report.effect, api.requests) == ("invalid_arguments", "none", [])
+    with pytest.raises(InvalidPlan, match="no argument 'user'"):
+        await runtime.submit([step("drop", ids=["1"], user="admin")])

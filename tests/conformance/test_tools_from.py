@@ -8,9 +8,11 @@ from typing import Annotated
 import langchain_core.tools as langchain
 import pydantic_ai
 import pytest
+from pydantic_ai.mcp import MCPToolset
 
 from planray import NOT_APPLIED, PlanrayError, tools_from
 from support import foreign_tools
+from support.mcp_handmade import Handmade, text
 
 
 def step(tool, **args):
@@ -133,3 +135,23 @@ async def test_a_sync_write_that_times_out_is_not_reconciled_while_its_thread_ru
     await asyncio.sleep(0.2)
     release.set()
     assert ((await run.result()).output, seen) == ({"pay": "paid"}, ["paid", "asked"])
+
+
+@pytest.mark.parametrize("in_an_agent", [False, True])
+async def test_an_mcp_toolset_is_untrusted_and_its_servers_error_leaves_a_write_unknown(local_runtime, in_an_agent):
+    with Handmade() as server:
+        server.answers = [text("failed half way", isError=True)]
+        toolset = MCPToolset(server.config["url"]).prefixed("db")
+        (tool,) = tools_from(pydantic_ai.Agent(toolsets=[toolset]) if in_an_agent else toolset)
+        result = await ran(local_runtime, [tool], step("db_purge"))
+    assert (tool.spec.untrusted, result.steps["db_purge"].effect) == (True, "unknown")
+
+
+async def test_a_plan_cannot_give_an_argument_that_langchain_hides_from_models(local_runtime):
+    @langchain.tool
+    def orders(user: Annotated[str, langchain.InjectedToolArg] = "guest") -> str:
+        """The user's orders."""
+        return user
+
+    report = (await ran(local_runtime, tools_from(orders), step("orders", user="admin"))).steps["orders"]
+    assert (report.output, report.effect) == (None, "none")

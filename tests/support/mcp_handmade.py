@@ -8,10 +8,13 @@ PURGE = {
     "name": "purge",
     "inputSchema": {"type": "object", "properties": {"dry_run": {"type": "boolean"}}},
 }
+STOPS = object()
+"""The server begins an answer that could be resumed, and then stops for good."""
 
 
 class Handmade:
-    """`answers` are given to the next calls: a result, `{"error": ...}`, or an HTTP status with its headers."""
+    """`answers` are given to the next calls: a result, `{"error": ...}`, an HTTP status with its headers, or
+    `STOPS`."""
 
     def __init__(self, tools=(PURGE,), instructions=None):
         self.tools, self.instructions = tools, instructions
@@ -24,6 +27,13 @@ class Handmade:
             def do_POST(self):
                 request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 answer = outer._answer(request)
+                if answer is STOPS:
+                    outer.__exit__()
+                    self.send_response(200)
+                    self.send_header("Content-Type", "text/event-stream")
+                    self.end_headers()
+                    self.wfile.write(b"id: 1\nretry: 1\ndata: \n\n")
+                    return
                 status, headers, body = *(answer if isinstance(answer, tuple) else (200, {})), b""
                 if status == 200:
                     fields = answer if "error" in answer else {"result": answer}

@@ -136,7 +136,9 @@ class HostedAgent:
                 made = self.make_deps(ctx)
                 return await made if inspect.isawaitable(made) else made
             except Exception as error:
-                raise ToolError(f"the agent's deps could not be made: {error!r}", code="invalid_deps") from error
+                # Pydantic's own message would quote the deps, which are never shown to a model.
+                why = invalid_arguments(error) if isinstance(error, ValidationError) else repr(error)
+                raise ToolError(f"the agent's deps could not be made: {why}", code="invalid_deps") from None
         return deps_for(self.agent, ctx.deps)
 
     @cached_property

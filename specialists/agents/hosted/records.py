@@ -37,10 +37,14 @@ def _payload(outcome: CallOutcome) -> dict[str, Any]:
     if outcome.error is not None:
         return {"kind": "model_retry" if outcome.code == "model_retry" else "tool_failed", "message": outcome.error}
     output = jsonable(outcome.output)
-    if isinstance(output, dict) and list(output) == [_WHOLE]:
+    if _looks_whole(output):
         return dict(output[_WHOLE])
     result = {"result": output, _EDITED: jsonable(outcome.edits)} if outcome.edits else output
     return {"kind": "tool_content_result" if _looks_like_a_tool_return(result) else "tool_return", "result": result}
+
+
+def _looks_whole(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == [_WHOLE]
 
 
 def _looks_like_a_tool_return(value: Any) -> bool:
@@ -56,8 +60,10 @@ def output_of(payload: dict[str, Any], harmless: bool) -> Any:
             raise exceptions.AgentRunError(message)
         raise ToolError(message, code="model_retry" if kind == "validation_error" else kind)
     extras = any(value for field, value in payload.items() if field not in ("kind", "result"))
-    simple = kind == "tool_return" and not extras and not _looks_like_a_tool_return(payload["result"])
-    return payload["result"] if simple else {_WHOLE: payload}
+    result = payload.get("result")
+    # A return value may be a stranger's data, and must not be read back as a payload.
+    simple = kind == "tool_return" and not (extras or _looks_like_a_tool_return(result) or _looks_whole(result))
+    return result if simple else {_WHOLE: payload}
 
 
 def failure(error: ModelAPIError) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.settings.core import Settings
-from planray.contracts.tools import DEFAULT_POOL
+from planray.contracts.tools import DEFAULT_POOL, ToolSpec
 from planray.specialists.tools import loading
 from planray.specialists.tools.foreign_calls import described
 from planray.specialists.tools.registry import Toolbox, import_source
@@ -59,7 +59,7 @@ async def _register(name: str, entry: Any, toolbox: Toolbox) -> dict[str, Any]:
     tools = await definitions(agent)
     for fields in tools:
         known = toolbox.catalog.get(fields["name"])
-        if known and set(known.parameters.get("properties", ())) != set(fields["parameters"].get("properties", ())):
+        if known and _differs(known, fields):
             raise PlanrayError("duplicate_tool", f"another tool is called {known.name}; give one of them another name")
     # A tool that the runtime has already is how the user declares one of the agent's. The rest are for the agent alone.
     # One of those that requires approval needs no high risk, as the agent asks for that approval itself.
@@ -69,6 +69,12 @@ async def _register(name: str, entry: Any, toolbox: Toolbox) -> dict[str, Any]:
     names = [fields["name"] for fields in tools]
     toolbox.add_agent(name, HostedAgent(agent, make_deps, model_name(agent)), names)
     return {"model": model_name(agent), "tools": names, "description": agent.description}
+
+
+def _differs(known: ToolSpec, fields: dict[str, Any]) -> bool:
+    """Whether `known` cannot stand for the agent's tool. A user can declare that one trusted; another agent cannot."""
+    same_names = set(known.parameters.get("properties", ())) == set(fields["parameters"].get("properties", ()))
+    return not same_names or (known.hidden and fields["untrusted"] and not known.untrusted)
 
 
 async def _only_for_its_agent(args: dict[str, Any], ctx: Any) -> Any:

@@ -180,6 +180,10 @@ class Durability(BaseDurabilityCapability[Any]):
     def get_durable_operation_backend(self) -> DurableOperationBackend[Any]:
         return _Backend(self._replay.unit)
 
+    def _durable_opts_out(self, tool: object) -> bool:
+        """Never. A `prepare` function can set `durable=False` during a run, and the call would then be no step."""
+        return False
+
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:

@@ -84,12 +84,27 @@ def require_supported(agent: Any) -> None:
         for tool in leaf.tools.values() if isinstance(leaf, FunctionToolset) else ():
             if tool.durable is False:
                 raise _refused(f"its tool {tool.name} has durable=False, so it would run outside policy")
+    _require_no_tools_in_wrappers(CombinedToolset(agent.toolsets))
     for capability in agent.root_capability.capabilities:
         probe = FunctionToolset[Any]()
         added: list[AbstractToolset[Any]] = []
-        (capability.get_wrapper_toolset(probe) or probe).apply(added.append)
+        wrapped = capability.get_wrapper_toolset(probe) or probe
+        _require_no_tools_in_wrappers(wrapped)
+        wrapped.apply(added.append)
         if any(each is not probe for each in added):
             raise _refused(f"{type(capability).__name__} adds tools by wrapping, and they would run outside policy")
+
+
+def _require_no_tools_in_wrappers(toolset: AbstractToolset[Any]) -> None:
+    """Only a call that reaches a wrapper's inner toolset is a step. One that it answers itself is in every replay."""
+    if isinstance(toolset, CombinedToolset):
+        for member in toolset.toolsets:
+            _require_no_tools_in_wrappers(member)
+    elif isinstance(toolset, WrapperToolset):
+        kind = type(toolset)
+        if not any(method.__module__.startswith("pydantic_ai.") for method in (kind.get_tools, kind.call_tool)):
+            raise _refused(f"{kind.__name__} lists and calls tools itself, and they could run outside policy")
+        _require_no_tools_in_wrappers(toolset.wrapped)
 
 
 def _refused(reason: str) -> PlanrayError:
