@@ -33,7 +33,7 @@ from planray.runtime.language.validator import check_arguments
 from planray.server import schemas
 from planray.server.lifecycle import stopping_error
 from planray.server.mcp_offers import RUN_PLAN, RUN_STATUS, offers
-from planray.server.mcp_runs import SLOW, keyed_run, run_for
+from planray.server.mcp_runs import SLOW, is_retry, keyed_run, run_for
 from planray.server.service import Service
 from planray.server.tokens import Caller
 from planray.specialists.mcp.calls import KEY_FIELD
@@ -93,13 +93,14 @@ class Gateway:
         if service.lifecycle.stopping.is_set():
             raise stopping_error()
 
-        wanted, ended = await self._submission(name, args), False
+        wanted, ended, retry = await self._submission(name, args), False, None
         if wanted.id is None and (key := (request.meta or {}).get(KEY_FIELD)):
             wanted.id = keyed_run(caller, key)
         elif wanted.id is None:
             wanted.id, ended = await run_for(service, caller, [name, args])
+            retry = wanted.id if await is_retry(service, caller, wanted.id) else None
         # A client that disconnects cancels this task, and a submission must not be left half made.
-        id, _ = await asyncio.shield(service.submit(caller, wanted))
+        id = retry or (await asyncio.shield(service.submit(caller, wanted)))[0]
         result = await self._followed(request, await service.run_ids.existing(caller.tenant, id))
         return self._told(id, result, repeated=ended)
 

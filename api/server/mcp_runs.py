@@ -5,9 +5,10 @@ of those runs if the caller may still be waiting for it, and otherwise takes the
 so this holds across connections and restarts.
 """
 
+import re
 from typing import Any
 
-from planray.contracts.events import Event, WaitOpened
+from planray.contracts.events import Event, RunPaused, WaitOpened
 from planray.contracts.results import ENDED
 from planray.contracts.values import fingerprint
 from planray.runtime import clock
@@ -31,16 +32,24 @@ async def run_for(service: Service, caller: Caller, content: Any) -> tuple[str, 
     """The id of the run for a call with this content, and whether that run has ended already."""
     prefix = f"{keyed_run(caller, content)}-"
     last = await service.control.journal.index.last_named([prefix, f"{caller.tenant}/{prefix}"], caller.tenant)
-    number = public(last.run).removeprefix(prefix) if last else "0"
-    if last is None or not number.isdecimal():
+    # A run's retry has a name that sorts after it, and takes its place.
+    named = re.fullmatch(r"([0-9]+)(\.retry[0-9]+)?", public(last.run).removeprefix(prefix)) if last else None
+    if last is None or named is None:
         return f"{prefix}{1:09}", False
+    number, retried = named.groups()
     if last.status not in ENDED:
         return public(last.run), False
     age = clock.now() - last.updated
     slow = last.updated - last.created > SLOW and age < KEPT_IF_SLOW
-    if last.in_doubt or slow or (age < KEPT_AFTER_A_WAIT and await _waited(service, last.run)):
+    if last.in_doubt or slow or (age < KEPT_AFTER_A_WAIT and (retried or await _waited(service, last.run))):
         return public(last.run), True
     return f"{prefix}{int(number) + 1:09}", False
+
+
+async def is_retry(service: Service, caller: Caller, id: str) -> bool:
+    """Whether a run that `run_for` has named is a retry. That was never submitted, so no submission is equal to it."""
+    run = await service.run_ids.find(caller.tenant, id) if ".retry" in id else None
+    return run is not None and not (await service.control.runs.head(run)).submission
 
 
 async def _waited(service: Service, run: str) -> bool:
@@ -48,7 +57,7 @@ async def _waited(service: Service, run: str) -> bool:
 
 
 def _is_long(event: Event) -> bool:
-    """Whether it opens a wait at which the call returned. A call stays through a short timer."""
+    """Whether it is a pause or a wait at which the call returned. A call stays through a short timer."""
     if not isinstance(event, WaitOpened):
-        return False
+        return isinstance(event, RunPaused)
     return event.wait.kind != "timer" or (event.wait.expires or 0) - event.wait.opened > SLOW

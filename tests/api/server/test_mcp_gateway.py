@@ -25,11 +25,13 @@ output: ${paid}
 
 @pytest.fixture
 async def server(tmp_path):
-    """A server with `paid`, the payments made, and `gate`, which `slow` waits for."""
-    paid, gate = [], asyncio.Event()
+    """A server with `paid`, the payments made, `closed` accounts, and `gate`, which `slow` waits for."""
+    paid, gate, closed = [], asyncio.Event(), {"closed"}
 
     @tool
     async def pay(to: str, amount: int) -> str:
+        if to in closed:
+            raise planray.ToolError("that account is closed")
         paid.append(to)
         return f"paid {to}"
 
@@ -51,7 +53,7 @@ async def server(tmp_path):
     async with serving(
         tools=[pay, chart, slow], policy=policy, plans={"twice": str(tmp_path / "twice.yaml")}
     ) as served:
-        served.paid, served.gate = paid, gate
+        served.paid, served.gate, served.closed = paid, gate, closed
         yield served
         gate.set()
 
@@ -193,3 +195,26 @@ async def test_planrays_own_schema_gives_tools_that_drive_it(server, tmp_path):
         paths = json.loads((tmp_path / "api.json").read_text())["paths"]
         assert len(runtime.tools()) == sum(map(len, paths.values()))
         assert (await (await runtime.submit(plan)).result()).output["done"]["output"] == ["paid a1", "paid a2"]
+
+
+async def test_the_retry_of_a_run_stands_for_it(server):
+    async def pay():
+        return (await call(server, "sam", "pay", to="closed", amount=5)).structured_content
+
+    first = await pay()
+    server.closed.clear()
+    retry = await (await server.client("sam").get(first["run"])).retry()
+    assert (first["status"], (await retry.result()).status) == ("failed", "succeeded")
+    again = await pay()
+    assert (again["run"], again["status"], server.paid) == (retry.id, "succeeded", ["closed"])
+
+
+async def test_a_call_that_came_back_paused_is_not_made_again(server):
+    steps = [{"id": to, "tool": "pay", "args": {"to": to, "amount": 5}} for to in "ab"]
+    plan = {"steps": steps, "budget": {"tool_calls": 1}}
+    first = (await call(server, "sam", "planray_run_plan", plan=plan)).structured_content
+    await server.http("ann").post(f"/v1/runs/{first['run']}/resume", json={"budget": {"tool_calls": 2}})
+    assert first["status"] == "paused"
+    assert (await (await server.client("ann").get(first["run"])).result()).status == "succeeded"
+    await call(server, "sam", "planray_run_plan", plan=plan)
+    assert sorted(server.paid) == ["a", "b"]
