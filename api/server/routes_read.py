@@ -179,5 +179,6 @@ async def _in_chunks(batches: AsyncIterator[Sequence[Entry]]) -> AsyncIterator[l
 
 def _fields(event: Record) -> dict[str, Any]:
     if isinstance(event, RunCreated):
-        return dict(event, launch={})  # `launch` names the server's files, which callers must not learn.
+        # `launch` names the server's files, and `deps` are for the tools alone.
+        return dict(event, launch={}, deps=None)
     return dict(event, parent=public(event.parent)) if isinstance(event, RunForked) else dict(event)

@@ -213,3 +213,11 @@ async def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schem
         )
         report = (await fuzzer.communicate())[0].decode()
     assert fuzzer.returncode == 0, report
+
+
+async def test_a_reader_of_events_is_not_sent_the_deps():
+    async with serving() as server:
+        run = await server.client("sam").submit([{"id": "one", "output": 1}], deps={"session": "s3ss10n"})
+        await run.result()
+        events = (await server.http("ann").get(f"/v1/runs/{run.id}/events")).text
+    assert "run_created" in events and "s3ss10n" not in events
