@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from planray.actors.mailbox import Mailbox
 from planray.actors.read_cache import use_cache
+from planray.contracts.decisions import LateResult
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import HOST, JournalTrouble, Probe, Reply
 from planray.contracts.settings.core import Settings
@@ -20,7 +21,7 @@ from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.ready import Ready
 from planray.runtime.engine.steps.ending import failure
 from planray.runtime.journal.interface import Append, Fenced
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 INBOX_INTERVAL = 0.1
 """How often to look for decisions that other processes have left."""
@@ -52,10 +53,17 @@ class Orchestrator:
     inbox_interval = INBOX_INTERVAL
 
     def __init__(
-        self, mailbox: Mailbox, home: Path, owner: str, settings: Settings, catalog: Catalog, custom_planner: bool
+        self,
+        mailbox: Mailbox,
+        home: Path,
+        owner: str,
+        settings: Settings,
+        catalog: Catalog,
+        custom_planner: bool,
+        database: str | None = None,
     ) -> None:
         self._mailbox = mailbox
-        self._home = home
+        self._open = partial(Journal.open, home, database)
         self._owner = owner
         self._context = EngineContext(settings, catalog, custom_planner, clock.random(), stopwatch=clock.monotonic)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
@@ -63,7 +71,7 @@ class Orchestrator:
         """By the monotonic clock: the wall clock may be set back, and a cancel must not wait for it to catch up."""
 
     async def serve(self) -> None:
-        journal = await Journal.open(self._home)
+        journal = await self._persist(self._open)
         core = OrchestratorCore(self._context, journal.blobs.read, _log_fault)
         try:
             self._context.signing_key = await self._persist(journal.signing_key)
@@ -77,6 +85,8 @@ class Orchestrator:
                 stored = await self._commit(core, journal, core.take_ready())
                 for to, message in stored.messages:
                     self._mailbox.send(to, message)
+                for run, result in core.strays.take_forwarded():
+                    await self._persist(partial(_forward, journal, run, result))
         finally:
             await journal.close()
 
@@ -151,6 +161,14 @@ class Orchestrator:
                 if reported:
                     self._mailbox.send(HOST, JournalTrouble())
                 return outcome
+
+
+async def _forward(journal: Journal, run: str, result: LateResult) -> None:
+    try:
+        await journal.inbox.post(run, result)
+    except PlanrayError as error:
+        if error.code != "unknown_run":
+            raise
 
 
 def _size(append: Append) -> int:

@@ -11,7 +11,7 @@ from planray.contracts.protocol import Claim, Finished, Message
 from planray.contracts.values import pack
 from planray.runtime import clock
 from planray.runtime.journal.interface import CacheEntry
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 
 async def use_cache(journal: Journal, batch: Sequence[tuple[str, Message]]) -> None:

@@ -34,6 +34,7 @@ def run(
     deps: Any = None,
     cache: bool = True,
     agents: Mapping[str, Any] | None = None,
+    database: str | None = None,
 ) -> Result:
     """Run a plan or a goal until it ends or can only wait. Calling again with the same `id` continues it.
 
@@ -42,7 +43,9 @@ def run(
     started: list[str] = []
 
     async def main() -> Result:
-        async with Runtime(tools, home, model, planner, address, in_process, config, agents=agents) as runtime:
+        async with Runtime(
+            tools, home, model, planner, address, in_process, config, agents=agents, database=database
+        ) as runtime:
             run = await runtime.submit(
                 plan, goal=goal, inputs=inputs, id=id, review=review, budget=budget, deps=deps, cache=cache
             )

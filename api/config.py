@@ -29,6 +29,18 @@ def default_home() -> Path:
     return user_state_path("planray")
 
 
+def database_url(given: str | None = None) -> str | None:
+    """The PostgreSQL database to use, if any. Empty text means the home's own SQLite, whatever the variable says."""
+    url = (os.environ.get("PLANRAY_DATABASE", "") if given is None else given).strip()
+    if url and not url.startswith(("postgresql://", "postgres://")):
+        raise PlanrayError("invalid_config", "a database is named by a URL that begins with postgresql://")
+    if url:
+        from planray.specialists.extras import require_extra
+
+        require_extra("postgres", "a database")
+    return url or None
+
+
 def default_address() -> str | None:
     return os.environ.get("PLANRAY_ADDRESS") or None
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Self, get_args
 
-from planray.config import default_home
+from planray.config import database_url, default_home
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import Model
 from planray.contracts.results import Pruned, RunStatus, RunSummary
@@ -17,7 +17,7 @@ from planray.control.plan_memory import Memory
 from planray.control.reader import StoredRuns
 from planray.control.retention import prune_runs
 from planray.run_handle import Run
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.validation_errors import checked, nearest
 
 
@@ -26,14 +26,18 @@ class _Age(Model):
 
 
 class Home:
-    """Reads runs and takes decisions about them, without running anything. Use it with `async with`."""
+    """Reads runs and takes decisions about them, without running anything. Use it with `async with`.
+
+    With the URL of a PostgreSQL `database`, or `PLANRAY_DATABASE`, the runs are there and not in the folder.
+    """
 
     _journal: Journal
     memory: Memory
     _backend: StoredRuns
 
-    def __init__(self, path: str | Path | None = None) -> None:
+    def __init__(self, path: str | Path | None = None, *, database: str | None = None) -> None:
         self.path = default_home() if path is None else Path(path).expanduser().absolute()
+        self._database = database_url(database)
         self._exits: AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
@@ -52,7 +56,7 @@ class Home:
 
     async def _open(self, exits: AsyncExitStack) -> tuple[StoredRuns, Memory]:
         """Open the backend that `Run` handles use, and the plan memory. `exits` closes them."""
-        journal = await Journal.open(self.path)
+        journal = await Journal.open(self.path, self._database)
         exits.push_async_callback(journal.close)
         memory = Memory(journal)
         exits.push_async_callback(memory.close)

@@ -54,15 +54,16 @@ class Runtime(Home):
         *,
         metrics_port: int | None = None,
         agents: Mapping[str, Any] | None = None,
+        database: str | None = None,
     ) -> None:
-        super().__init__(home)
+        super().__init__(home, database=database)
         self._options = RuntimeOptions.from_arguments(tools, model, planner, address, in_process, config, metrics_port)
         if not isinstance(agents, Mapping | None):
             raise PlanrayError("invalid_argument", "agents is a mapping from specialists' names to Pydantic AI agents")
         self._options = replace(self._options, agents=dict(agents or {}))
 
     async def _open(self, exits: AsyncExitStack) -> tuple[StoredRuns, Memory]:
-        self._control = await exits.enter_async_context(ControlPlane(self.path, self._options))
+        self._control = await exits.enter_async_context(ControlPlane(self.path, self._database, self._options))
         self.metrics_url = self._control.metrics_url
         self._schedules = OwnSchedules(self._control)
         exits.push_async_callback(self._schedules.close)

@@ -4,9 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
+from planray.contracts.events import Outcome
 from planray.contracts.plan import Plan
 from planray.contracts.planning import Goal
 from planray.contracts.records import Record
+from planray.contracts.results import Failure
 from planray.contracts.usage import Budget
 
 
@@ -51,6 +53,21 @@ class Resolve(Decision):
     wait: str
     applied: bool
     output: Any = None
+
+
+class LateResult(Decision):
+    """No person's: a former owner, which has come back, tells how one of its writes ended. `by` is the executor."""
+
+    type = "late_result"
+    uid: str
+    step: str
+    attempt: int
+    ticket: int
+    outcome: Outcome
+    ended: float
+    output: Any = None
+    blobs: dict[str, bytes] = Field(default_factory=dict)
+    error: Failure | None = None
 
 
 class Cancel(Decision):

@@ -12,7 +12,7 @@ from typing import Self
 from planray.contracts.values import unpack
 from planray.observability.open_spans import NULL_LISTENER, RunListener, RunTracker
 from planray.runtime.journal.interface import Batch
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 INTERVAL = 0.25
 _PAGE = 200

@@ -14,7 +14,7 @@ from planray.observability.open_spans import RunTracker
 from planray.observability.otel_env import content_wanted
 from planray.observability.spans import Spans
 from planray.runtime.journal.interface import Batch
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 _SPANS_IN_A_REQUEST = 512
 

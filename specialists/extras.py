@@ -10,6 +10,7 @@ _MODULES = {
     "openapi": ["jsonschema_path", "openapi_pydantic"],
     "google": ["google.genai"],
     "bedrock": ["boto3"],
+    "postgres": ["psycopg"],
     "sql": ["sqlalchemy"],
     "python": ["pydantic_monty"],
     "local": ["gguf", "huggingface_hub", "xllamacpp"],

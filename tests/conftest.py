@@ -9,9 +9,14 @@ import pytest
 from hypothesis import settings
 
 from support.cluster import ray_address  # noqa: F401
+from support.postgres import database, postgres  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-postgresql", action="store_true", help="give each test's runtimes a database of their own")
 
 
 def pytest_configure(config):
@@ -38,7 +43,10 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
+def home(tmp_path, monkeypatch, request):
     path = tmp_path / "home"
     monkeypatch.setenv("PLANRAY_HOME", str(path))
+    monkeypatch.setenv("PLANRAY_DATABASE", "")
+    if request.config.getoption("--on-postgresql"):
+        monkeypatch.setenv("PLANRAY_DATABASE", request.getfixturevalue("postgres").new_database())
     return path

@@ -32,6 +32,7 @@ class ActorSpec:
     custom_planner: bool = False
     planner: Any = None
     pool_tools: "PoolTools | None" = None
+    database: str | None = field(default=None, repr=False)
     start_error: str | None = None
     """Why the pool's executors cannot start. If set, a `FailedPool` is built in place of an Executor."""
 
@@ -48,7 +49,9 @@ class ActorSpec:
         if self.member.role == "orchestrator":
             from planray.actors.orchestrator import Orchestrator
 
-            return Orchestrator(mailbox, self.home, self.owner, self.settings, self.catalog, self.custom_planner)
+            return Orchestrator(
+                mailbox, self.home, self.owner, self.settings, self.catalog, self.custom_planner, self.database
+            )
         if self.member.role == "scheduler":
             from planray.actors.scheduler import Scheduler
 

@@ -5,8 +5,11 @@ lock for as long as it renews the executor's lease, and a file says where the ex
 given work, and the file is removed only on proof of its death. So an executor that has neither is dead.
 """
 
+import hashlib
 import json
 import os
+import secrets
+import socket
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,3 +71,17 @@ class ExecutorLock:
     def erase(self) -> None:
         self._lock.unlink(missing_ok=True)
         self._remote_file.unlink(missing_ok=True)
+
+
+def mark_of(home: Path) -> str:
+    """What ends the address of each executor that these files speak for, when machines share a journal.
+
+    It is made from a random file, its inode and the machine's name, so a copy of the home has another.
+    """
+    path = home / "executors" / "identity"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".turn")):
+        if not (path.exists() and path.read_text()):
+            path.write_text(secrets.token_hex(16))
+        identity = f"{path.read_text()} {path.stat().st_ino} {socket.gethostname()}"
+    return f".{hashlib.sha256(identity.encode()).hexdigest()[:16]}"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.hosting.actor_spec import ActorSpec
-from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor
+from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor, mark_of
 from planray.actors.hosting.lease import lease_length
 from planray.actors.hosting.supervisor import ActorProcess, Supervisor
 from planray.actors.mailbox import Mailbox
@@ -44,6 +44,7 @@ from planray.contracts.protocol import (
 from planray.contracts.records import Model
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL
+from planray.runtime import clock
 from planray.runtime.messaging.links import Envelope
 from planray.runtime.messaging.listeners import Listeners
 from planray.specialists.mcp.config import servers
@@ -67,6 +68,8 @@ class Deployment:
     toolbox: "Toolbox"
     planner: Any = None
     listeners: Listeners = field(default_factory=Listeners)
+    database: str | None = field(default=None, repr=False)
+    """The URL of the journal, if other machines share it."""
 
 
 class PoolStats(Model):
@@ -108,8 +111,10 @@ class Host(ABC):
         settings, catalog = deployment.settings, deployment.toolbox.catalog
         pools = dict.fromkeys([DEFAULT_POOL, *(spec.specialist for spec in catalog.values()), *settings.specialists])
         self._mailbox = Mailbox(HOST, self._transmit)
+        self._mark = mark_of(deployment.home) if deployment.database else ""
+        self._limited_until = 0.0
         self._supervisor = Supervisor(
-            settings, list(pools), self._new_actor_process, self._publish, self._fail_requests
+            settings, list(pools), self._new_actor_process, self._publish, self._fail_requests, self._mark
         )
         self._runs: dict[str, bool] = {}
         """The runs adopted and not since dismissed. The value is True if it was adopted again in that time."""
@@ -170,6 +175,30 @@ class Host(ABC):
         if self._supervisor.failure and not self._closed:
             self._supervisor.start()
 
+    def holds(self, run: str) -> bool:
+        return run in self._runs
+
+    def is_working(self) -> bool:
+        return not (self.failure or self.trouble())
+
+    def limit_executors(self) -> None:
+        """Other servers may have taken our runs, and may take our writes for stopped after `assume_stopped_after`.
+
+        Make that true: the executors get no new work, and those that have not finished in half that time are killed.
+        """
+        bound = self.deployment.settings.server.assume_stopped_after
+        if not isinstance(bound, float | int) or clock.monotonic() < self._limited_until:
+            return
+        self._limited_until = clock.monotonic() + bound / 2
+        for address, actor in list(self._supervisor.actors.items()):
+            if actor.member.role == "executor":
+                self._supervisor.replace(address)
+                asyncio.get_running_loop().call_later(bound / 2, self._kill_if_there, address)
+
+    def _kill_if_there(self, address: str) -> None:
+        if actor := self._supervisor.actors.get(address):
+            actor.process.kill()
+
     def gave_up(self, run: str) -> bool:
         """Whether the run was adopted and, because of an error, is no longer being run."""
         return run in self._given_up or (self._supervisor.failure is not None and run in self._runs)
@@ -214,6 +243,11 @@ class Host(ABC):
         bounds = dict.fromkeys(executors - self._supervisor.actors.keys(), math.inf)
 
         async def confirm(address: str) -> None:
+            if not address.endswith(self._mark):
+                # It was another machine's. This home knows nothing of it, and its silence proves nothing.
+                if self.deployment.settings.server.assume_stopped_after is not None:
+                    bounds[address] = lease_length(self.deployment.settings)
+                return
             executor_lock = ExecutorLock(self.deployment.home, address)
             if executor_lock.is_held():
                 await self._kill_foreign(address)
@@ -277,8 +311,7 @@ class Host(ABC):
 
     async def kill(self, address: str) -> None:
         """End an actor as a crash would, and return when it has left the roster."""
-        if actor := self._supervisor.actors.get(address):
-            actor.process.kill()
+        self._kill_if_there(address)
         while address in self._supervisor.actors:
             await asyncio.sleep(0.005)
 
@@ -310,7 +343,9 @@ class Host(ABC):
             return replace(spec, planner=deployment.planner)
         if member.pool is None:
             catalog = dict(deployment.toolbox.catalog)
-            return replace(spec, catalog=catalog, custom_planner=deployment.planner is not None)
+            return replace(
+                spec, database=deployment.database, catalog=catalog, custom_planner=deployment.planner is not None
+            )
         return spec if start_error else replace(spec, pool_tools=deployment.toolbox.pool_tools(member.pool))
 
     def _publish(self, roster: Roster) -> None:

@@ -104,11 +104,14 @@ class Supervisor:
         create_process: Callable[[Member, str | None], ActorProcess],
         publish: Callable[[Roster], None],
         on_failure: Callable[[PlanrayError], None],
+        mark: str = "",
     ) -> None:
         self._settings = settings
         self._create_process = create_process
         self._publish = publish
         self._on_failure = on_failure
+        self._mark = mark
+        """Ends each address."""
         self.sizes = {pool: PoolSize(settings.specialist(pool)) for pool in pools}
         """The wanted size of each pool that is configured, has tools, or has been given work."""
         self.actors: dict[str, ActorRecord] = {}
@@ -258,7 +261,7 @@ class Supervisor:
         self._publish(roster)
 
     def _spawn(self, role: Role, pool: str | None, slots: int, start_error: str | None = None) -> None:
-        member = Member(address=f"{role}-{clock.token(10)}", role=role, pool=pool, slots=slots)
+        member = Member(address=f"{role}-{clock.token(10)}{self._mark}", role=role, pool=pool, slots=slots)
         actor = self.actors[member.address] = ActorRecord(
             member, self._create_process(member, start_error), is_failed_pool=start_error is not None
         )

@@ -10,14 +10,15 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli.commands import check, decide, evaluate, inspect, run, schedules, serve
+from planray.cli.commands import check, decide, evaluate, inspect, run, schedules, serve, upkeep
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
-from planray.cli.remote import with_server
+from planray.cli.remote import with_database, with_server
 from planray.cli.terminal import out, say
 from planray.contracts.errors import InvalidPlan, PlanrayError
 
-_LOCAL_ONLY = ("serve", "mcp", "schema", "eval")
+_LOCAL_ONLY = ("serve", "mcp", "schema", "eval", "verify", "migrate")
+_WITHOUT_RUNS = ("schema", "eval")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -39,12 +40,14 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (run, serve, check, inspect, decide, schedules, evaluate):
+    for module in (run, serve, check, inspect, decide, schedules, upkeep, evaluate):
         for command in module.COMMANDS:
-            _register(app, command.__name__, command if command.__name__ in _LOCAL_ONLY else with_server(command))
+            name = command.__name__
+            flagged = command if name in _LOCAL_ONLY else with_server(command)
+            _register(app, name, flagged if name in _WITHOUT_RUNS else with_database(flagged))
     memory = typer.Typer(help="See and change what the planner remembers.", no_args_is_help=True)
     for name, command in check.MEMORY_COMMANDS.items():
-        _register(memory, name, command)
+        _register(memory, name, with_database(command))
     app.add_typer(memory, name="memory")
     return app
 

@@ -15,9 +15,8 @@ from planray.runtime import clock
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.offline import OfflineRun, stand_in
 from planray.runtime.engine.steps.waiting import check_signal
-from planray.runtime.journal.interface import Commit, Ownership
-from planray.runtime.journal.sqlite.journal import Journal
-from planray.runtime.journal.sqlite.locks import Owner, process_of
+from planray.runtime.journal.interface import Commit, Ownership, process_of
+from planray.runtime.journal.journal import Journal
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,7 +62,7 @@ async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callabl
 
 async def _stand_in(journal: Journal, run: str) -> None:
     """Take a run that has no live owner, for just long enough to apply its inbox."""
-    owner = Owner(journal.home)
+    owner = await journal.owners.join()
     try:
         stored = await journal.leases.take(owner.name, run, patience=0)
         inbox = await journal.inbox.unanswered(owner.name)
@@ -72,10 +71,10 @@ async def _stand_in(journal: Journal, run: str) -> None:
             await journal.leases.cancel_unloaded(run, stored.epoch)
         await journal.commit(done.commit)
     except PlanrayError as error:
-        if error.code != "run_busy":
+        if error.code not in ("run_busy", "fenced"):
             raise
     finally:
-        owner.close()
+        await owner.close()
 
 
 async def off_loop(events: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -19,7 +19,7 @@ from planray.observability import gauges
 from planray.observability.counters import Counters
 from planray.observability.journal_tail import JournalTail
 from planray.runtime import clock
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -6,9 +6,10 @@ first run needs them.
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
+from typing import Any
 from weakref import WeakValueDictionary
 
 from planray.actors.hosting.host import Deployment, Host
@@ -26,9 +27,10 @@ from planray.control.reader import StoredRuns
 from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED
 from planray.runtime.engine.offline import OfflineRun
+from planray.runtime.journal.database import Owner
 from planray.runtime.journal.interface import Head, NewRun
-from planray.runtime.journal.sqlite.journal import Journal
-from planray.runtime.journal.sqlite.locks import Owner
+from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.leased_owners import Lease
 from planray.specialists.models.local.serve import serve_local_models
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.registry import Toolbox
@@ -46,6 +48,7 @@ class LiveRuns(StoredRuns):
     def __init__(
         self,
         journal: Journal,
+        owner: Owner,
         settings: Settings,
         toolbox: Toolbox,
         planner: Planner | None,
@@ -54,18 +57,21 @@ class LiveRuns(StoredRuns):
     ) -> None:
         super().__init__(journal)
         self.host: Host | None = None
-        self.take_up: Callable[[str], Awaitable[None]] | None = None
+        self.take_up: Callable[[str], Coroutine[Any, Any, None]] | None = None
         """In a server: resumes a served run that has no live owner, if it can."""
-        self._owner = Owner(journal.home)
-        self._deployment = Deployment(journal.home, self._owner.name, settings, toolbox, planner, self._listeners)
+        self._owner = owner
+        self._deployment = Deployment(
+            journal.home, self._owner.name, settings, toolbox, planner, self._listeners, journal.url
+        )
         self._admission = admission
         self._new_host = new_host
         self._exits = AsyncExitStack()
-        self._exits.callback(self._owner.close)
+        self._exits.push_async_callback(self._owner.close)
         self._starting = asyncio.Lock()
         self._resume_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unstored: list[tuple[NewRun, asyncio.Future[bool]]] = []
         self._storing = False
+        self._being_stored: Collection[str] = ()
         self._unreleased: dict[str, asyncio.Task[None]] = {}
         """The runs that this process failed to take over and then to give up, each with the task that keeps trying."""
 
@@ -97,6 +103,8 @@ class LiveRuns(StoredRuns):
                 exits.push_async_callback(host.close, drain=True)
                 self._exits.push_async_exit(exits.pop_all())
                 self.host = host
+                if isinstance(self._owner, Lease):
+                    self._owner.is_working, self._owner.on_lapse = host.is_working, host.limit_executors
             return self.host
 
     async def create(self, new: NewRun) -> bool:
@@ -114,6 +122,7 @@ class LiveRuns(StoredRuns):
         while self._unstored:
             waiting, self._unstored = self._unstored, []
             firsts = {new.run: new for new, _ in reversed(waiting)}
+            self._being_stored = firsts.keys()
             try:
                 taken = await self.journal.create([new for new, _ in waiting if firsts[new.run] is new])
                 host.adopt([run for run in reversed(firsts) if run not in taken])
@@ -124,7 +133,7 @@ class LiveRuns(StoredRuns):
                 for _, stored in waiting:
                     if not stored.done():
                         stored.set_exception(error)
-        self._storing = False
+        self._storing, self._being_stored = False, ()
 
     async def resume(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
         """Make this process the run's owner, and go on with it. Raises `run_busy` if another live process owns it."""
@@ -133,8 +142,12 @@ class LiveRuns(StoredRuns):
             # An ended run can be quarantined too. Until that is lifted, a write of it that is in doubt stays so.
             if head.status in ENDED and not (head.quarantine and unpause):
                 return
-            if head.owner != self.owner or run in self._unreleased:
+            # A commit that made it ours may have been stored and got no answer. Then the actors never heard of it.
+            in_hand = head.adopted or run in self._being_stored or (self.host is not None and self.host.holds(run))
+            if head.owner != self.owner or run in self._unreleased or not in_hand:
                 await self._take_over(run, by, budget, accept_changes, unpause)
+                return
+            if not (budget or unpause):
                 return
             # A run that was asked to pause is still `running` until its attempts end. Only its state shows the request.
             state = await self.state(run)
@@ -198,7 +211,7 @@ class LiveRuns(StoredRuns):
                 return self._with_blobs_loaded(result)
         except PlanrayError as error:
             given_up = self.host is not None and self.host.gave_up(run)
-            in_journal = error.code in ("run_quarantined", *DAMAGED)
+            in_journal = error.code in ("fenced", "run_quarantined", *DAMAGED)
             if not in_journal and not (given_up and (await self.head(run)).status in ENDED):
                 raise
         return await super().result(run)
@@ -207,13 +220,17 @@ class LiveRuns(StoredRuns):
         return (await self.host.request(Watch(run=run, load=load))).result if self.host else None
 
     async def _goes_on_here(self, run: str) -> bool:
-        """Whether this process will get the run further. A server first takes up one of its own that has work to do."""
+        head = await self._head_to_wait_on(run)
+        return head.owner == self.owner and head.goes_on(clock.now())
+
+    async def _head_to_wait_on(self, run: str) -> Head:
+        """A server first takes up a served run that has work to do and no owner, as its next sweep would."""
         head = await self.head(run)
         unowned = head.served and not head.owner
         if self.take_up and unowned and (head.status == "interrupted" or head.has_own_work(clock.now())):
-            await self.take_up(run)
-            head = await self.head(run)
-        return head.owner == self.owner and head.goes_on(clock.now())
+            await self._shielded(self.take_up(run))
+            return await self.head(run)
+        return head
 
     async def _deliver(self, run: str, decision: Decision) -> None:
         if self.host is None:
@@ -223,7 +240,7 @@ class LiveRuns(StoredRuns):
             await self.journal.leases.release(self.owner, [run])
         await deliver(self.journal, run, decision, self.host.nudge)
         if self.take_up:
-            await self._goes_on_here(run)
+            await self._head_to_wait_on(run)
 
     async def amend(
         self, run: str, plan: "PlanLike | None", goal: Goal | None, by: str, admit: AdmitPlan | None = None

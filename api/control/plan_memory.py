@@ -17,8 +17,8 @@ from planray.contracts.events import AttemptEnded, AttemptStarted, Event, PlanCo
 from planray.contracts.plan import Plan
 from planray.contracts.planning import Advice
 from planray.contracts.values import fingerprint, pack, to_json
-from planray.runtime.journal.sqlite.journal import Journal
-from planray.runtime.journal.sqlite.plan_memory import Memories, Note, Remembered
+from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.plan_memory import Memories, Note, Remembered
 from planray.runtime.state.fold import replay
 from planray.runtime.state.run_state import RunState
 
@@ -78,7 +78,7 @@ class Memory:
 
     async def learn(self) -> None:
         """Take in the runs of goals that have ended since the last time."""
-        if not Memories.exist(self._journal.home):
+        if not self._journal.has_memories():
             return
         store = await self._store()
         expected = await store.expected()
@@ -92,7 +92,7 @@ class Memory:
     async def _store(self) -> Memories:
         async with self._opening:
             if self._memories is None:
-                self._memories = await Memories.open(self._journal.home)
+                self._memories = await self._journal.open_memories()
             return self._memories
 
 

@@ -32,8 +32,9 @@ from planray.control.telemetry import start_telemetry
 from planray.runtime import clock
 from planray.runtime.engine.offline import begin
 from planray.runtime.engine.policy import Policy
+from planray.runtime.journal.database import Owner
 from planray.runtime.journal.interface import UNLISTED, NewRun
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.specialists.agents.hosted.registration import register_agents
 from planray.specialists.presets import completed
 from planray.specialists.tools.registry import Toolbox
@@ -77,8 +78,11 @@ class ControlPlane:
     metrics: "Metrics | None"
     metrics_url: str | None = None
 
-    def __init__(self, home: Path, options: RuntimeOptions, *, always_measure: bool = False) -> None:
+    def __init__(
+        self, home: Path, database: str | None, options: RuntimeOptions, *, always_measure: bool = False
+    ) -> None:
         self.home = home
+        self._database = database
         self._options = options
         self._measured = always_measure or options.metrics_port is not None
 
@@ -96,13 +100,13 @@ class ControlPlane:
                 from planray.specialists.models.given import serve_given_model
 
                 await exits.enter_async_context(serve_given_model(self.settings, options.given_model))
-            self.journal = await Journal.open(self.home)
+            self.journal = await Journal.open(self.home, self._database, self.settings.server.lease)
             exits.push_async_callback(self.journal.close)
             self.memory = Memory(self.journal)
             exits.push_async_callback(self.memory.close)
             # Runs commit their last events as they close. Telemetry is entered before them, so it closes after them.
             telemetry = await exits.enter_async_context(AsyncExitStack())
-            self.runs = self._live_runs()
+            self.runs = self._live_runs(await self.journal.owners.join())
             exits.push_async_callback(self.runs.close)
             self.metrics = await start_telemetry(telemetry, self.runs, self.settings, self.catalog, self._measured)
             if self.metrics and options.metrics_port is not None:
@@ -227,7 +231,7 @@ class ControlPlane:
         """Set the size of a specialist's pool. This starts the actors if they have not started."""
         await (await self.runs.start()).scale(specialist, executors)
 
-    def _live_runs(self) -> LiveRuns:
+    def _live_runs(self, owner: Owner) -> LiveRuns:
         def new_host(deployment: Deployment) -> Host:
             if self._options.host:
                 return self._options.host(deployment)
@@ -239,7 +243,9 @@ class ControlPlane:
 
             return RayHost(deployment, self._options.address)
 
-        return LiveRuns(self.journal, self.settings, self._toolbox, self._options.planner, self.admission, new_host)
+        return LiveRuns(
+            self.journal, owner, self.settings, self._toolbox, self._options.planner, self.admission, new_host
+        )
 
     def _principal(self, principal: PrincipalLike | None) -> Principal:
         return self.settings.principal if principal is None else checked(Principal, principal, "principal")

@@ -20,7 +20,7 @@ from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED, quarantined
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.runtime.messaging.listeners import Listeners
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
@@ -60,6 +60,9 @@ class StoredRuns:
     async def head(self, run: str) -> Head:
         return await self.journal.index.head(run)
 
+    async def _head_to_wait_on(self, run: str) -> Head:
+        return await self.head(run)
+
     async def state(self, run: str) -> RunState:
         events = await self.journal.log.stored(run)
         if not events:
@@ -93,11 +96,12 @@ class StoredRuns:
     async def result(self, run: str) -> Result:
         wait = pauses()
         while True:
-            head = await self.head(run)
+            head = await self._head_to_wait_on(run)
             if not head.goes_on(clock.now()):
                 result = await self.status(run)
                 # A decision may have come between the two reads, and given a run that still says `waiting` work to do.
                 changed = result.status == "waiting" and (await self.head(run)).events != head.events
+                changed |= result.status == "interrupted" != head.status
                 if result.status not in ACTIVE and not changed:
                     return result
             await asyncio.sleep(next(wait))
@@ -117,7 +121,7 @@ class StoredRuns:
         """
         while True:
             # The run may end between these two reads. Reading the status first ensures that no event is missed.
-            head = await self.head(run)
+            head = await self._head_to_wait_on(run)
             fresh = await self.journal.log.events(run, after) if head.events > after else []
             yield list(enumerate(fresh, after + 1))
             after += len(fresh)

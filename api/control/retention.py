@@ -3,7 +3,7 @@
 from planray.contracts.results import Pruned
 from planray.control.plan_memory import Memory
 from planray.runtime import clock
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 
 async def prune_runs(journal: Journal, memory: Memory, older_than: float, tenant: str | None) -> Pruned:

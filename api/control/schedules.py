@@ -16,8 +16,8 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.results import ENDED
 from planray.contracts.schedules import Schedule, StoredSchedule
 from planray.runtime import clock
-from planray.runtime.journal.sqlite.journal import Journal
-from planray.runtime.journal.sqlite.schedules import ScheduleRow
+from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.schedules import ScheduleRow
 from planray.runtime.scheduling.firings import first_firing, may_start, nominal, queue_due
 
 TICK = 0.25

@@ -7,7 +7,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.control.owner import LiveRuns
 from planray.observability.otel_env import trace_exporter
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 if TYPE_CHECKING:
     from planray.control.metrics import Metrics
@@ -24,7 +24,7 @@ async def start_telemetry(
     if not (measured or exporter_name or settings.log):
         return None
     # Telemetry reads every event. It gets its own connection, so that submissions do not queue behind those reads.
-    journal = await Journal.open(live.journal.home)
+    journal = await Journal.open(live.journal.home, live.journal.url)
     exits.push_async_callback(journal.close)
 
     if exporter_name:

@@ -3,7 +3,7 @@
 from planray.contracts.errors import PlanrayError
 from planray.control.decisions import off_loop
 from planray.runtime.engine.faults import diagnose
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.runtime.state.fold import replay
 
 

@@ -57,7 +57,7 @@ async def attempt(suite: Suite, task: Task, approach: str, settings: Settings) -
         async with suite.environment(task) as environment:
             tools = [*suite.tools, *getattr(environment, "tools", ())]
             with TemporaryDirectory(prefix="planray-eval-") as home:
-                async with Runtime(tools, home=home, in_process=True, config=settings) as runtime:
+                async with Runtime(tools, home=home, in_process=True, config=settings, database="") as runtime:
                     output = await _run(trial, runtime, task, approve=suite.file.approvals == "approve")
             if not trial.broken:
                 trial.verdict = await _judge(suite, task, output, environment)

@@ -11,7 +11,7 @@ from planray.page.view import RunView
 from planray.runtime import clock
 from planray.runtime.journal.checks import StoredEvents
 from planray.runtime.journal.interface import Mark
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 T = TypeVar("T")
 

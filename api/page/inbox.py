@@ -12,7 +12,7 @@ from planray.contracts.values import pack, to_json, unpack
 from planray.page.cache import Digests
 from planray.page.text import is_inline
 from planray.runtime.journal.interface import Mark
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 ROW = 2000
 """The most characters of a call that a row of the table shows. A longer call is approved on its own card."""

@@ -9,7 +9,7 @@ from typing import Any
 from planray.contracts.values import pack, unpack
 from planray.runtime import clock
 from planray.runtime.journal.interface import CacheEntry, Mark
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 _RELEASE = version("planray")
 

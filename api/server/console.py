@@ -22,7 +22,7 @@ from planray.page.text import clipped
 from planray.page.view import RunView
 from planray.runtime import clock
 from planray.runtime.journal.interface import Mark
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.server.lifecycle import log
 from planray.server.run_ids import public
 

@@ -73,6 +73,8 @@ class Lifecycle:
         raise host.failure
 
     async def _take_up(self, run: str) -> None:
+        if self._runs.host and not self._runs.host.is_working():
+            return
         if self.stopping.is_set() or clock.monotonic() < self._refused_until.get(run, 0):
             return
         # The Orchestrator may have given it up because its commit does not fit on the disk.
@@ -88,10 +90,11 @@ class Lifecycle:
             self._refused_until.pop(run, None)
         except PlanrayError as error:
             self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
-            if error.code not in ("run_busy", "run_quarantined", "journal_failed"):
+            if error.code not in ("run_busy", "run_quarantined", "journal_failed", "fenced"):
                 with suppress(PlanrayError):
                     self._refused_at[run] = (await self._runs.head(run)).events
-            log.warning("The run %s was not resumed: %s", run, error)
+            if error.code != "run_busy":  # Another server was quicker.
+                log.warning("The run %s was not resumed: %s", run, error)
 
     async def require_ready(self) -> None:
         """Raises, with the reason, unless a run that was submitted now would be stored and started."""

@@ -5,7 +5,7 @@ own tenant keeps plain ids, so its runs have the same names with a server and wi
 """
 
 from planray.contracts.errors import PlanrayError
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 
 def public(stored: str) -> str:

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from planray.arguments import one_of
-from planray.config import default_home
+from planray.config import database_url, default_home
 from planray.contracts.errors import PlanrayError
 from planray.contracts.plan import PLAN_NAME, Plan
 from planray.contracts.results import Pruned, Result
@@ -42,7 +42,7 @@ _MANY_STEPS = 200
 @asynccontextmanager
 async def open_service(options: RuntimeOptions) -> AsyncIterator["Service"]:
     """A service on the default home. Its actors start when `lifecycle.sweep` runs."""
-    async with ControlPlane(default_home(), options, always_measure=True) as control:
+    async with ControlPlane(default_home(), database_url(), options, always_measure=True) as control:
         service = Service(control)
         await service.schedules.configure()
         yield service

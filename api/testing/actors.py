@@ -26,7 +26,7 @@ from planray.contracts.usage import Usage
 from planray.runtime import clock
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.ready import Ready
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.runtime.messaging.links import Envelope
 from planray.specialists.models.messages import ModelReply
 from planray.specialists.models.script import script

@@ -83,7 +83,9 @@ class Scenario:
     async def _live(self, home: str, observer: Observer) -> results.Result | None:
         """Open a runtime, and start the run or continue it. Returns None if it crashes."""
         options = self._options
-        runtime = Runtime(options.get("tools", ()), home, None, options.get("planner"), None, True, self._settings)
+        runtime = Runtime(
+            options.get("tools", ()), home, None, options.get("planner"), None, True, self._settings, database=""
+        )
         fakes = Fakes(options.get("fakes", {}), observer.recall)
         runtime._options = replace(runtime._options, host=partial(ObservedHost, observer=observer, fakes=fakes))
         exits = AsyncExitStack()

@@ -13,6 +13,8 @@ MSGPACK = "application/msgpack"
 TOKEN_FILE = "token"
 """Where, in a home, the server's first token is."""
 
+DEFAULT_LEASE = 10.0
+
 Action = Literal[
     "read", "submit", "approve", "answer", "signal", "resolve", "rollback", "prune", "scale", "impersonate"
 ]
@@ -50,6 +52,8 @@ class ServerSettings(Model):
     """Bytes."""
     drain: Duration = 60
     """How long a server that is told to stop waits for the writes under way."""
+    lease: Annotated[Duration, Field(ge=1)] = DEFAULT_LEASE
+    """On PostgreSQL: how long after a server was last heard of the others take its runs."""
     assume_stopped_after: Annotated[Duration, Field(ge=1)] | Literal["never"] | None = None
     """How long after an executor on another node was lost, with no proof of its death, it is taken to have stopped."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from planray.contracts.decisions import LateResult
 from planray.contracts.protocol import HOST, Finished, Holding, Message, Placement, Roster
 
 
@@ -39,6 +40,8 @@ class Stray:
 
     placement: Placement
     result: Finished | None = None
+    taken: bool = False
+    """Whether another owner has taken the run, so that the result should go to that one."""
 
     @property
     def over(self) -> bool:
@@ -71,6 +74,21 @@ class Strays:
             for ticket, stray in self.attempts.items()
             if not (stray.over and stray.placement.attempt.run in runs)
         }
+
+    def take_forwarded(self) -> list[tuple[str, LateResult]]:
+        """The results to put into the inboxes of runs that have other owners now."""
+        forwarded = []
+        for ticket, stray in list(self.attempts.items()):
+            attempt, result = stray.placement.attempt, stray.result
+            if stray.taken and result and result.over:
+                del self.attempts[ticket]
+                about = {"uid": attempt.uid, "step": attempt.step, "attempt": attempt.number}
+                told = {
+                    name: getattr(result, name) for name in ("ticket", "outcome", "ended", "output", "blobs", "error")
+                }
+                if attempt.kind == "call":
+                    forwarded.append((attempt.run, LateResult(by=stray.placement.executor, **about, **told)))
+        return forwarded
 
     def on_finished(self, result: Finished) -> None:
         if stray := self.attempts.get(result.ticket):

@@ -18,6 +18,7 @@ from planray.contracts.results import ENDED, WaitKind
 from planray.contracts.values import to_json
 from planray.runtime.engine.active_run import ActiveRun, WaitAnswer
 from planray.runtime.engine.calls.doubt import set_effect
+from planray.runtime.engine.calls.result import on_late_result
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.planning import versions
 from planray.runtime.engine.steps.ending import failure
@@ -219,6 +220,7 @@ _DECIDERS: dict[type[dec.Decision], Callable[[ActiveRun, Any], None]] = {
     dec.Answer: _answer,
     dec.Signal: receive_signal,
     dec.Resolve: _resolve,
+    dec.LateResult: on_late_result,
     dec.Cancel: _cancel,
     dec.Pause: _pause,
     dec.Resume: _resume,

@@ -436,6 +436,8 @@ class OrchestratorCore:
         for stray in results:
             if stray.placement.attempt.run == id:
                 self.strays.add(stray)
+        for stray in self.strays.of(id) if error.code == "fenced" else ():
+            stray.taken = True
         self._outbox.append((HOST, msg.Dismissed(run=id, error=error)))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]

@@ -99,6 +99,8 @@ class Head:
     served: bool = False
     wake: float | None = None
     has_timer: bool = False
+    adopted: bool = False
+    """Whether the owner's Orchestrator has had it."""
 
     def has_own_work(self, now: float) -> bool:
         """Whether it is waiting, but needs no decision or signal to get further."""
@@ -175,3 +177,9 @@ class CacheEntry(NamedTuple):
     run: str
     expires: float
     result: bytes
+
+
+def process_of(owner: str) -> str:
+    """For messages: an owner's name begins with its process id and, if it may be on another machine, ends with that."""
+    _, elsewhere, machine = owner.partition("@")
+    return owner.partition("-")[0] + (f" on {machine}" if elsewhere else "")

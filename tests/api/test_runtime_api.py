@@ -188,13 +188,13 @@ async def test_a_decision_is_applied_when_the_owner_dies_without_answering(desk,
         cancelling = asyncio.create_task(run.cancel())
         await asyncio.sleep(0.1)
         assert not cancelling.done()
-        silent.close()
+        await silent.close()
         await cancelling
         assert (await run.status()).status == "cancelled"
 
 
 async def test_a_live_owners_run_cannot_be_resumed_elsewhere(desk, monkeypatch):
-    monkeypatch.setattr("planray.runtime.journal.sqlite.leases.OWNER_PATIENCE", 0.1)
+    monkeypatch.setattr("planray.runtime.journal.leases.OWNER_PATIENCE", 0.1)
     async with local() as first, Runtime(TOOLS) as second:
         run = await first.submit([step("a", "hold")], inputs=desk.inputs)
         assert (await refusal(second.resume(run.id))).code == "run_busy"

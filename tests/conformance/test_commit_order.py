@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import planray
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from support.mutation import send_grants_before_their_commit
 
 

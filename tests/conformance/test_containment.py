@@ -12,7 +12,7 @@ from planray.actors import orchestrator
 from planray.control.verification import verify
 from planray.runtime.engine import active_run, watchers
 from planray.runtime.engine.steps import kinds
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 sent, reconciled, gates = [], [], {}
 

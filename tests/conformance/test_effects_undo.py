@@ -182,7 +182,7 @@ async def test_a_rollback_is_carried_out_although_another_process_holds_the_run_
         await decide(id, decision)
         other = Owner(backend.journal.home)
         await backend.journal.leases.take(other.name, id)
-        asyncio.get_running_loop().call_later(0.1, other.close)
+        asyncio.get_running_loop().call_later(0.1, lambda: asyncio.create_task(other.close()))
 
     monkeypatch.setattr(backend, "decide", then_someone_else_takes_it)
     assert (await run.rollback()).status == "paused"

@@ -14,7 +14,7 @@ import planray
 from planray.contracts import decisions, events
 from planray.contracts.results import ENDED, Result
 from planray.contracts.values import Ref, pack, unpack
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 from support.model_server import ModelServer

@@ -9,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 from planray.contracts.records import decode
+from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.sqlite import connection
 from planray.runtime.journal.sqlite.connection import Database
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.state.fold import replay
 from simulation.broken import ONCE, require
 from simulation.loop import current
@@ -102,9 +103,9 @@ class _FaultyJournal(Journal):
             _committing.reset(token)
 
 
-async def open_journal(home):
+async def open_journal(home, *_):
     """In place of `Journal.open`."""
-    return _FaultyJournal(_FaultyConnection(current()))
+    return _FaultyJournal(_FaultyConnection(current()), LockedOwners(HOME))
 
 
 @cache
@@ -143,7 +144,7 @@ class StoredRuns:
         self.unanswered = {}
         """By inbox entry, the run and the decision."""
         self._events = {}
-        self._journal = Journal(_Connection(self.sqlite))
+        self._journal = Journal(_Connection(self.sqlite), LockedOwners(HOME))
         self._on_stored = on_stored
         self.value = cache(self._journal.blobs.read)
 

@@ -81,7 +81,7 @@ class Owner:
         self._owners, self.name = process.sim.owners, process.sim.fresh("owner")
         self._owners[self.name] = process
 
-    def close(self):
+    async def close(self):
         del self._owners[self.name]
 
 

@@ -9,13 +9,13 @@ from planray.actors.execution import worker
 from planray.actors.execution.tool_runner import ToolRunner
 from planray.actors.hosting import host
 from planray.contracts.decisions import Cancel
-from planray.control import decisions, owner, plane
+from planray.control import plane
 from planray.runtime.engine import recovery, unloading
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.sqlite import locks
-from planray.runtime.journal.sqlite.journal import Journal
 from planray.specialists.agents import turn
 from planray.specialists.models import calls
 from planray.specialists.planning import model_planner
@@ -77,8 +77,7 @@ def installed(sim):
     log = logging.getLogger("planray")
     replacements = [
         (Journal, "open", open_journal),
-        (owner, "Owner", Owner),
-        (decisions, "Owner", Owner),
+        (locks, "Owner", Owner),
         (locks, "alive", lambda home, owners: {name for name in owners if is_alive(name, sim)}),
         (locks, "all_alive", lambda home: {name for name in sim.owners if is_alive(name, sim)}),
         (host, "ExecutorLock", ExecutorLock),

@@ -4,11 +4,10 @@ import sys
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
-from planray.cli import options, remote
+from planray.cli import options
 from planray.cli.context import open_home, open_run
-from planray.cli.exits import FAILED
 from planray.cli.render.result import LISTED, result_lines, spend
 from planray.cli.render.versions import change_lines, version_lines
 from planray.cli.terminal import counted, indented, moment, one_line, out, out_json, say, table
@@ -160,29 +159,4 @@ async def checkpoints(run_id: options.RunId, as_json: options.Json = False) -> N
         say("It has reached no checkpoint. A plan marks one with `checkpoint: true` on a top-level step.")
 
 
-async def verify(as_json: options.Json = False) -> None:
-    """Check every run's events and values against their checksums. Exits with 1 if any is damaged."""
-    from planray.config import default_home
-    from planray.control import verification
-    from planray.runtime.journal.sqlite.journal import Journal
-
-    if remote.server.get():
-        raise PlanrayError(
-            "invalid_argument", "verify reads the journal itself; run it on the server, with --server ''"
-        )
-    if not (default_home() / "journal.db").exists():
-        raise PlanrayError("invalid_argument", f"there is no journal in {default_home()}")
-    journal = await Journal.open(default_home())
-    try:
-        total, damage = await verification.verify(journal)
-    finally:
-        await journal.close()
-    if as_json:
-        out_json({"runs": total, "damaged": damage})
-    else:
-        out(*table(list(damage.items())), f"Checked {counted(total, 'run')}: {len(damage) or 'none'} damaged.")
-    if damage:
-        raise Exit(FAILED)
-
-
-COMMANDS: list[options.Command] = [runs, status, events, show, diff, checkpoints, verify]
+COMMANDS: list[options.Command] = [runs, status, events, show, diff, checkpoints]

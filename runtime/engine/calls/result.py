@@ -2,6 +2,7 @@
 
 from typing import Any, Required, TypedDict
 
+from planray.contracts.decisions import LateResult
 from planray.contracts.events import AttemptEnded, AttemptStarted, EditRefused, Ground, Outcome
 from planray.contracts.plan import Retry
 from planray.contracts.planning import Note
@@ -86,7 +87,7 @@ def _record(sent: InFlightAttempt, executor: str, result: Finished, *, blamed: b
     run, node, call = sent.run, sent.node, sent.node.own_call
     run.values.unsaved.update(result.blobs)
     if sent.phase in ("overdue", "lost"):
-        _end_late(sent, result)
+        _end_late(run, node, sent.attempt.number, result)
     elif sent.started:
         _end(run, node, result, blamed=blamed, ground=sent.ground)
     elif result.outcome == "refused" and result.error and call.approval.unedited_args is not None:
@@ -163,13 +164,31 @@ def _end(
         run.wake(run.awaiting_budget)
 
 
-def _end_late(sent: InFlightAttempt, result: Finished) -> None:
+def on_late_result(run: ActiveRun, late: LateResult) -> None:
+    """A former owner tells how a write ended. It is ignored unless that write's outcome is still unknown."""
+    node = run.state.nodes.get(late.step) if late.uid == run.state.uid else None
+    if node is None or node not in run.state.unresolved or node in run.overdue:
+        return
+    call = node.own_call
+    started = call.current_attempt if call.writing else call.unconfirmed_attempt
+    # The former owner may report a claim that was never stored, and whose number a later attempt has been given.
+    is_that_attempt = started is not None and (started.executor, started.ticket) == (late.by, late.ticket)
+    if started and is_that_attempt and call.writing and node not in run.in_flight:
+        interrupt(run, node, started, over=False)
+    if is_that_attempt or late.outcome == "returned":
+        run.values.unsaved.update(late.blobs)
+        result = Finished(late.ticket, late.outcome, late.ended, late.ended, output=late.output, error=late.error)
+        _end_late(run, node, late.attempt, result)
+        run.revisit(node)
+
+
+def _end_late(run: ActiveRun, node: Node, attempt: int, result: Finished) -> None:
     """A write that had timed out, or was taken for lost, has stopped or returned after all."""
-    run, node, call = sent.run, sent.node, sent.node.own_call
+    call = node.own_call
     effect = "unknown" if result.outcome == "asked" else EFFECTS[result.outcome]
     says_more = result.over and (call.unconfirmed_attempt or effect == "applied")
     # If the call has its result by now, or a later attempt has begun, this result is ignored.
-    superseded = call.answered or call.attempts != sent.attempt.number or call.effect.status == "compensated"
+    superseded = call.answered or call.attempts != attempt or call.effect.status == "compensated"
     if not says_more or superseded or call.writing:
         return
     run.emit(AttemptEnded, step=node.key, attempt=call.attempts, late=True, **_reported(result))

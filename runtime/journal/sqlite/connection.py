@@ -7,24 +7,26 @@ event loop, and cancelling the task that asked for it cannot leave it half done.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, closing
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import aiosqlite
 
 from planray.contracts.errors import PlanrayError
 from planray.runtime import clock
+from planray.runtime.journal.database import Parameters
 
 T = TypeVar("T")
 
 LOCK_PATIENCE = 120.0
 """Seconds to wait for another process's lock."""
 
-ROWS_IN_A_STATEMENT = 2000
+MOVED = 1_000_000
+"""Added to the format of a journal that has been copied into a database, so that no release opens it."""
 
 # The wait is cut into slices, so that reads get through in between and the caller can be cancelled.
 _SLICE = 0.2
@@ -32,9 +34,22 @@ _WAL_BYTES_KEPT = 16 * 2**20
 
 
 class Database(aiosqlite.Connection):
+    shared: ClassVar[bool] = False
+    Conflict: ClassVar[type[Exception]] = sqlite3.IntegrityError
+    POSITION: ClassVar[str] = "SELECT coalesce(max(position), 0) FROM batches"
+    SIMILAR: ClassVar[str] = "SELECT rowid AS id, rank FROM goals WHERE goals MATCH ?"
+
     def __init__(self, path: Path) -> None:
         super().__init__(partial(sqlite3.connect, path, timeout=_SLICE, isolation_level=None), iter_chunk_size=64)
         self.path = path
+
+    @property
+    def home(self) -> Path:
+        return self.path.parent
+
+    @property
+    def name(self) -> str:
+        return str(self.home)
 
     @classmethod
     async def open(cls, home: Path, name: str) -> Self:
@@ -79,12 +94,24 @@ class Database(aiosqlite.Connection):
     async def transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
         return await self.call(partial(transaction, work=work))
 
-    async def rows(self, sql: str, parameters: Sequence[Any] | dict[str, Any] = ()) -> list[Any]:
+    async def rows(self, sql: str, parameters: Parameters = ()) -> list[Any]:
         return await self.call(lambda connection: connection.execute(sql, parameters).fetchall())
 
+    def transaction(self, connection: sqlite3.Connection, work: Callable[[Any], T]) -> T:
+        return transaction(connection, work)
+
     def blocking(self) -> AbstractContextManager[sqlite3.Connection]:
-        """A connection for the calling thread, for a read that cannot be awaited."""
         return closing(sqlite3.connect(self.path))
+
+    def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
+        try:
+            with self.blocking() as connection:
+                return connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self.failure(error) from error
+
+    async def size(self) -> int:
+        return sum(path.stat().st_size for path in self.home.glob(f"{self.path.name}*"))
 
     async def shrink(self) -> None:
         """Give the pages that deleted rows left empty back to the file system."""
@@ -100,19 +127,6 @@ def transaction(connection: sqlite3.Connection, work: Callable[[sqlite3.Connecti
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         return work(connection)
-
-
-def insert(connection: sqlite3.Connection, into: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Insert many rows with few statements: `executemany` would wait for the GIL after every row."""
-    for start in range(0, len(rows), ROWS_IN_A_STATEMENT):
-        chunk = rows[start : start + ROWS_IN_A_STATEMENT]
-        row = f"({','.join('?' * len(chunk[0]))})"
-        connection.execute(f"{into} VALUES {','.join([row] * len(chunk))}", [cell for row in chunk for cell in row])
-
-
-def storable(text: str) -> str:
-    """SQLite takes only valid UTF-8, and Python's text may hold half a surrogate pair."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _prepare(connection: sqlite3.Connection, path: Path) -> None:
@@ -145,6 +159,8 @@ def _prepare(connection: sqlite3.Connection, path: Path) -> None:
 def _version(connection: sqlite3.Connection, path: Path) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     known = len(_migrations(path.stem))
+    if version > MOVED:
+        raise PlanrayError("journal_moved", f"{path} has been migrated to a database; name that with --database")
     if version > known:
         raise PlanrayError(
             "journal_too_new",

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,13 +22,20 @@ class Owner:
         except OSError as error:
             raise PlanrayError("journal_failed", f"cannot take a lock in {home}: {error}") from error
 
-    def close(self) -> None:
+    async def close(self) -> None:
         self._lock.release()
         Path(self._lock.lock_file).unlink(missing_ok=True)
 
 
-def process_of(owner: str) -> str:
-    return owner.partition("-")[0]
+class LockedOwners:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+
+    async def join(self) -> Owner:
+        return Owner(self._home)
+
+    async def alive(self, owners: Collection[str] | None = None) -> set[str]:
+        return all_alive(self._home) if owners is None else alive(self._home, owners)
 
 
 def alive(home: Path, owners: Iterable[str]) -> set[str]:

@@ -9,7 +9,7 @@ import pytest
 import planray
 from planray.config import default_home
 from planray.contracts.errors import PlanrayError
-from planray.runtime.journal.sqlite.schedules import Schedules
+from planray.runtime.journal.schedules import Schedules
 from support.servers import PEOPLE, serving
 
 EACH_SECOND = "* * * * * *"

@@ -18,7 +18,7 @@ import planray
 from planray.contracts.records import encode
 from planray.contracts.values import pack
 from planray.runtime.journal.interface import NewRun
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 

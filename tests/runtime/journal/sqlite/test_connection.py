@@ -7,15 +7,15 @@ from contextlib import closing
 import pytest
 
 from planray.contracts.errors import PlanrayError
+from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.sqlite import connection as database
 from planray.runtime.journal.sqlite.connection import Database
-from planray.runtime.journal.sqlite.journal import Journal
 
 RACER = """
 import asyncio, pathlib, sys
 from planray.contracts.events import RunCreated
 from planray.runtime.journal.interface import NewRun
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
 
 async def main():
     for home in sys.stdin:

@@ -4,7 +4,6 @@ Events are appended and never edited. A commit is on disk before it returns, and
 """
 
 import json
-import sqlite3
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,63 +13,80 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
 from planray.contracts.records import encode
 from planray.contracts.results import ENDED, Pruned
+from planray.contracts.settings.server import DEFAULT_LEASE
 from planray.contracts.values import pack
 from planray.runtime import clock
+from planray.runtime.journal.blobs import Blobs
+from planray.runtime.journal.cache import Cache
 from planray.runtime.journal.checks import checksum
+from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, Connection, Database, Owners, insert, storable
+from planray.runtime.journal.feed import Feed
+from planray.runtime.journal.inbox import ANSWER, Inbox
+from planray.runtime.journal.index import Index
 from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
-from planray.runtime.journal.sqlite import locks
-from planray.runtime.journal.sqlite.blobs import Blobs
-from planray.runtime.journal.sqlite.cache import Cache
-from planray.runtime.journal.sqlite.connection import ROWS_IN_A_STATEMENT, Database, insert, storable, transaction
-from planray.runtime.journal.sqlite.feed import Feed
-from planray.runtime.journal.sqlite.inbox import ANSWER, Inbox
-from planray.runtime.journal.sqlite.index import Index
-from planray.runtime.journal.sqlite.leases import Leases
-from planray.runtime.journal.sqlite.log import Log
-from planray.runtime.journal.sqlite.schedules import Schedules
-from planray.runtime.journal.sqlite.tables import EACH, Tables
+from planray.runtime.journal.leased_owners import LeasedOwners
+from planray.runtime.journal.leases import Leases
+from planray.runtime.journal.log import Log
+from planray.runtime.journal.plan_memory import Memories
+from planray.runtime.journal.schedules import Schedules
+from planray.runtime.journal.sqlite import connection as sqlite
+from planray.runtime.journal.sqlite.locks import LockedOwners
+from planray.runtime.journal.tables import EACH, Tables
 
 _RELEASE = """
 UPDATE runs SET owner = NULL, epoch = epoch + 1, quarantine = json_extract(value, '$[1]')
-FROM json_each(?) WHERE runs.id = key AND epoch = json_extract(value, '$[0]')
+FROM json_each(?) WHERE runs.id = key AND epoch = CAST(json_extract(value, '$[0]') AS bigint)
 """
 
 
 class Journal(Tables):
-    """One process's connection to a home's `journal.db`. Any method may raise `journal_failed`."""
+    """One process's connection to a home's `journal.db`, or to a database. Any method may raise `journal_failed`."""
 
-    def __init__(self, database: Database) -> None:
-        super().__init__(database)
-        self.log, self.blobs, self.index = Log(database), Blobs(database), Index(database)
-        self.schedules = Schedules(database)
-        self.leases, self.inbox, self.feed = Leases(database), Inbox(database), Feed(database)
-        self.cache = Cache(database)
+    def __init__(self, database: Database, owners: Owners, url: str | None = None) -> None:
+        super().__init__(database, owners)
+        self.url = url
+        self.log, self.blobs, self.index = Log(database, owners), Blobs(database, owners), Index(database, owners)
+        self.leases, self.inbox, self.feed = Leases(database, owners), Inbox(database, owners), Feed(database, owners)
+        self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
 
     @classmethod
-    async def open(cls, home: Path) -> Self:
-        return cls(await Database.open(home, "journal"))
+    async def open(cls, home: Path, url: str | None = None, lease: float = DEFAULT_LEASE) -> Self:
+        """With the `url` of a PostgreSQL database, the home holds only what is this machine's own."""
+        if not url:
+            return cls(await sqlite.Database.open(home, "journal"), LockedOwners(home))
+        from planray.runtime.journal.postgres.connection import Postgres
+
+        database = await Postgres.open(home, url)
+        return cls(database, LeasedOwners(database, partial(Postgres, home, url), lease), url)
 
     async def close(self) -> None:
         await self._database.close()
+
+    def has_memories(self) -> bool:
+        return bool(self.url) or (self.home / "memory.db").exists()
+
+    async def open_memories(self) -> Memories:
+        if self.url:
+            return Memories((await self.open(self.home, self.url))._database)
+        return Memories(await sqlite.Database.open(self.home, "memory"))
 
     async def create(self, runs: Sequence[NewRun]) -> set[str]:
         """Store new runs, each with a distinct id, in one commit. Returns the ids that were taken already."""
         now = clock.now()
         prepared = [(new, _run_row(new, now), _append_row(_first_append(new), now)) for new in runs]
 
-        def store(db: sqlite3.Connection) -> set[str]:
-            ids = json.dumps([new.run for new in runs])
-            taken = {run for (run,) in db.execute(f"SELECT id FROM runs WHERE id IN {EACH}", [ids])}
-            fresh = [entry for entry in prepared if entry[0].run not in taken]
+        def store(db: Connection) -> set[str]:
             columns = "id, tenant, principal, objective, submission, created, updated, status, owner, served"
-            insert(db, f"INSERT INTO runs ({columns})", [row for _, row, _ in fresh])
+            rows, unless_taken = [row for _, row, _ in prepared], "ON CONFLICT (id) DO NOTHING RETURNING id"
+            stored = {run for (run,) in insert(db, f"INSERT INTO runs ({columns})", rows, unless_taken)}
+            fresh = [entry for entry in prepared if entry[0].run in stored]
             insert(db, "INSERT INTO appends", [row for _, _, row in fresh])
             for new, _, _ in fresh:
                 _keep(db, new.run, new.blobs or {})
                 if new.parent:
-                    shared = "INSERT OR IGNORE INTO links SELECT ?, digest FROM links WHERE run = ?"
+                    shared = "INSERT INTO links SELECT ?, digest FROM links WHERE run = ? ON CONFLICT DO NOTHING"
                     db.execute(shared, [new.run, new.parent])
-            return taken
+            return {new.run for new in runs} - stored
 
         try:
             return await self._database.transact(store)
@@ -90,7 +106,7 @@ class Journal(Tables):
         now = clock.now()
         releases = json.dumps({run: [epoch, reason and storable(reason)] for run, epoch, reason in commit.releases})
 
-        def store(db: sqlite3.Connection, appends: Sequence[Append]) -> None:
+        def store(db: Connection, appends: Sequence[Append]) -> None:
             insert(db, "INSERT INTO appends", [_append_row(append, now) for append in appends])
             for append in appends:
                 _keep(db, append.run, append.blobs)
@@ -99,15 +115,15 @@ class Journal(Tables):
             if commit.releases:
                 db.execute(_RELEASE, [releases])
 
-        def attempt(db: sqlite3.Connection, appends: Sequence[Append] = commit.appends) -> None:
+        def attempt(db: Connection, appends: Sequence[Append] = commit.appends) -> None:
             large = len(appends) > ROWS_IN_A_STATEMENT or any(append.blobs for append in appends)
             try:
                 # Most commits are one statement, which is atomic by itself and quicker without BEGIN and COMMIT.
                 if commit.answers or commit.releases or large:
-                    transaction(db, partial(store, appends=appends))
+                    self._database.transaction(db, partial(store, appends=appends))
                 else:
                     store(db, appends)
-            except sqlite3.IntegrityError:
+            except self._database.Conflict:
                 new = [append for append in appends if not _is_stored(db, append)]
                 if len(new) < len(appends):
                     return attempt(db, new)
@@ -127,29 +143,29 @@ class Journal(Tables):
 
     async def prune(self, before: float, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended before `before`, except those that are in doubt or have a live owner."""
-        size = self._size()
+        size = await self._database.size()
+        # Those that are known to be dead, and not all but the living: a new owner may take a run at any moment.
+        owners = {
+            owner for (owner,) in await self._database.rows("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL")
+        }
+        dead = json.dumps(list(owners - await self.owners.alive(owners)))
 
-        def delete(db: sqlite3.Connection) -> list[str]:
-            # Under the write lock no run can change hands, so an owner that is not alive now owns nothing.
-            alive = json.dumps(list(locks.all_alive(self.home)))
+        def delete(db: Connection) -> list[str]:
             gone = db.execute(
                 f"DELETE FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
-                f"AND coalesce(owner, '') NOT IN {EACH} AND tenant = coalesce(?, tenant) "
+                f"AND (owner IS NULL OR owner IN {EACH}) AND tenant = coalesce(?, tenant) "
                 "AND id NOT IN (SELECT run FROM inbox WHERE NOT answered) RETURNING id",
-                [json.dumps(list(ENDED)), before, alive, tenant],
+                [json.dumps(list(ENDED)), before, dead, tenant],
             )
             runs = sorted(run for (run,) in gone)
             for table in ("batches", "cache", "inbox", "links"):
                 db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
-            db.execute("DELETE FROM blobs WHERE digest NOT IN (SELECT digest FROM links)")
+            db.execute("DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
             return runs
 
         runs = await self._database.transact(delete)
         await self._database.shrink()
-        return Pruned(runs=runs, bytes=max(size - self._size(), 0))
-
-    def _size(self) -> int:
-        return sum(path.stat().st_size for path in self.home.glob(f"{self._database.path.name}*"))
+        return Pruned(runs=runs, bytes=max(size - await self._database.size(), 0))
 
 
 def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:
@@ -171,18 +187,18 @@ def _append_row(append: Append, now: float) -> tuple[Any, ...]:
     return run, epoch, first, length, events, checksum(events, first), status, in_doubt, wake, summary, now
 
 
-def _keep(db: sqlite3.Connection, run: str, blobs: Mapping[str, bytes]) -> None:
+def _keep(db: Connection, run: str, blobs: Mapping[str, bytes]) -> None:
     for digest, data in blobs.items():
-        db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [digest, data])
-        db.execute("INSERT OR IGNORE INTO links VALUES (?, ?)", [run, digest])
+        db.execute("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", [digest, data])
+        db.execute("INSERT INTO links VALUES (?, ?) ON CONFLICT DO NOTHING", [run, digest])
 
 
-def _is_stored(db: sqlite3.Connection, append: Append) -> bool:
+def _is_stored(db: Connection, append: Append) -> bool:
     same = "SELECT 1 FROM batches WHERE run = ? AND first = ? AND epoch = ? AND events = ?"
     return bool(db.execute(same, [append.run, append.first, append.epoch, append.events]).fetchall())
 
 
-def _stale(db: sqlite3.Connection, appends: Sequence[Append]) -> list[str]:
+def _stale(db: Connection, appends: Sequence[Append]) -> list[str]:
     expected = {append.run: (append.epoch, append.first) for append in reversed(appends)}
     rows = db.execute(f"SELECT id, epoch, events FROM runs WHERE id IN {EACH}", [json.dumps(list(expected))])
     found = {run: (epoch, events) for run, epoch, events in rows}

@@ -7,9 +7,9 @@ from planray.contracts.results import Failure
 from planray.contracts.values import pack, unpack
 from planray.runtime.journal.checks import checked_records, checksum
 from planray.runtime.journal.interface import InboxEntry
-from planray.runtime.journal.sqlite.tables import Tables
+from planray.runtime.journal.tables import Tables
 
-ANSWER = "UPDATE inbox SET answered = 1, failure = ? WHERE id = ? AND NOT answered"
+ANSWER = "UPDATE inbox SET answered = TRUE, failure = ? WHERE id = ? AND NOT answered"
 
 
 class Inbox(Tables):

@@ -6,10 +6,9 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from planray.contracts.results import ACTIVE, ENDED, RunCounts, RunStatus, RunSummary
+from planray.runtime.journal.database import storable
 from planray.runtime.journal.interface import UNLISTED, Head, Mark
-from planray.runtime.journal.sqlite import locks
-from planray.runtime.journal.sqlite.connection import storable
-from planray.runtime.journal.sqlite.tables import EACH, Tables
+from planray.runtime.journal.tables import EACH, Tables
 
 _SERVED_UNFINISHED = "served AND status IN ('planning', 'running', 'waiting', 'paused')"
 """The condition of the index `served_unfinished`, which a statement must repeat to use it."""
@@ -33,9 +32,11 @@ class Index(Tables):
     async def head(self, run: str) -> Head:
         has_timer = "json_extract(summary, '$.waits.timer') IS NOT NULL"
         head = Head(
-            *await self._row(f"status, events, tenant, submission, owner, quarantine, served, wake, {has_timer}", run)
+            *await self._row(
+                f"status, events, tenant, submission, owner, quarantine, served, wake, {has_timer}, adopted", run
+            )
         )
-        if head.owner and locks.alive(self.home, [head.owner]):
+        if head.owner and await self.owners.alive([head.owner]):
             return head
         # The owner may have committed the run's end, and died, after the row was read. Then the row is read again, so
         # that a finished run is not called interrupted.
@@ -54,29 +55,31 @@ class Index(Tables):
         """Newest first. `after` is the last run of the page before. `text` is in the id, objective or principal."""
         rows = await self._database.rows(
             """
-            SELECT id, CASE WHEN owner IN (SELECT value FROM json_each(:alive)) THEN status
-                            WHEN status IN (SELECT value FROM json_each(:ended)) THEN status
-                            WHEN quarantine IS NOT NULL THEN 'quarantined'
-                            WHEN status IN (SELECT value FROM json_each(:active)) THEN 'interrupted'
-                            ELSE status END AS shown,
-                   objective, tenant, principal, created, updated, in_doubt
-            FROM runs
-            WHERE number < :before AND instr(id, :unlisted) != 1 AND (:tenant IS NULL OR tenant = :tenant)
+            SELECT id, shown, objective, tenant, principal, created, updated, in_doubt FROM (
+                SELECT *, CASE WHEN owner IN (SELECT value FROM json_each(:alive)) THEN status
+                               WHEN status IN (SELECT value FROM json_each(:ended)) THEN status
+                               WHEN quarantine IS NOT NULL THEN 'quarantined'
+                               WHEN status IN (SELECT value FROM json_each(:active)) THEN 'interrupted'
+                               ELSE status END AS shown
+                FROM runs
+            ) AS runs
+            WHERE number < :before AND instr(id, :unlisted) != 1 AND tenant = coalesce(:tenant, tenant)
               AND (:status = '[]' OR shown IN (SELECT value FROM json_each(:status)))
-              AND (:text = '' OR instr(lower(substr(id, instr(id, '/') + 1) || char(10) || principal || char(10)
-                                             || coalesce(objective, '')), lower(:text)))
+              AND (:text = '' OR instr(lower(substr(id, instr(id, '/') + 1) || :newline || principal || :newline
+                                             || coalesce(objective, '')), lower(:text)) > 0)
             ORDER BY number DESC LIMIT :limit
             """,
             {
                 "active": json.dumps(list(ACTIVE)),
                 "ended": json.dumps(list(ENDED)),
-                "alive": json.dumps(list(locks.all_alive(self.home))),
+                "alive": json.dumps(list(await self.owners.alive())),
                 "before": 2**63 - 1 if after is None else (await self._row("number", after))[0],
                 "unlisted": UNLISTED,
                 "tenant": tenant,
                 "status": json.dumps(list(status)),
                 "text": storable(text),
-                "limit": -1 if limit is None else limit,
+                "newline": "\n",
+                "limit": 2**62 if limit is None else limit,
             },
         )
         return [RunSummary(**dict(zip(RunSummary.model_fields, row, strict=True))) for row in rows]
@@ -106,7 +109,7 @@ class Index(Tables):
         return await self._marks(still, events, since, json.dumps(list(ACTIVE)))
 
     async def _marks(self, where: str, *parameters: str | float | None) -> list[Mark]:
-        alive = locks.all_alive(self.home)
+        alive = await self.owners.alive()
         read = f"SELECT id, created, events, status, served, owner, quarantine FROM runs WHERE {where}"
         rows = await self._database.rows(read, parameters)
         return [
@@ -116,32 +119,30 @@ class Index(Tables):
 
     async def census(self) -> tuple[dict[str, int], dict[str, int]]:
         """How many runs have each status, and how many events each has that is active or in doubt."""
-        alive = locks.all_alive(self.home)
+        alive = await self.owners.alive()
         statuses: Counter[str] = Counter()
-        open_runs = {}
-        for status, owner, quarantined, count, runs in await self._database.rows(
-            "SELECT status, owner, quarantine IS NOT NULL, count(*), "
-            f"json_group_object(id, events) FILTER (WHERE in_doubt OR summary IS NULL AND status NOT IN {EACH}) "
-            "FROM runs GROUP BY 1, 2, 3",
-            [json.dumps(list(ENDED))],
-        ):
-            statuses[status if owner in alive else _without_owner(status, quarantined)] += count
-            open_runs.update(json.loads(runs))
-        return statuses, open_runs
+        count = "SELECT status, owner, quarantine IS NOT NULL, count(*) FROM runs GROUP BY 1, 2, 3"
+        for status, owner, quarantined, runs in await self._database.rows(count):
+            statuses[status if owner in alive else _without_owner(status, quarantined)] += runs
+        open_runs = f"SELECT id, events FROM runs WHERE in_doubt OR summary IS NULL AND status NOT IN {EACH}"
+        return statuses, dict(await self._database.rows(open_runs, [json.dumps(list(ENDED))]))
 
     async def resting_counts(self) -> RunCounts:
         """Of all the waiting and paused runs that `census` leaves out."""
         resting = "WHERE status IN ('waiting', 'paused') AND NOT in_doubt GROUP BY key"
         waits = await self._database.rows(
-            "SELECT key, sum(json_extract(value, '$[0]')), min(json_extract(value, '$[1]')) "
+            "SELECT key, sum(CAST(json_extract(value, '$[0]') AS integer)), "
+            "min(CAST(json_extract(value, '$[1]') AS double precision)) "
             f"FROM runs, json_each(summary, '$.waits') {resting}"
         )
-        steps = await self._database.rows(f"SELECT key, sum(value) FROM runs, json_each(summary, '$.steps') {resting}")
+        steps = await self._database.rows(
+            f"SELECT key, sum(CAST(value AS integer)) FROM runs, json_each(summary, '$.steps') {resting}"
+        )
         return RunCounts({kind: (count, opened) for kind, count, opened in waits}, dict(steps))
 
     async def serve(self, run: str) -> None:
         """From now on a server answers for the run."""
-        await self._database.rows("UPDATE runs SET served = 1 WHERE id = ? AND NOT served", [run])
+        await self._database.rows("UPDATE runs SET served = TRUE WHERE id = ? AND NOT served", [run])
 
     async def served_count(self, tenant: str) -> int:
         """How many unfinished runs of the tenant a server answers for."""
@@ -149,19 +150,23 @@ class Index(Tables):
         return int((await self._database.rows(count, [tenant]))[0][0])
 
     async def served_with_work(self, except_of: str, now: float) -> list[str]:
-        """The served runs that have no live owner, and are active, due, or have a decision to answer."""
+        """The served runs that have no live owner, and are active, due, or have a decision to answer.
+
+        Also those that `except_of` owns and has not adopted, as after a commit that got no answer.
+        """
         rows = await self._database.rows(
             f"""
             SELECT id, owner FROM runs WHERE number IN (
                 SELECT number FROM runs WHERE {_SERVED_UNFINISHED} AND status IN ('planning', 'running')
                 UNION SELECT number FROM runs INDEXED BY served_waking WHERE served AND wake <= :now
                 UNION SELECT number FROM inbox INDEXED BY unanswered CROSS JOIN runs ON runs.id = run WHERE NOT answered
-            ) AND served AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL AND owner IS NOT :owner
+            ) AND served AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL
+              AND (coalesce(owner, '') != :owner OR NOT adopted)
             """,
             {"now": now, "owner": except_of},
         )
-        alive = locks.alive(self.home, {owner for _, owner in rows if owner})
-        return [run for run, owner in rows if owner not in alive]
+        alive = await self.owners.alive({owner for _, owner in rows if owner})
+        return [run for run, owner in rows if owner not in alive or owner == except_of]
 
 
 def _without_owner(status: RunStatus, quarantined: bool) -> RunStatus:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from planray.contracts.schedules import Schedule, StoredSchedule
 from planray.contracts.tools import Principal
 from planray.contracts.values import pack, unpack
-from planray.runtime.journal.sqlite.connection import storable
-from planray.runtime.journal.sqlite.tables import Tables
+from planray.runtime.journal.database import storable
+from planray.runtime.journal.tables import Tables
 
 
 class ScheduleRow(NamedTuple):
@@ -46,7 +46,8 @@ class Schedules(Tables):
             put = "UPDATE schedules SET revision = revision + 1, due = ?, state = ? "
             put += "WHERE tenant = ? AND name = ? AND revision = ?"
         else:
-            put = "INSERT OR IGNORE INTO schedules (due, state, tenant, name, revision) VALUES (?, ?, ?, ?, ? + 1)"
+            put = "INSERT INTO schedules (due, state, tenant, name, revision) VALUES (?, ?, ?, ?, ? + 1) "
+            put += "ON CONFLICT DO NOTHING"
         return bool(await self._database.rows(f"{put} RETURNING 1", [*row, revision]))
 
     async def delete(self, tenant: str, name: str) -> None:

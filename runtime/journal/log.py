@@ -9,7 +9,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event, RunCreated
 from planray.contracts.records import decode_only, in_bulk
 from planray.runtime.journal.checks import StoredBatch, StoredEvents, checked_records
-from planray.runtime.journal.sqlite.tables import Tables
+from planray.runtime.journal.tables import Tables
 
 
 class Log(Tables):
@@ -42,10 +42,11 @@ class Log(Tables):
         """
         types = [kind.type for kind in kinds]
         # A batch holds the name of each of its events as plain bytes, so most batches need not leave the database.
-        named = " OR ".join(["instr(batches.events, ?)"] * len(types))
+        named = " OR ".join(["instr(batches.events, ?) > 0"] * len(types))
         rows = await self._database.rows(
             "SELECT run, first, events, checksum FROM json_each(?) AS span CROSS JOIN batches ON run = span.key "
-            "AND first >= json_extract(span.value, '$[0]') AND first < json_extract(span.value, '$[1]') "
+            "AND first >= CAST(json_extract(span.value, '$[0]') AS bigint) "
+            "AND first < CAST(json_extract(span.value, '$[1]') AS bigint) "
             f"WHERE {named} ORDER BY position",
             [json.dumps(spans), *(name.encode() for name in types)],
         )

@@ -16,10 +16,13 @@ from planray.contracts.events import RunCreated, RunPaused, StepFinished
 from planray.contracts.records import encode
 from planray.contracts.results import Failure
 from planray.contracts.tools import Principal
+from planray.runtime.journal.database import ROWS_IN_A_STATEMENT
 from planray.runtime.journal.interface import Append, Commit, Fenced, InboxAnswer, NewRun
-from planray.runtime.journal.sqlite import connection as database
-from planray.runtime.journal.sqlite.journal import Journal
+from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.sqlite import connection
 from planray.runtime.journal.sqlite.locks import Owner
+
+only_sqlite = pytest.mark.parametrize("database", ["sqlite"], indirect=True)
 
 
 def new(run, owner=None, status="running", tenant="default", **fields):
@@ -52,12 +55,13 @@ async def test_events_come_back_exactly_after_reopening(journal, owner):
     await journal.create([new("a", owner)])
     await journal.commit(Commit([append("a", 0, 1, finished("x", output=value), "succeeded")]))
 
-    again = await Journal.open(journal.home)
+    again = await Journal.open(journal.home, journal.url)
     assert (await again.log.events("a"))[1].output == value
     assert (await again.index.head("a")).status == "succeeded"
     await again.close()
 
 
+@only_sqlite
 async def test_every_commit_is_synced_to_a_write_ahead_log(journal):
     again = await Journal.open(journal.home)
     assert await again._database.rows("SELECT * FROM pragma_journal_mode, pragma_synchronous") == [("wal", 2)]
@@ -73,6 +77,7 @@ async def test_a_cursor_may_point_inside_a_commit(journal, owner):
         assert await steps(journal, "a", after) == ["b", "c", "d", "e"][after - 1 :]
 
 
+@only_sqlite
 async def test_an_ordinary_commit_is_one_statement(journal, owner):
     runs = [f"r{n}" for n in range(50)]
     await journal.create([new(run, owner) for run in runs])
@@ -88,7 +93,7 @@ async def test_a_taken_id_is_reported_and_left_alone(journal, owner):
     assert [(run.run, run.objective) for run in await journal.index.runs()] == [("b", None), ("a", "first")]
 
 
-@pytest.mark.parametrize("count", [2, database.ROWS_IN_A_STATEMENT + 1])
+@pytest.mark.parametrize("count", [2, ROWS_IN_A_STATEMENT + 1])
 async def test_one_stale_epoch_stores_nothing_of_the_commit(journal, owner, count):
     runs = [f"r{n}" for n in range(count)]
     await journal.create([new(run, owner) for run in runs])
@@ -99,7 +104,7 @@ async def test_one_stale_epoch_stores_nothing_of_the_commit(journal, owner, coun
         await journal.commit(Commit([append(run, 0, 1, finished("x"), "succeeded") for run in runs]))
 
     assert fenced.value.runs == runs[-1:]
-    assert await journal.feed.position() == position
+    assert await journal.feed.tail(owner.name, position, 2**62) == []
     assert await journal.index.runs(["succeeded"]) == []
 
 
@@ -135,23 +140,25 @@ async def test_adopt_gives_only_the_owners_runs(journal, owner):
 
 async def test_a_live_owners_run_is_refused(journal, owner):
     await journal.create([new("a", owner)])
-    with closing(Owner(journal.home)) as rival, pytest.raises(PlanrayError) as refusal:
-        await journal.leases.take(rival.name, "a", patience=0.1)
+    with pytest.raises(PlanrayError) as refusal:
+        await journal.leases.take("rival", "a", patience=0.1)
     assert refusal.value.code == "run_busy"
     assert f"process {os.getpid()}" in refusal.value.message
 
 
 async def test_take_waits_for_an_owner_that_is_about_to_let_go(journal, owner):
     await journal.create([new("a", owner)])
-    with closing(Owner(journal.home)) as rival:
-        taking = asyncio.create_task(journal.leases.take(rival.name, "a", patience=60))
-        await asyncio.sleep(0.1)
-        assert not taking.done()
-        await journal.leases.release(owner.name, ["a"])
-        await taking
-        assert (await journal.index.head("a")).owner == rival.name
+    rival = await journal.owners.join()
+    taking = asyncio.create_task(journal.leases.take(rival.name, "a", patience=60))
+    await asyncio.sleep(0.1)
+    assert not taking.done()
+    await journal.leases.release(owner.name, ["a"])
+    await taking
+    assert (await journal.index.head("a")).owner == rival.name
+    await rival.close()
 
 
+@only_sqlite
 async def test_a_killed_owners_run_is_interrupted_and_one_rival_gets_it(journal):
     script = (
         "import sys, pathlib; from planray.runtime.journal.sqlite.locks import Owner;"
@@ -172,7 +179,7 @@ async def test_a_killed_owners_run_is_interrupted_and_one_rival_gets_it(journal)
     outcomes = await asyncio.gather(*takes, return_exceptions=True)
     for theirs, rival in rivals:
         await theirs.close()
-        rival.close()
+        await rival.close()
 
     assert sorted(getattr(outcome, "code", "taken") for outcome in outcomes) == ["run_busy"] * 3 + ["taken"]
     with pytest.raises(Fenced):
@@ -194,6 +201,7 @@ async def test_the_inbox_gives_an_owner_its_unanswered_decisions_in_order(journa
         await journal.inbox.post("absent", Pause(by="ann"))
 
 
+@only_sqlite
 async def test_polling_the_inbox_does_not_walk_the_waiting_runs(journal, owner):
     await journal.create([new(f"r{n}", owner, "waiting") for n in range(10_000)])
     await journal.inbox.post("r5000", Cancel(by="ann"))
@@ -226,6 +234,7 @@ async def test_a_tail_misses_nothing_after_a_prune(journal, owner):
     ]
 
 
+@only_sqlite
 async def test_a_large_value_is_stored_once_and_lives_as_long_as_a_run_needs_it(journal):
     shared, own = os.urandom(2**21), os.urandom(2**21)
     await journal.create([new("done", status="succeeded", blobs=by_digest(shared, own))])
@@ -265,6 +274,7 @@ async def test_prune_leaves_what_is_unfinished_in_doubt_owned_or_being_decided(j
     assert {run.run for run in await journal.index.runs()} == {run.run for run in kept}
 
 
+@only_sqlite
 async def test_a_commit_waits_for_a_lock_and_reads_go_on(journal, owner):
     await journal.create([new("a", owner)])
     with closing(sqlite3.connect(journal.home / "journal.db", isolation_level=None)) as other:
@@ -277,8 +287,9 @@ async def test_a_commit_waits_for_a_lock_and_reads_go_on(journal, owner):
     assert await steps(journal, "a") == ["x"]
 
 
+@only_sqlite
 async def test_a_lock_that_never_ends_is_an_error(journal, monkeypatch):
-    monkeypatch.setattr(database, "LOCK_PATIENCE", 0.1)
+    monkeypatch.setattr(connection, "LOCK_PATIENCE", 0.1)
     with closing(sqlite3.connect(journal.home / "journal.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(PlanrayError, match="locked") as failure:
@@ -287,6 +298,7 @@ async def test_a_lock_that_never_ends_is_an_error(journal, monkeypatch):
 
 
 @pytest.mark.parametrize("blobs", [{}, {"d": bytes(2**16)}])
+@only_sqlite
 async def test_a_full_disk_stores_nothing_and_the_commit_can_be_made_later(journal, owner, blobs):
     await journal.create([new("a", owner)])
     large = append("a", 0, 1, finished("x", output=bytes(2**15)), "succeeded", blobs=blobs)
@@ -332,3 +344,17 @@ async def test_runs_are_found_by_text_but_not_by_their_tenants_prefix(journal):
 
     assert await found("NIGHT") == ["acme/x", "acme/Nightly"]
     assert (await found("%"), await found("acme")) == (["acme/x"], [])
+
+
+async def test_a_commit_that_is_sent_again_is_stored_once(journal, owner):
+    await journal.create([new("a", owner), new("b", owner)])
+    first = append("a", 0, 1, finished("x"), "running", blobs=by_digest(b"data"))
+    await journal.commit(Commit([first]))
+    await journal.commit(Commit([first, append("b", 0, 1, finished("y"), "running")]))
+    assert (await steps(journal, "a"), await steps(journal, "b")) == (["x"], ["y"])
+
+
+async def test_any_text_can_be_an_objective_or_be_looked_up(journal):
+    await journal.create([new("a", objective="nul \0, half \ud800, 100% :of ?")])
+    assert [run.run for run in await journal.index.runs(text="100% :OF ?")] == ["a"]
+    assert not await journal.index.has("a\0")

@@ -1,18 +1,16 @@
-"""Plan memory's SQL, in a file of its own beside the journal. Every read is of one tenant's memories."""
+"""Plan memory's SQL. With SQLite it has a file of its own. Every read is of one tenant's memories."""
 
 import json
 import re
-import sqlite3
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from planray.contracts.plan import Plan
 from planray.contracts.records import Model
 from planray.contracts.values import pack, unpack
 from planray.runtime import clock
-from planray.runtime.journal.sqlite.connection import Database, storable
+from planray.runtime.journal.database import Connection, Database, storable
 
 Kind = Literal["plan", "lesson", "preference"]
 
@@ -49,30 +47,22 @@ class Memories:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    @staticmethod
-    def exist(home: Path) -> bool:
-        return (home / "memory.db").exists()
-
-    @classmethod
-    async def open(cls, home: Path) -> Self:
-        return cls(await Database.open(home, "memory"))
-
     async def close(self) -> None:
         await self._database.close()
 
     async def expect(self, run: str, untrusted_tools: Collection[str]) -> None:
-        await self._database.rows("REPLACE INTO expected VALUES (?, ?)", [run, json.dumps(list(untrusted_tools))])
+        put = "INSERT INTO expected VALUES (?, ?) ON CONFLICT (run) DO UPDATE SET untrusted_tools = ?"
+        await self._database.rows(put, [run, *[json.dumps(list(untrusted_tools))] * 2])
 
     async def expected(self) -> dict[str, list[str]]:
-        rows = await self._database.rows("SELECT json_group_object(run, json(untrusted_tools)) FROM expected")
-        expected: dict[str, list[str]] = json.loads(rows[0][0])
-        return expected
+        rows = await self._database.rows("SELECT run, untrusted_tools FROM expected")
+        return {run: json.loads(tools) for run, tools in rows}
 
     async def keep(self, notes: Sequence[Note], run: str | None = None) -> None:
         """With `run`, only if it is still expected: two processes may learn from it at once."""
 
-        def store(db: sqlite3.Connection) -> None:
-            if run is None or db.execute("DELETE FROM expected WHERE run = ?", [run]).rowcount:
+        def store(db: Connection) -> None:
+            if run is None or db.execute("DELETE FROM expected WHERE run = ? RETURNING 1", [run]).fetchall():
                 for note in notes:
                     _keep(db, note.key, note.memory)
 
@@ -90,8 +80,8 @@ class Memories:
         if not query:
             return []
         return await self._select(
-            "FROM goals CROSS JOIN memories ON id = goals.rowid "
-            "WHERE goals MATCH ? AND tenant = ? AND kind = ? ORDER BY rank, id DESC LIMIT ?",
+            f"FROM ({self._database.SIMILAR}) AS found CROSS JOIN memories USING (id) "
+            "WHERE tenant = ? AND kind = ? ORDER BY rank, id DESC LIMIT ?",
             [query, tenant, kind, limit],
         )
 
@@ -111,17 +101,18 @@ class Memories:
         return [Remembered(**record | {"plan": record["plan"] and unpack(record["plan"])}) for record in records]
 
 
-def _keep(db: sqlite3.Connection, key: str, memory: Remembered) -> None:
+def _keep(db: Connection, key: str, memory: Remembered) -> None:
     place = [memory.tenant, memory.kind]
     db.execute("DELETE FROM memories WHERE tenant = ? AND kind = ? AND key = ?", [*place, key])
     if memory.kind == "plan" and memory.plan is None:
         return
     goal, text = (part and storable(part) for part in (memory.goal, memory.text))
     row = [*place, key, goal, text, memory.plan and pack(memory.plan), memory.run, clock.now()]
-    added = db.execute("INSERT INTO memories VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-    if goal:
-        db.execute("INSERT INTO goals (rowid, words) VALUES (?, ?)", [added, " ".join(_words(goal))])
-        oldest = "SELECT id FROM memories WHERE tenant = ? AND kind = ? ORDER BY id DESC LIMIT -1 OFFSET ?"
+    add = "INSERT INTO memories (tenant, kind, key, goal, text, plan, run, at) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+    added = db.execute(f"{add} ON CONFLICT DO NOTHING RETURNING id", row).fetchall()
+    if goal and added:
+        db.execute("INSERT INTO goals (rowid, words) VALUES (?, ?)", [added[0][0], " ".join(_words(goal))])
+        oldest = f"SELECT id FROM memories WHERE tenant = ? AND kind = ? ORDER BY id DESC LIMIT {2**62} OFFSET ?"
         db.execute(f"DELETE FROM memories WHERE id IN ({oldest})", [*place, KEPT])
 
 

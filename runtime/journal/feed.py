@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from planray.runtime.journal.interface import Batch
-from planray.runtime.journal.sqlite.tables import Tables
+from planray.runtime.journal.tables import Tables
 
 _BATCHES = "SELECT position, run, first, count, writer, events FROM batches"
 
@@ -14,7 +14,7 @@ class Feed(Tables):
 
     async def position(self) -> int:
         """Where to `tail` from, to see only what is committed from now on."""
-        return int((await self._database.rows("SELECT coalesce(max(position), 0) FROM batches"))[0][0])
+        return int((await self._database.rows(self._database.POSITION))[0][0])
 
     async def tail(self, writer: str, after: int, until: int, limit: int = 1000) -> list[Batch]:
         """The batches that `writer` committed past the position `after` and up to `until`, in that order."""
@@ -31,8 +31,11 @@ class Feed(Tables):
 
     async def traced(self, run: str) -> int:
         """How many of the run's events have been exported as spans."""
-        return int((await self._database.rows("SELECT total(traced) FROM runs WHERE id = ?", [run]))[0][0])
+        return int((await self._database.rows("SELECT coalesce(max(traced), 0) FROM runs WHERE id = ?", [run]))[0][0])
 
     async def set_traced(self, events: Mapping[str, int]) -> None:
-        update = "UPDATE runs SET traced = max(traced, value) FROM json_each(?) WHERE runs.id = key"
+        update = (
+            "UPDATE runs SET traced = CAST(value AS bigint) FROM json_each(?) "
+            "WHERE runs.id = key AND traced < CAST(value AS bigint)"
+        )
         await self._database.rows(update, [json.dumps(events)])

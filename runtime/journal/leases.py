@@ -9,23 +9,24 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.results import ENDED
 from planray.runtime import clock
 from planray.runtime.journal.checks import StoredBatch, StoredEvents
-from planray.runtime.journal.interface import Adopted
-from planray.runtime.journal.sqlite import locks
-from planray.runtime.journal.sqlite.tables import EACH, Tables
+from planray.runtime.journal.interface import Adopted, process_of
+from planray.runtime.journal.tables import EACH, Tables
 
 OWNER_PATIENCE = 2.0
 """Seconds to wait for a live owner to let go. One that only applies a decision does so at once."""
 
 
 class Leases(Tables):
-    """An owner keeps its runs for as long as it lives, which its OS lock shows: see `locks.py`.
+    """An owner keeps its runs for as long as it lives, which `owners` knows.
 
     `+owner` in a statement makes SQLite go by the runs' ids, and not through all that the owner has.
     """
 
     async def adopt(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
         """Start a new epoch for those of `runs` that `owner` owns, and read them. This ends a quarantine."""
-        adopt = f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL, adopted = 1 WHERE id IN {EACH} AND +owner = ?"
+        adopt = (
+            f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL, adopted = TRUE WHERE id IN {EACH} AND +owner = ?"
+        )
         return await self._begin_epoch(adopt, [json.dumps(list(runs)), owner])
 
     async def reload(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
@@ -44,26 +45,23 @@ class Leases(Tables):
 
     async def left_behind(self, owner: str) -> tuple[list[str], bool]:
         """For an Orchestrator that replaces another: the runs that it must load, and whether there are others."""
-        rows = await self._database.rows(
-            "SELECT json_group_array(id) FILTER (WHERE in_doubt OR status NOT IN ('waiting', 'paused')), count(*) "
-            "FROM runs WHERE owner = ? AND adopted",
-            [owner],
-        )
-        return json.loads(rows[0][0]), rows[0][1] > 0
+        adopted = "SELECT id FROM runs WHERE owner = ? AND adopted"
+        active = await self._database.rows(f"{adopted} AND (in_doubt OR status NOT IN ('waiting', 'paused'))", [owner])
+        return [run for (run,) in active], bool(await self._database.rows(f"{adopted} LIMIT 1", [owner]))
 
     async def take(self, owner: str, run: str, patience: float | None = None) -> Adopted:
         """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
         deadline = clock.monotonic() + (OWNER_PATIENCE if patience is None else patience)
         while True:
             holder, epoch = await self._row("owner, epoch", run)
-            if holder in (None, owner) or not locks.alive(self.home, [holder]):
-                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = 0 WHERE id = ? AND epoch = ?"
+            if holder in (None, owner) or not await self.owners.alive([holder]):
+                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = FALSE WHERE id = ? AND epoch = ?"
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
                     return taken[run]
             elif clock.monotonic() >= deadline:
                 raise PlanrayError(
                     "run_busy",
-                    f"the run {run} belongs to process {locks.process_of(holder)}, which is still alive; "
+                    f"the run {run} belongs to process {process_of(holder)}, which is still alive; "
                     "let it finish, or stop it first",
                 )
             else:

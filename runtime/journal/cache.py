@@ -1,12 +1,12 @@
 """Results of reads that other runs may use. An entry goes when it has expired, or when its run is pruned."""
 
 import json
-import sqlite3
 from collections.abc import Sequence
 
 from planray.runtime.journal.checks import checksum
+from planray.runtime.journal.database import Connection, insert
 from planray.runtime.journal.interface import CacheEntry
-from planray.runtime.journal.sqlite.tables import EACH, Tables
+from planray.runtime.journal.tables import EACH, Tables
 
 
 class Cache(Tables):
@@ -17,10 +17,11 @@ class Cache(Tables):
         return {key: result for key, expected, result in rows if checksum(result) == expected}
 
     async def put(self, entries: Sequence[CacheEntry], now: float) -> None:
-        rows = [(entry.key, entry.run, entry.expires, checksum(entry.result), entry.result) for entry in entries]
+        rows = {each.key: (each.key, each.run, each.expires, checksum(each.result), each.result) for each in entries}
 
-        def store(db: sqlite3.Connection) -> None:
+        def store(db: Connection) -> None:
             db.execute("DELETE FROM cache WHERE expires <= ?", [now])
-            db.executemany("INSERT OR REPLACE INTO cache VALUES (?, ?, ?, ?, ?)", rows)
+            db.execute(f"DELETE FROM cache WHERE key IN {EACH}", [json.dumps(list(rows))])
+            insert(db, "INSERT INTO cache", list(rows.values()), "ON CONFLICT DO NOTHING")
 
         await self._database.transact(store)
