@@ -1,75 +1,17 @@
-"""A real PostgreSQL server of the tests' own, on loopback."""
+"""Fixtures for a real PostgreSQL server of the tests' own, and a pooler before it."""
 
-import asyncio
 import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 from contextlib import contextmanager, suppress
-from itertools import count
-from pathlib import Path
 
-import psycopg
 import pytest
 
-PASSWORD = "hunter2-swordfish"
-USER = "nobody" if os.getuid() == 0 else None
-INITDB = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb"))
+from benchmarks.postgres import INITDB, PASSWORD, USER, Postgres, free_port
+
 PGBOUNCER = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
-
-
-class Postgres:
-    def __init__(self, *settings, standby_of=None):
-        self.folder, self.port, self._names = Path(tempfile.mkdtemp(prefix="planray-pg-")), free_port(), count()
-        self._settings = " ".join(f"-c {each}" for each in (f"port={self.port}", "max_connections=300", *settings))
-        (self.folder / "password").write_text(PASSWORD)
-        if USER:
-            shutil.chown(self.folder, USER)
-        if standby_of:
-            self._run("pg_basebackup", "-d", standby_of.url(), "--write-recovery-conf", "--checkpoint=fast")
-        else:
-            self._run(
-                "initdb", "--no-sync", "--no-locale", "-E", "UTF8", "-U", "shop", "-A", "password", "--pwfile=password"
-            )
-        self.start()
-
-    def _run(self, program, *args):
-        command = [Path(INITDB).with_name(program), "-D", "data", *args]
-        subprocess.run(command, cwd=self.folder, user=USER, check=True, stdout=subprocess.DEVNULL)
-
-    def start(self):
-        self._run("pg_ctl", "start", "-t", "300", "-l", "log", "-o", f"-h 127.0.0.1 -k {self.folder} {self._settings}")
-
-    def crash(self):
-        self._run("pg_ctl", "stop", "-m", "immediate")
-
-    def promote(self):
-        self._run("pg_ctl", "promote")
-
-    def close(self):
-        if (self.folder / "data" / "postmaster.pid").exists():
-            self.crash()
-        shutil.rmtree(self.folder)
-
-    def url(self, name="postgres", port=None):
-        return f"postgresql://shop:{PASSWORD}@127.0.0.1:{port or self.port}/{name}"
-
-    def sql(self, statement, url=None):
-        with psycopg.connect(url or self.url(), autocommit=True) as connection:
-            cursor = connection.execute(statement)
-            return cursor.fetchall() if cursor.description else None
-
-    def new_database(self):
-        name = f"d{next(self._names)}"
-        self.sql(f"CREATE DATABASE {name}")
-        return self.url(name)
 
 
 @pytest.fixture(scope="session")
@@ -104,40 +46,3 @@ def pgbouncer(server):
             yield port
         finally:
             pooler.kill()
-
-
-class Link:
-    """A proxy on loopback that can stall: while `flowing` is clear, what is sent waits, and then arrives."""
-
-    def __init__(self, port):
-        self._target, self.flowing, self._writers = port, asyncio.Event(), set()
-        self.flowing.set()
-
-    async def __aenter__(self):
-        self._server = await asyncio.start_server(self._join, "127.0.0.1", 0)
-        self.port = self._server.sockets[0].getsockname()[1]
-        return self
-
-    async def __aexit__(self, *_):
-        self._server.close()
-        self.flowing.set()
-        for writer in list(self._writers):
-            writer.close()
-
-    async def _join(self, reader, writer):
-        try:
-            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self._target)
-        except OSError:
-            writer.close()
-            return
-        await asyncio.gather(self._pass(reader, far_writer), self._pass(far_reader, writer))
-
-    async def _pass(self, reader, writer):
-        self._writers.add(writer)
-        with suppress(OSError):
-            while data := await reader.read(2**16):
-                await self.flowing.wait()
-                writer.write(data)
-                await writer.drain()
-        self._writers.discard(writer)
-        writer.close()

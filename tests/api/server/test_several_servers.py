@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import planray
-from support.postgres import PASSWORD, Link, Postgres
+from benchmarks.postgres import PASSWORD, Link, Postgres
 from support.servers import ServerProcess, serving
 
 TILL = Path(__file__).with_name("late_till.py")

@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 import planray
+from benchmarks.postgres import PASSWORD, Link
 from planray import PlanrayError
 from planray.contracts.events import RunCreated
 from planray.control.verification import verify
@@ -15,7 +16,7 @@ from planray.runtime.journal.interface import NewRun
 from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.postgres import session
 from planray.runtime.journal.postgres.migrate import migrate
-from support.postgres import PASSWORD, PGBOUNCER, Link, pgbouncer
+from support.postgres import PGBOUNCER, pgbouncer
 from support.probes import TOOLS, echoing
 
 CORPUS = Path(__file__).parents[3] / "release" / "corpus" / "0.1.0.db.xz"
