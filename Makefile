@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers axe test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-soak
+.PHONY: install demo mcp-servers axe test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-soak
 
 install: .venv/installed
 
@@ -80,6 +80,9 @@ bench: install .venv-peers/installed
 
 test-bench: install .venv-peers/installed
 	$(BIN)/pytest -q -m bench tests/benchmarks
+
+bench-failover: install
+	$(BIN)/python -m benchmarks.failover $(ARGS)
 
 bench-crash: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.crash --peers .venv-peers/bin/python $(ARGS)

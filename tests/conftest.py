@@ -47,6 +47,7 @@ def home(tmp_path, monkeypatch, request):
     path = tmp_path / "home"
     monkeypatch.setenv("PLANRAY_HOME", str(path))
     monkeypatch.setenv("PLANRAY_DATABASE", "")
+    monkeypatch.delenv("PYTHONBREAKPOINT", raising=False)  # A Ray that an earlier test started here has set it.
     if request.config.getoption("--on-postgresql"):
         monkeypatch.setenv("PLANRAY_DATABASE", request.getfixturevalue("postgres").new_database())
     return path

@@ -1,5 +1,7 @@
 """The HTTP application. Every route under `/v1` needs a token, whichever module adds it."""
 
+from typing import Any
+
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
 import planray
@@ -18,6 +20,8 @@ from planray.server.auth import Anyone, Served, authenticated, require_ready
 from planray.server.encoding import reply
 from planray.server.service import Service
 
+_REFUSALS: dict[int | str, dict[str, Any]] = {"4XX": {"model": schemas.Refusal}, 503: {"model": schemas.Refusal}}
+
 probes = APIRouter(tags=["probes"])
 identity = APIRouter(tags=["reading"])
 
@@ -31,7 +35,7 @@ def create_app(service: Service) -> FastAPI:
     app.include_router(probes)
     app.include_router(routes_page.site)
     app.include_router(routes_mcp.router)
-    app.include_router(routes_signals.webhooks)
+    app.include_router(routes_signals.webhooks, responses=_REFUSALS)
     for router in (
         identity,
         routes_read.router,
@@ -45,7 +49,7 @@ def create_app(service: Service) -> FastAPI:
             router,
             prefix="/v1",
             dependencies=[Depends(authenticated), Depends(require_ready)],
-            responses={status: {"model": schemas.Refusal} for status in ("4XX", 503)},
+            responses=_REFUSALS,
         )
     return app
 

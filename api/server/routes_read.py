@@ -125,7 +125,11 @@ async def events(
     return StreamingResponse(chunks(), media_type=MSGPACK if packed else LINES, headers={"X-Accel-Buffering": "no"})
 
 
-@router.get("/runs/{run}/stream", response_class=Response, responses={200: {"content": {EVENT_STREAM: {}}}})
+@router.get(
+    "/runs/{run}/stream",
+    response_class=Response,
+    responses={200: {"content": {EVENT_STREAM: {}}}, 204: {"description": "There is nothing more."}},
+)
 async def stream(
     request: Request,
     service: Served,

@@ -47,7 +47,7 @@ class Runtime(CommandLine):
 
     async def _open(self):
         options = RuntimeOptions(TOOLS, self.sim.settings, None, None, True, None, {}, host=SimulatedHost)
-        self.plane = await ControlPlane(HOME, options).__aenter__()
+        self.plane = await ControlPlane(HOME, None, options).__aenter__()
         self.runs = self.plane.runs
         self.opened.set()
 

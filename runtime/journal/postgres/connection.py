@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _DEFAULTS = {"connect_timeout": "5", "application_name": "planray", "client_encoding": "UTF8"}
 # A process that is paused in the middle of a transaction would keep its runs' rows locked against a takeover.
-_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+_BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _MIGRATIONS = files(__package__) / "migrations"
 
 
