@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from fnmatch import fnmatch
 from pathlib import Path
 
 import huggingface_hub
@@ -42,14 +43,21 @@ def chosen(files: list[str]) -> str | None:
 
 
 def _downloaded(repository: str, file: str) -> Path:
-    if not file:
-        listed = huggingface_hub.model_info(repository).siblings or []
-        file = chosen([entry.rfilename for entry in listed]) or ""
-    if file:
-        every_part = re.sub(r"-\d{5}-of-", "-*-of-", file)
-        return Path(huggingface_hub.snapshot_download(repository, allow_patterns=every_part)) / file
-    check_convertible(Path(huggingface_hub.snapshot_download(repository, allow_patterns=_DESCRIPTION)))
-    return _converted(Path(huggingface_hub.snapshot_download(repository, allow_patterns="model*.safetensors")))
+    info = huggingface_hub.model_info(repository)
+    listed = [entry.rfilename for entry in info.siblings or []]
+
+    def fetched(*patterns: str) -> Path:
+        """The folder of this revision, with the files that match."""
+        names = [name for name in listed if any(fnmatch(name, pattern) for pattern in patterns)]
+        if not names:
+            raise PlanrayError("unknown_model", f"{repository} has no {patterns[0]}")
+        paths = [huggingface_hub.hf_hub_download(repository, name, revision=info.sha) for name in names]
+        return Path(paths[0].removesuffix(names[0]))
+
+    if file := file or chosen(listed) or "":
+        return fetched(re.sub(r"-\d{5}-of-", "-*-of-", file)) / file
+    check_convertible(fetched(*_DESCRIPTION))
+    return _converted(fetched("model*.safetensors"))
 
 
 def _converted(folder: Path) -> Path:
