@@ -1,6 +1,7 @@
 """What a run may spend, and what it has spent."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 
@@ -18,6 +19,10 @@ class Usage(Model):
     """US dollars."""
     cached_tokens: int = Field(default=0, exclude_if=lambda tokens: not tokens)
     """Those of `tokens` that a provider read from its cache."""
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """As in a dump, `cached_tokens` is left out when it is 0, so that a run with none reads as it always has."""
+        yield from (field for field in super().__iter__() if field != ("cached_tokens", 0))
 
 
 class Budget(Model):

@@ -46,7 +46,8 @@ def test_a_failure_exits_1_and_names_its_step(run, on_failure, status):
     assert outcome.code == 1
     assert f"Run r: {status}" in outcome.err
     assert re.search(
-        r"Failed steps:\n  block.bad +order 7 is unknown \[tool_error\]\n\nTo do the rest.*\n.*retry r\n$", outcome.err
+        r"Failed steps:\n  block.bad +order 7 is unknown \[tool_error\]\n\nTo do the rest.*\n  \$ planray retry r.*\n$",
+        outcome.err,
     )
     assert "Planning failed" not in outcome.err
 
