@@ -82,12 +82,17 @@ class Strays:
             attempt, result = stray.placement.attempt, stray.result
             if stray.taken and result and result.over:
                 del self.attempts[ticket]
-                about = {"uid": attempt.uid, "step": attempt.step, "attempt": attempt.number}
+                about = {
+                    "by": stray.placement.executor,
+                    "uid": attempt.uid,
+                    "step": attempt.step,
+                    "attempt": attempt.number,
+                }
                 told = {
                     name: getattr(result, name) for name in ("ticket", "outcome", "ended", "output", "blobs", "error")
                 }
                 if attempt.kind == "call":
-                    forwarded.append((attempt.run, LateResult(by=stray.placement.executor, **about, **told)))
+                    forwarded.append((attempt.run, LateResult.model_validate(about | told)))
         return forwarded
 
     def on_finished(self, result: Finished) -> None:

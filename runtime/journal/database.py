@@ -77,7 +77,7 @@ class Owners(Protocol):
 
 def insert(connection: Connection, into: str, rows: Sequence[Sequence[Any]], then: str = "") -> list[Any]:
     """Insert many rows with few statements: `executemany` would wait for the GIL after every row."""
-    returned = []
+    returned: list[Any] = []
     for start in range(0, len(rows), ROWS_IN_A_STATEMENT):
         chunk = rows[start : start + ROWS_IN_A_STATEMENT]
         values = ",".join([f"({','.join('?' * len(chunk[0]))})"] * len(chunk))

@@ -78,7 +78,7 @@ class Postgres:
             self._thread.shutdown(wait=False)
             self._reader.close()
 
-    async def call(self, work: Callable[[Any], T]) -> T:
+    async def call(self, work: Callable[[Session], T]) -> T:
         if self._closed:
             raise PlanrayError("closed", f"the Home or Runtime that opened {self.name} has been closed")
         return await asyncio.wrap_future(self._thread.submit(self._do, work, time.monotonic()))
