@@ -148,6 +148,8 @@ class ActiveRun:
         """Whether all that follows from its events so far has been done, so that its status is true."""
         self.agenda = Agenda()
         self.evaluations = Evaluations(context.stopwatch)
+        self.turns_while_stopping = 0
+        """Those that have gone to the evaluations of steps that must stop, since it last had nothing to do."""
         self.postponed_results: dict[InFlightAttempt, tuple[str, Finished]] = {}
         """Results of reads, each with its executor, whose `ensures` has yet to be evaluated. Their attempts stay."""
         self.revisit_all()

@@ -19,7 +19,7 @@ P = ParamSpec("P")
 SLICE = 0.01
 """Seconds of evaluating that a run gets for each of its turns."""
 LONG = 200
-"""An evaluation that has had this many slices is given up where the run can do without it."""
+"""After this many slices, evaluating is given up where the run can do without it."""
 
 
 class Postponed(Exception):

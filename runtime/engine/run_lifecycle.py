@@ -44,7 +44,7 @@ def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
         if state.status not in ENDED:
             attempt(_conclude, _conclude, run)
         if state.event_count == before:
-            run.settled = not run.hold
+            run.settled, run.turns_while_stopping = not run.hold, 0
             return True
 
 

@@ -56,7 +56,8 @@ def on_news(sent: InFlightAttempt, sender: str, news: AttemptNews) -> None:
 def go_on_with_results(run: ActiveRun) -> None:
     """Deal with `run.postponed_results` in order, until one is postponed again."""
     for sent, (sender, result) in list(run.postponed_results.items()):
-        if run.in_flight.get(sent.node) is sent:
+        # The read of a step that must stop is about to be aborted, so its result is not needed.
+        if run.in_flight.get(sent.node) is sent and not run.stops(sent.node):
             on_news(sent, sender, result)
             if run.in_flight.get(sent.node) is sent:
                 return

@@ -9,7 +9,7 @@ from planray.contracts.events import StepStarted
 from planray.contracts.results import Failure, StepStatus
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.advance import advance_call, is_blocked, supervise
-from planray.runtime.engine.evaluations import Postponed
+from planray.runtime.engine.evaluations import LONG, Postponed
 from planray.runtime.engine.steps.ending import act_on_reply, fail, failure, finish, follow_fallback, pass_on
 from planray.runtime.engine.steps.kinds import KINDS
 from planray.runtime.state.lookup import needs
@@ -41,9 +41,10 @@ def advance_step(run: ActiveRun, node: Node) -> None:
             follow_fallback(run, node)
         elif node.status == "running" or _start(run, node):
             KINDS[node.kind].advance(run, node)
-    except Postponed as postponed:
-        # A stop need not wait minutes for an output or a check. What the step's call did stays on record.
-        if not (postponed.long and run.stops(node)):
+    except Postponed:
+        # A stop need not wait minutes for outputs and checks. What the step's call did stays on record.
+        run.turns_while_stopping += run.stops(node)
+        if not (run.stops(node) and run.turns_while_stopping >= LONG):
             raise
         finish(run, node, "cancelled")
     except PlanrayError as error:

@@ -76,6 +76,21 @@ def test_a_cancel_does_not_wait_for_a_costly_step(block):
     assert run.turns < evaluations.LONG + 10
 
 
+@pytest.mark.parametrize("retry", [None, {"backoff": 0}])
+def test_a_cancel_does_not_wait_for_the_checks_of_many_results(retry):
+    run = Timed(
+        {"id": "a", "for_each": "${range(600)}", "tool": "look", "retry": retry, "ensures": COSTLY}, validate=False
+    )
+    run.settle()
+    for attempt in list(run.queue.values()):
+        run.finish(attempt, turn=False)
+    run.core.decide([InboxEntry(1, "r", Cancel(by="ada"))], 0)
+    run.core.handle(HOST, Barrier(token=1), 0)
+    run.turns = 0
+    assert run.settle().status == "cancelled"
+    assert run.turns < evaluations.LONG + 20
+
+
 def test_an_amend_in_the_middle_of_an_evaluation_gives_the_new_plans_output():
     def plan(n):
         return {"id": "a", "output": n}, {"id": "b", "output": ["${a}", *MANY]}
