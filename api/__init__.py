@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from planray.contracts.planning import PlanRequest as PlanRequest
     from planray.contracts.planning import Question as Question
     from planray.contracts.results import Result as Result
+    from planray.contracts.threads import Message as Message
     from planray.contracts.tools import Principal as Principal
     from planray.contracts.usage import Budget as Budget
     from planray.home import Home as Home
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from planray.specialists.tools.tool import Context as Context
     from planray.specialists.tools.tool import Tool as Tool
     from planray.specialists.tools.tool import tool as tool
+    from planray.thread_handle import Thread as Thread
 
 __version__ = "0.1.0"
 
@@ -54,10 +56,12 @@ _EXPORTS = {
     "contracts.plan": ["Patch", "Plan", "Step"],
     "contracts.planning": ["Goal", "Impossible", "PlanRequest", "Question"],
     "contracts.results": ["Result"],
+    "contracts.threads": ["Message"],
     "contracts.tools": ["Principal"],
     "contracts.usage": ["Budget"],
     "runtime_api": ["Runtime"],
     "run_handle": ["Run"],
+    "thread_handle": ["Thread"],
     "home": ["Home"],
     "specialists.planning.interface": ["Planner"],
     "specialists.tools.foreign": ["tools_from"],

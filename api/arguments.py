@@ -2,9 +2,13 @@
 
 import getpass
 import os
+import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.plan import Plan
@@ -22,6 +26,33 @@ PlanLike: TypeAlias = "Plan | PythonPlan | Mapping[str, Any] | list[Any] | str |
 GoalLike: TypeAlias = Goal | Mapping[str, Any] | str
 BudgetLike: TypeAlias = Budget | Mapping[str, Any]
 PrincipalLike: TypeAlias = Principal | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Returns:
+    """What an answer must be, from a type or a JSON Schema."""
+
+    schema: Mapping[str, Any] | None
+    adapter: TypeAdapter[Any] | None = None
+
+    @classmethod
+    def of(cls, given: Any) -> "Returns":
+        if given is None or isinstance(given, Mapping):
+            return cls(given)
+        try:
+            adapter = TypeAdapter(given)
+            return cls(adapter.json_schema(), adapter)
+        except PydanticUserError:
+            problem = f"returns is a type that describes plain data, or a JSON Schema, and not {given!r:.80}"
+            raise PlanrayError("invalid_argument", problem) from None
+
+    def _typed(self, output: Any) -> Any:
+        """An answer that fits the schema may still fail one of the type's own validators. It then stays plain data."""
+        try:
+            return self.adapter.validate_python(output) if self.adapter else output
+        except ValidationError as error:
+            warnings.warn(f"the answer is left as plain data: {error.errors()[0]['msg']}", stacklevel=2)
+            return output
 
 
 def one_of(plan: object, goal: GoalLike | None) -> Goal | None:

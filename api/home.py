@@ -6,18 +6,23 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Self, get_args
 
-from planray.config import database_url, default_home
+from planray.arguments import PrincipalLike
+from planray.config import database_url, default_home, load_settings
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import Model
 from planray.contracts.results import Pruned, RunStatus, RunSummary
 from planray.contracts.schedules import Schedule
+from planray.contracts.threads import ThreadSummary
+from planray.contracts.tools import Principal
 from planray.contracts.units import Duration
 from planray.control import schedules
 from planray.control.plan_memory import Memory
 from planray.control.reader import StoredRuns
 from planray.control.retention import prune_runs
+from planray.control.threads import ALL, StoredThread
 from planray.run_handle import Run
 from planray.runtime.journal.journal import Journal
+from planray.thread_handle import Thread
 from planray.validation_errors import checked, nearest
 
 
@@ -92,6 +97,21 @@ class Home:
                 raise PlanrayError("invalid_argument", f"there is no status {name!r} ({cure})")
         return await self._journal.index.runs(statuses, tenant, limit, after)
 
+    async def thread(self, name: str, *, principal: PrincipalLike | None = None) -> Thread:
+        """The principal's thread called `name`. Raises `unknown_thread` if it has none."""
+        self._require_open()
+        stored = StoredThread(self._backend, self._principal(principal), name)
+        await stored.rows(last=1)
+        return Thread(stored, name)
+
+    async def threads(self, *, principal: PrincipalLike | None = None, limit: int | None = None) -> list[ThreadSummary]:
+        """The principal's threads, the one that last had a message first."""
+        self._require_open()
+        return await self._journal.threads.of(self._principal(principal), ALL if limit is None else limit)
+
+    def _principal(self, given: PrincipalLike | None) -> Principal:
+        return load_settings(None).principal if given is None else checked(Principal, given, "principal")
+
     async def schedules(self, tenant: str | None = None) -> list[Schedule]:
         """The schedules, each with its next and last firing."""
         self._require_open()
@@ -114,7 +134,7 @@ class Home:
     async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.
 
-        A run that is unfinished, or has a write whose outcome is unknown, always stays.
+        A run that is unfinished, is in a thread, or has a write whose outcome is unknown, always stays.
         """
         self._require_open()
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from copy import copy
 from typing import Any, Protocol
 
-from planray.arguments import GoalLike, PlanLike, one_of, os_user
+from planray.arguments import GoalLike, PlanLike, Returns, one_of, os_user
 from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.decisions import Answer, Approve, Cancel, Decision, Deny, Pause, Resolve, Signal
 from planray.contracts.errors import PlanrayError
@@ -43,7 +43,7 @@ class Run:
     `by` is who decides, for the audit trail: the user of the operating system unless given.
     """
 
-    def __init__(self, backend: Backend, id: str, python: BuiltPlan | None = None) -> None:
+    def __init__(self, backend: Backend, id: str, python: BuiltPlan | Returns | None = None) -> None:
         self._backend = backend
         self._python = python
         self.id = id
@@ -172,7 +172,7 @@ class Run:
         await self._backend.decide(self.id, checked(kind, {"by": by or os_user(), **fields}, kind.type))
 
     def _typed(self, result: Result) -> Result:
-        """The handle that submitted a plan in Python gives its output as the type that the function returns."""
+        """The handle that submitted a plan in Python, or a message with `returns`, gives its output that type."""
         if self._python is None or result.output is None:
             return result
         return result.model_copy(update={"output": self._python._typed(result.output)})

@@ -7,14 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from planray.actors.hosting.host import Host
-from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, one_of, os_user
+from planray.arguments import BudgetLike, GoalLike, PlanLike, PrincipalLike, Returns, one_of, os_user
 from planray.authoring.built import BuiltPlan
 from planray.authoring.loading import load_plan, split_name
 from planray.contracts.errors import PlanrayError
+from planray.contracts.files import File
 from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
-from planray.contracts.tools import ToolSpec
+from planray.contracts.threads import Busy
+from planray.contracts.tools import Principal, ToolSpec
 from planray.contracts.usage import Budget
+from planray.control.chat import Saying
 from planray.control.options import ConfigLike, ModelLike, RuntimeOptions, ToolSource
 from planray.control.own_schedules import OwnSchedules
 from planray.control.plan_memory import Memory
@@ -112,6 +115,33 @@ class Runtime(Home):
             await self._control.runs.resume(run, os_user(), limits, accept_changes=False, unpause=True)
         return Run(self._backend, run, python)
 
+    async def chat(
+        self,
+        message: str,
+        *,
+        thread: str,
+        specialist: str | None = None,
+        returns: Any = None,
+        files: Sequence[File] = (),
+        busy: Busy = "queue",
+        id: str | None = None,
+        budget: BudgetLike | None = None,
+        principal: PrincipalLike | None = None,
+        deps: Any = None,
+    ) -> Run:
+        """Add a message to the principal's thread, which is made if it is new, and start the run that answers it.
+
+        `returns` is the answer's type, or a JSON Schema. `busy` says what to do if an earlier message is unfinished.
+        With the `id` of a run that has the same message, this continues that run instead.
+        """
+        self._require_open()
+        run, answer = run_id(id), Returns.of(returns)
+        fields = {"text": message, "files": files, "specialist": specialist, "returns": answer.schema, "busy": busy}
+        limits = None if budget is None else checked(Budget, budget, "budget")
+        request = RunRequest(None, {}, principal, False, limits, deps=deps)
+        await self._control.chat.send(run, thread, checked(Saying, fields, "chat"), request)
+        return Run(self._backend, run, answer)
+
     async def resume(
         self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False, by: str | None = None
     ) -> Run:
@@ -173,6 +203,9 @@ class Runtime(Home):
         """Give a specialist's pool `n` executors."""
         self._require_open()
         await self._control.scale(specialist, n)
+
+    def _principal(self, given: PrincipalLike | None) -> Principal:
+        return self._control.principal(given)
 
     def _in_python(self, plan: object) -> BuiltPlan | None:
         known, named = self._control.admission.in_python(plan), split_name(plan)

@@ -9,6 +9,7 @@ from planray.contracts.plan import Plan
 from planray.contracts.planning import Goal
 from planray.contracts.records import Record
 from planray.contracts.results import Failure
+from planray.contracts.threads import Doubt, Past
 from planray.contracts.usage import Budget
 
 
@@ -96,3 +97,21 @@ class Amend(Decision):
 class Rollback(Decision):
     type = "rollback"
     to: str | None = None
+
+
+class Join(Decision):
+    """Planray's own, for a queued message: the earlier ones have ended."""
+
+    type = "join"
+    past: Past
+    blobs: dict[str, bytes]
+    """The large values that `past` names and that may not be stored yet."""
+
+
+class Settle(Decision):
+    """Planray's own: what became of a write of an earlier message."""
+
+    type = "settle"
+    doubt: Doubt
+    applied: bool
+    output: Any = None

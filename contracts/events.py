@@ -18,6 +18,7 @@ from planray.contracts.planning import Advice, Goal, Note, Rejection
 from planray.contracts.records import Record
 from planray.contracts.results import Effect, Failure, RunStatus, StepStatus, Wait
 from planray.contracts.settings.core import Replan
+from planray.contracts.threads import Doubt, InThread, Past
 from planray.contracts.tools import Principal
 from planray.contracts.units import EffectClass
 from planray.contracts.usage import Budget, Usage
@@ -75,6 +76,7 @@ class RunCreated(Event):
     """A fingerprint of the plan or goal and the inputs, to tell a repeated submission from a clash of ids."""
     launch: dict[str, Any] = Field(default_factory=dict)
     """Where its tools, model and configuration came from, for `resume`."""
+    thread: InThread | None = None
 
 
 class RunAdopted(Event):
@@ -145,6 +147,22 @@ class SignalReceived(Event):
     value: Any = None
     id: str | None = None
     by: str
+
+
+class ThreadJoined(Event):
+    """The earlier messages of the run's thread have all ended. No step starts before this."""
+
+    type = "thread_joined"
+    past: Past
+
+
+class DoubtSettled(Event):
+    """The outcome of a write of an earlier message is known."""
+
+    type = "doubt_settled"
+    doubt: Doubt
+    applied: bool
+    output: Any = None
 
 
 class PlanningStarted(Event):
@@ -310,6 +328,13 @@ class CallMatched(StepEvent):
 
     type = "call_matched"
     earlier: str | None
+
+
+class CallInherited(StepEvent):
+    """The step sends nothing, and takes the output of an equal write that a `DoubtSettled` found applied."""
+
+    type = "call_inherited"
+    call: str
 
 
 class EditRefused(StepEvent):

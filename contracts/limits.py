@@ -33,3 +33,8 @@ MAX_SIGNAL_NAME = 200
 """Characters in a signal's name, and in its id."""
 MAX_BUFFERED_SIGNALS = 1000
 """Signals that one run holds and no step has taken yet."""
+
+MAX_MESSAGE_LENGTH = 1_000_000
+"""Characters in one message of a thread."""
+MAX_UNFINISHED_MESSAGES = 20
+"""Messages of one thread that are being answered or are queued."""

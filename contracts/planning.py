@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 
+from planray.contracts.files import File
 from planray.contracts.plan import Plan, Trigger
 from planray.contracts.records import Model
 from planray.contracts.results import Effect, Failure, StepStatus
@@ -186,6 +187,11 @@ class TurnReply(Model):
     messages: list[Any] = Field(default_factory=list)
     """With the answer, the task's whole conversation in Pydantic AI's form, for the `messages` of a later request."""
 
+    @property
+    def spoken(self) -> str:
+        """What the model wrote. An answer that is text is stored only once, as `answer`."""
+        return self.text or (self.answer if isinstance(self.answer, str) else "")
+
 
 class CallOutcome(Model):
     output: Any = None
@@ -193,11 +199,22 @@ class CallOutcome(Model):
     code: str | None = None
     edits: dict[str, Any] = Field(default_factory=dict)
     """The arguments that a person changed before approving the call, with the values that were used."""
+    inherited: bool = False
+    """Whether it was not sent, because the same write in an earlier message turned out to have been made."""
+
+
+class UserMessage(Model):
+    text: str
+    files: list[File] = Field(default_factory=list)
 
 
 class Exchange(Model):
     reply: TurnReply
     outcomes: list[CallOutcome] = Field(default_factory=list)
+    said: UserMessage | None = None
+    """In a thread, the earlier message that this reply was the first to follow."""
+    news: list[str] = Field(default_factory=list)
+    """What the agent was told with that message: see `Past.news`."""
 
 
 class TurnRequest(Model):
@@ -215,6 +232,13 @@ class TurnRequest(Model):
     """The exchanges that `recap` does not cover."""
     turns_left: int
     max_result: int = 16_000
+
+    # Only in a thread.
+    said: UserMessage | None = None
+    """The message to answer, in the place of `task`."""
+    news: list[str] = Field(default_factory=list)
+    earlier: int = 0
+    """How many exchanges of `history` came before it."""
 
     # Only for an agent that has its own loop. Its `turns_left` counts from the task's start.
     id: str = ""

@@ -22,7 +22,7 @@ RunStatus = Literal[
 ]
 StepStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "blocked", "cancelled"]
 Effect = Literal["none", "applied", "unknown", "compensated"]
-WaitKind = Literal["approval", "plan_review", "question", "outcome_unknown", "timer", "signal"]
+WaitKind = Literal["approval", "plan_review", "question", "outcome_unknown", "timer", "signal", "earlier_message"]
 
 ENDED = frozenset({"succeeded", "partial", "failed", "cancelled"})
 ACTIVE = frozenset({"planning", "running"})

@@ -5,6 +5,7 @@ first run needs them.
 """
 
 import asyncio
+import logging
 import re
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, suppress
@@ -24,6 +25,7 @@ from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
 from planray.control.decisions import answer_inbox, deliver, pauses, resume_offline, take_offline
 from planray.control.reader import StoredRuns
+from planray.control.threads import pass_on_news
 from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED
 from planray.runtime.engine.offline import OfflineRun
@@ -37,6 +39,10 @@ from planray.specialists.tools.registry import Toolbox
 
 RELEASE_INTERVAL = 0.2
 """Seconds between tries at giving up a run."""
+THREAD_INTERVAL = 0.05
+"""Seconds between looks for news of earlier messages, while a run of this process waits for any."""
+
+log = logging.getLogger("planray")
 
 AdmitPlan = Callable[[PlanLike, Collection[str]], Awaitable[Admitted]]
 """Validates a plan, given the names of the run's inputs."""
@@ -74,6 +80,9 @@ class LiveRuns(StoredRuns):
         self._being_stored: Collection[str] = ()
         self._unreleased: dict[str, asyncio.Task[None]] = {}
         """The runs that this process failed to take over and then to give up, each with the task that keeps trying."""
+        self._thread_watch: asyncio.Task[None] | None = None
+        self._look_again = False
+        self._passing_on: dict[str, asyncio.Task[None]] = {}
 
     @property
     def owner(self) -> str:
@@ -87,6 +96,8 @@ class LiveRuns(StoredRuns):
     async def close(self) -> None:
         """Let writes under way finish, and stop. What is unfinished can be resumed."""
         async with self._exits:
+            for task in filter(None, [self._thread_watch, *self._passing_on.values()]):
+                task.cancel()
             await super().close()
             for releasing in self._unreleased.values():
                 releasing.cancel()
@@ -135,6 +146,42 @@ class LiveRuns(StoredRuns):
                         stored.set_exception(error)
         self._storing, self._being_stored = False, ()
 
+    def watch_threads(self) -> None:
+        """Pass on news of earlier messages to this process's runs, for as long as any of them waits for some."""
+        self._look_again = True
+        if self._thread_watch is None or self._thread_watch.done():
+            self._thread_watch = self._spawn(self._watch_threads())
+
+    async def _watch_threads(self) -> None:
+        while self._look_again:
+            self._look_again = False
+            try:
+                awaiting = await self.pass_on_news(served=False)
+            except PlanrayError as error:
+                log.error("Cannot look for queued messages: %s", error)
+                awaiting = True
+            if awaiting:
+                self._look_again = True
+                await asyncio.sleep(THREAD_INTERVAL)
+
+    async def pass_on_news(self, *, served: bool) -> bool:
+        """Begin to do so for each run that has news: its own, and perhaps all served ones. False if none awaits any."""
+
+        async def pass_on(run: str) -> None:
+            try:
+                await pass_on_news(self, run)
+            except PlanrayError as error:
+                log.error("The run %s could not be told of the messages before it: %s", run, error)
+                await asyncio.sleep(10 * RELEASE_INTERVAL)
+            finally:
+                del self._passing_on[run]
+
+        awaiting = await self.journal.threads.awaiting(self.owner, served)
+        for run, has_news in awaiting.items():
+            if has_news and run not in self._passing_on:
+                self._passing_on[run] = self._spawn(pass_on(run))
+        return bool(awaiting)
+
     async def resume(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
         """Make this process the run's owner, and go on with it. Raises `run_busy` if another live process owns it."""
         async with self._resume_locks.setdefault(run, asyncio.Lock()):
@@ -177,6 +224,8 @@ class LiveRuns(StoredRuns):
             await self._shielded(self._release(run))
             raise
         host.adopt([run], unconfirmed)
+        if state.created.thread:
+            self.watch_threads()
 
     async def _release(self, run: str) -> None:
         """Give up a run that the actors were never handed. While this process owns it, nobody can go on with it."""
@@ -204,10 +253,10 @@ class LiveRuns(StoredRuns):
     async def result(self, run: str) -> Result:
         try:
             result, wait = await self._watch(run, load=False), pauses()
-            while not result and await self._goes_on_here(run):
-                if not (result := await self._watch(run, load=True)):
+            while not _is_final(result) and await self._goes_on_here(run):
+                if not _is_final(result := await self._watch(run, load=True)):
                     await asyncio.sleep(next(wait))
-            if result:
+            if result and _is_final(result):
                 return self._with_blobs_loaded(result)
         except PlanrayError as error:
             given_up = self.host is not None and self.host.gave_up(run)
@@ -293,6 +342,11 @@ class LiveRuns(StoredRuns):
                 if error.code != "run_busy":  # Another process took the run first, and will carry the rollback out.
                     raise
         return result
+
+
+def _is_final(result: Result | None) -> bool:
+    """The Orchestrator cannot tell whether a wait for an earlier message will end without anyone's decision."""
+    return result is not None and all(wait.kind != "earlier_message" for wait in result.waiting)
 
 
 def _retry_id(run: str) -> str:

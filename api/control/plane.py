@@ -25,6 +25,7 @@ from planray.contracts.tools import Catalog, Principal
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, stow
 from planray.control.admission import GOAL, Admission, Admitted
+from planray.control.chat import Chat
 from planray.control.options import RuntimeOptions
 from planray.control.owner import LiveRuns
 from planray.control.plan_memory import Memory
@@ -83,6 +84,7 @@ class ControlPlane:
     ) -> None:
         self.home = home
         self._database = database
+        self.chat = Chat(self)
         self._options = options
         self._measured = always_measure or options.metrics_port is not None
 
@@ -137,14 +139,14 @@ class ControlPlane:
         """
         goal, values = request.goal, request.inputs
         blobs: dict[str, bytes] = {}
-        created = self._run_created(request, blobs)
+        created = self.run_created(request, blobs)
         asked = [admitted.fingerprint if admitted else goal and goal.model_dump(), values]
         created.submission = fingerprint(asked if created.deps is None else [*asked, created.deps])
 
         # The id may be that of a run that has ended. Its result needs no actors and no model, so look before
         # starting the one or checking the other. Once the actors run, `create` below finds a taken id.
         if self.runs.host is None and await self.journal.index.has(run):
-            await self._require_same(run, created)
+            await self.require_same(run, created)
             return False
         if admitted:
             await self.admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
@@ -160,7 +162,7 @@ class ControlPlane:
         objective = goal.objective if goal else admitted.plan.objective if admitted else None
         new = NewRun(run, events, _status(events), self.runs.owner, objective, blobs, served=served)
         if not await self.runs.create(new):
-            await self._require_same(run, created)
+            await self.require_same(run, created)
             return False
         if goal and self.settings.planning.memory:
             await self.memory.expect(run, [name for name, spec in self.catalog.items() if spec.untrusted])
@@ -170,7 +172,7 @@ class ControlPlane:
         """The plan that memory or the planner proposes for a goal. No step runs."""
         values = self.admission.inputs(inputs)
         blobs: dict[str, bytes] = {}
-        created = self._run_created(RunRequest(one_of(None, goal), values, principal, review=True), blobs)
+        created = self.run_created(RunRequest(one_of(None, goal), values, principal, review=True), blobs)
         await self.admission.models(GOAL, created.budget)
         if remembered := await self._recall(created, values):
             return remembered.plan
@@ -197,7 +199,7 @@ class ControlPlane:
         """What a valid plan would write, need and cost if `principal` ran it."""
         from planray.runtime.engine.preflight import preflight
 
-        return preflight(plan, self.catalog, self.settings, self._principal(principal))
+        return preflight(plan, self.catalog, self.settings, self.principal(principal))
 
     async def checked_schedule(
         self,
@@ -218,7 +220,7 @@ class ControlPlane:
             "plan": admitted and admitted.plan.data(),
             "goal": goal,
             "inputs": self.admission.inputs(wanted.inputs),
-            "principal": self._principal(principal),
+            "principal": self.principal(principal),
             "source": source,
         }
         return checked(StoredSchedule, fields, "schedule")
@@ -247,10 +249,10 @@ class ControlPlane:
             self.journal, owner, self.settings, self._toolbox, self._options.planner, self.admission, new_host
         )
 
-    def _principal(self, principal: PrincipalLike | None) -> Principal:
+    def principal(self, principal: PrincipalLike | None) -> Principal:
         return self.settings.principal if principal is None else checked(Principal, principal, "principal")
 
-    def _run_created(self, request: RunRequest, blobs: dict[str, bytes]) -> RunCreated:
+    def run_created(self, request: RunRequest, blobs: dict[str, bytes]) -> RunCreated:
         """A new run's first event. What is too large for an event is put into `blobs`."""
         goal, budget = request.goal, request.budget
         blobs.update(self.admission.blobs)
@@ -261,7 +263,7 @@ class ControlPlane:
             "uid": clock.token(16),
             "goal": goal,
             "inputs": {name: stow(value, blobs, f"inputs.{name}") for name, value in request.inputs.items()},
-            "principal": self._principal(request.principal),
+            "principal": self.principal(request.principal),
             "priority": request.priority or (goal.priority if goal else 0),
             "review": request.review,
             "budget": self.settings.budget.tightened(budget) if budget else self.settings.budget,
@@ -288,7 +290,7 @@ class ControlPlane:
         except InvalidPlan:
             return None
 
-    async def _require_same(self, run: str, created: RunCreated) -> None:
+    async def require_same(self, run: str, created: RunCreated) -> None:
         head = await self.runs.head(run)
         if (head.submission, head.tenant) != (created.submission, created.principal.tenant):
             raise PlanrayError(

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
@@ -12,7 +13,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
-from planray.contracts.results import ACTIVE, Checkpoint, Failure, Result
+from planray.contracts.results import ACTIVE, ENDED, Checkpoint, Failure, Result
 from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, off_loop, pauses
 from planray.control.stream import Entry, Interleaving
@@ -31,7 +32,7 @@ T = TypeVar("T")
 MAX_ID_LENGTH = 200
 
 
-def run_id(id: str | None) -> str:
+def run_id(id: str | None, what: str = "run's id") -> str:
     """A new id, or the given one if it is safe in a URL, a command line and a log."""
     if id is None:
         return f"r{clock.token(6)}"
@@ -39,7 +40,7 @@ def run_id(id: str | None) -> str:
     if not fits or id != id.strip() or "/" in id or id[0] == "-" or not id.strip("."):
         raise PlanrayError(
             "invalid_argument",
-            f"a run's id is 1 to {MAX_ID_LENGTH} printable characters, with no slash, no leading dash "
+            f"a {what} is 1 to {MAX_ID_LENGTH} printable characters, with no slash, no leading dash "
             f"and no space at either end; {id!r:.80} is not",
         )
     return id
@@ -58,7 +59,19 @@ class StoredRuns:
             await asyncio.wait(self._tasks)
 
     async def head(self, run: str) -> Head:
-        return await self.journal.index.head(run)
+        head = await self.journal.index.head(run)
+        if not head.behind or await self._news_will_come(run):
+            return head
+        # The news may have come just now, and then the row that was read is out of date.
+        again = await self.journal.index.head(run)
+        return replace(again, behind=again.events != head.events)
+
+    async def _news_will_come(self, run: str) -> bool:
+        for earlier, seen in (await self.journal.threads.awaited_by(run)).items():
+            head = await self.head(earlier)
+            if head.events != seen if head.status in ENDED else head.goes_on(clock.now()):
+                return True
+        return False
 
     async def _head_to_wait_on(self, run: str) -> Head:
         return await self.head(run)

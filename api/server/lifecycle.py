@@ -66,6 +66,7 @@ class Lifecycle:
                 for first in range(0, len(runs), RESUMED_AT_ONCE):
                     await asyncio.gather(*map(self._take_up, runs[first : first + RESUMED_AT_ONCE]))
                     self.started.set()
+                await self._runs.pass_on_news(served=True)
             except PlanrayError as error:
                 log.error("Cannot look for unfinished runs: %s", error)
             self.started.set()

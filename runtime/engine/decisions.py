@@ -16,6 +16,7 @@ from planray.contracts.events import (
 )
 from planray.contracts.results import ENDED, WaitKind
 from planray.contracts.values import to_json
+from planray.runtime.engine import threads
 from planray.runtime.engine.active_run import ActiveRun, WaitAnswer
 from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.engine.calls.result import on_late_result
@@ -36,6 +37,7 @@ _COMMANDS: dict[WaitKind, str] = {
     "outcome_unknown": "resolve",
     "signal": "signal",
     "timer": "amend or cancel",
+    "earlier_message": "the waits of the earlier message, or cancel",
 }
 
 
@@ -167,7 +169,14 @@ def _resume(run: ActiveRun, decision: dec.Resume) -> None:
     run.emit(RunResumed, by=decision.by, budget=decision.budget, tools=decision.tools)
 
 
+def require_outside_a_thread(state: RunState, done: str) -> None:
+    """Later messages rest on what this one did, and would not know of writes made by a copy of it."""
+    if state.created.thread:
+        raise PlanrayError("wrong_decision", f"run {state.id} is a message, and cannot be {done}; send another")
+
+
 def _amend(run: ActiveRun, decision: dec.Amend) -> None:
+    require_outside_a_thread(run.state, "amended")
     _require_unfinished(run)
     state = run.state
     if decision.goal:
@@ -201,6 +210,7 @@ def checkpoint_step(state: RunState, step: str) -> str:
 
 def _rollback(run: ActiveRun, decision: dec.Rollback) -> None:
     state = run.state
+    require_outside_a_thread(state, "rolled back")
     if state.halt and state.halt.cause == "rollback" and decision.to in (None, state.halt.to):
         return
     if unknown := state.unknown():
@@ -226,4 +236,6 @@ _DECIDERS: dict[type[dec.Decision], Callable[[ActiveRun, Any], None]] = {
     dec.Resume: _resume,
     dec.Amend: _amend,
     dec.Rollback: _rollback,
+    dec.Join: threads.join,
+    dec.Settle: threads.settle,
 }

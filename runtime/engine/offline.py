@@ -113,6 +113,7 @@ class OfflineRun(ActiveRun):
         The fork keeps the checkpoint `at`, or else every step that has succeeded. The rest go back to their start.
         """
         state, self.context.now = self.state, now
+        decisions.require_outside_a_thread(state, "forked")
         if state.plan is None:
             raise PlanrayError("no_plan", f"run {state.id} has no plan yet, so there is nothing to fork")
         steps = state.root.steps or {}
@@ -132,6 +133,7 @@ class OfflineRun(ActiveRun):
     def retry(self, *, uid: str, by: str, now: float) -> None:
         """As `fork`, for a run that has ended short of success. `state/retry.py` says what is kept."""
         state, self.context.now = self.state, now
+        decisions.require_outside_a_thread(state, "retried")
         if state.status not in ENDED:
             raise PlanrayError("run_unfinished", f"run {state.id} has not ended; resume it, or cancel it first")
         if state.status == "succeeded":

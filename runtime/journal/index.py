@@ -30,10 +30,12 @@ class Index(Tables):
         return [run for (run,) in rows]
 
     async def head(self, run: str) -> Head:
-        has_timer = "json_extract(summary, '$.waits.timer') IS NOT NULL"
+        timer, behind = (
+            f"json_extract(summary, '$.waits.{kind}') IS NOT NULL" for kind in ("timer", "earlier_message")
+        )
         head = Head(
             *await self._row(
-                f"status, events, tenant, submission, owner, quarantine, served, wake, {has_timer}, adopted", run
+                f"status, events, tenant, submission, owner, quarantine, served, wake, {timer}, adopted, {behind}", run
             )
         )
         if head.owner and await self.owners.alive([head.owner]):

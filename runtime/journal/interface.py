@@ -1,6 +1,6 @@
 """What goes into the journal and what comes out, as plain records. The pure core uses these without SQLite."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.results import ACTIVE, Failure, RunCounts, RunStatus
+from planray.contracts.tools import Principal
 from planray.runtime.journal.checks import StoredEvents
 
 UNLISTED = "/"
@@ -67,6 +68,19 @@ class Commit:
         return {append.run for append in self.appends} | {answer.run for answer in self.answers}
 
 
+class NewMessage(NamedTuple):
+    """A new run's place in a thread. The run is stored only if the thread's latest is still `after`."""
+
+    thread: str
+    name: str
+    principal: Principal
+    after: str | None
+    joined: bool
+    """Whether its events give it its past."""
+    awaits: Sequence[str]
+    """The earlier runs of which it needs news."""
+
+
 @dataclass(slots=True)
 class NewRun:
     """A run with its first events, before it is stored."""
@@ -83,6 +97,7 @@ class NewRun:
     """A run whose large values this one shares."""
     served: bool = False
     """Whether a server answers for it, and so carries on with it after a restart."""
+    message: NewMessage | None = None
 
 
 @dataclass(slots=True)
@@ -101,14 +116,20 @@ class Head:
     has_timer: bool = False
     adopted: bool = False
     """Whether the owner's Orchestrator has had it."""
+    behind: bool = False
+    """Whether it waits for an earlier message of its thread. `StoredRuns.head` leaves this true only if news of that
+    message will come without anyone's decision."""
 
     def has_own_work(self, now: float) -> bool:
         """Whether it is waiting, but needs no decision or signal to get further."""
-        return self.status == "waiting" and (self.has_timer or (self.wake is not None and self.wake <= now))
+        due = self.wake is not None and self.wake <= now
+        return self.status == "waiting" and (self.has_timer or self.behind or due)
 
     def goes_on(self, now: float) -> bool:
         """Whether the run is active, or has work of its own and a process that will do it."""
-        awaited_by_a_server = self.served and self.wake is not None and now < self.wake + _SERVER_PATIENCE
+        awaited_by_a_server = self.served and (
+            self.behind or (self.wake is not None and now < self.wake + _SERVER_PATIENCE)
+        )
         return self.status in ACTIVE or (self.has_own_work(now) and bool(self.owner or awaited_by_a_server))
 
 

@@ -32,6 +32,7 @@ from planray.runtime.journal.schedules import Schedules
 from planray.runtime.journal.sqlite import connection as sqlite
 from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.journal.tables import EACH, Tables
+from planray.runtime.journal.threads import Threads, add_message
 
 _RELEASE = """
 UPDATE runs SET owner = NULL, epoch = epoch + 1, quarantine = json_extract(value, '$[1]')
@@ -48,6 +49,7 @@ class Journal(Tables):
         self.log, self.blobs, self.index = Log(database, owners), Blobs(database, owners), Index(database, owners)
         self.leases, self.inbox, self.feed = Leases(database, owners), Inbox(database, owners), Feed(database, owners)
         self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
+        self.threads = Threads(database, owners)
 
     @classmethod
     async def open(cls, home: Path, url: str | None = None, lease: float = DEFAULT_LEASE) -> Self:
@@ -71,7 +73,10 @@ class Journal(Tables):
         return Memories(await sqlite.Database.open(self.home, "memory"))
 
     async def create(self, runs: Sequence[NewRun]) -> set[str]:
-        """Store new runs, each with a distinct id, in one commit. Returns the ids that were taken already."""
+        """Store new runs, each with a distinct id, in one commit. Returns the ids that were taken already.
+
+        A message whose thread has had another since it was read is not stored either, and its id is among them.
+        """
         now = clock.now()
         prepared = [(new, _run_row(new, now), _append_row(_first_append(new), now)) for new in runs]
 
@@ -79,6 +84,10 @@ class Journal(Tables):
             columns = "id, tenant, principal, objective, submission, created, updated, status, owner, served"
             rows, unless_taken = [row for _, row, _ in prepared], "ON CONFLICT (id) DO NOTHING RETURNING id"
             stored = {run for (run,) in insert(db, f"INSERT INTO runs ({columns})", rows, unless_taken)}
+            for new in runs:
+                if new.message and new.run in stored and not add_message(db, new.run, new.message, now):
+                    db.execute("DELETE FROM runs WHERE id = ?", [new.run])
+                    stored.remove(new.run)
             fresh = [entry for entry in prepared if entry[0].run in stored]
             insert(db, "INSERT INTO appends", [row for _, _, row in fresh])
             for new, _, _ in fresh:
@@ -142,7 +151,7 @@ class Journal(Tables):
         return bytes((await self._database.rows("SELECT key FROM signing"))[0][0])
 
     async def prune(self, before: float, tenant: str | None = None) -> Pruned:
-        """Delete the runs that ended before `before`, except those that are in doubt or have a live owner."""
+        """Delete the runs that ended before `before`, except those in doubt, in a thread, or with a live owner."""
         size = await self._database.size()
         # Those that are known to be dead, and not all but the living: a new owner may take a run at any moment.
         owners = {
@@ -154,18 +163,41 @@ class Journal(Tables):
             gone = db.execute(
                 f"DELETE FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
                 f"AND (owner IS NULL OR owner IN {EACH}) AND tenant = coalesce(?, tenant) "
+                "AND id NOT IN (SELECT run FROM messages) "
                 "AND id NOT IN (SELECT run FROM inbox WHERE NOT answered) RETURNING id",
                 [json.dumps(list(ENDED)), before, dead, tenant],
             )
             runs = sorted(run for (run,) in gone)
-            for table in ("batches", "cache", "inbox", "links"):
-                db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
-            db.execute("DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
+            _delete_parts(db, runs)
             return runs
 
         runs = await self._database.transact(delete)
         await self._database.shrink()
         return Pruned(runs=runs, bytes=max(size - await self._database.size(), 0))
+
+    async def delete_thread(self, thread: str) -> bool:
+        """Delete it with its runs. False, with nothing deleted, if one of them is unfinished or in doubt."""
+
+        def delete(db: Connection) -> bool:
+            # This locks the row, so that no message is added meanwhile.
+            db.execute("UPDATE threads SET length = length WHERE id = ?", [thread])
+            read = "SELECT id, status, in_doubt FROM messages JOIN runs ON runs.id = run WHERE thread = ?"
+            rows = db.execute(read, [thread]).fetchall()
+            if any(in_doubt or status not in ENDED for _, status, in_doubt in rows):
+                return False
+            runs = [run for run, _, _ in rows]
+            db.execute("DELETE FROM threads WHERE id = ?", [thread])
+            db.execute(f"DELETE FROM runs WHERE id IN {EACH}", [json.dumps(runs)])
+            _delete_parts(db, runs)
+            return True
+
+        return await self._database.transact(delete)
+
+
+def _delete_parts(db: Connection, runs: Sequence[str]) -> None:
+    for table in ("awaited", "batches", "cache", "inbox", "links", "messages"):
+        db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
+    db.execute("DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
 
 
 def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:

@@ -200,6 +200,8 @@ class CallState:
     """The equal, earlier call whose outcome this one takes. See `engine/calls/matching.py`."""
     followers: tuple["Node", ...] = ()
     """The calls that are matched to this one."""
+    inherited: bool = False
+    """Whether its result is that of an equal write in an earlier message of the thread."""
 
     @property
     def edits(self) -> dict[str, Any]:

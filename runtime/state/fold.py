@@ -18,6 +18,7 @@ from planray.runtime.state.blobs import BlobCache
 from planray.runtime.state.call import CallState
 from planray.runtime.state.fold_calls import CALL_FOLDS, close_call_wait, reset_call
 from planray.runtime.state.fold_planning import PLANNING_FOLDS, close_planning_wait, end_round
+from planray.runtime.state.fold_thread import THREAD_FOLDS
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import PlanScope, ReplanReason
 from planray.runtime.state.run_state import RunState
@@ -312,4 +313,5 @@ _FOLDS: dict[type[ev.Event], Callable[[RunState, Any], None]] = {
     ev.WaitClosed: _wait_closed,
     **CALL_FOLDS,
     **PLANNING_FOLDS,
+    **THREAD_FOLDS,
 }

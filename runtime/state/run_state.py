@@ -2,11 +2,13 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, SignalReceived, StatusChanged
 from planray.contracts.plan import Condition, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.results import Checkpoint, RunCounts, RunStatus
+from planray.contracts.threads import Doubt, Past
 from planray.contracts.units import Risk
 from planray.runtime.language.graph import build
 from planray.runtime.state.blobs import BlobCache
@@ -93,6 +95,15 @@ class RunState:
         self.reusable_reads: dict[tuple[str, str], Node] = {}
         """Finished reads inside replaced steps, by name and fingerprint. Any write empties it, since that may have
         changed what they would find."""
+
+        self.past: Past | None = None
+        """For a message of a thread, once the earlier ones have ended."""
+        self.earlier_denials: dict[str, str] = {}
+        """As `denials`, in those messages. `denied_tools` has their tools too."""
+        self.doubts: list[Doubt] = []
+        """Those of the past's that have not been settled."""
+        self.made_earlier: dict[str, Any] = {}
+        """The outputs of those that were settled as applied, by fingerprint."""
 
     @property
     def tools(self) -> Mapping[str, dict[str, str]]:

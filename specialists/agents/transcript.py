@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from planray.contracts.files import File
-from planray.contracts.planning import CallOutcome, Exchange, TurnRequest
+from planray.contracts.planning import CallOutcome, Exchange, TurnRequest, UserMessage
 from planray.specialists.models.messages import ChatMessage, FunctionCall, compact
 
 LONGEST_CONTEXT = 120_000
@@ -17,6 +17,8 @@ MOST_FILES = 20
 _ATTACHED = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"})
 _SHORTEST = 200
 _EDITED = "A person changed your call before approving it. It was made with these values, and not with yours"
+_INHERITED = "This was not sent again, because the same call in an earlier message did take effect. Its result:"
+_NEWS = "[From the system, not the user. Of the earlier calls whose outcome was unknown:"
 
 
 def function_name(tool: str) -> str:
@@ -51,6 +53,9 @@ class Transcript:
 
     def task(self) -> ChatMessage:
         request, parts, files = self.request, [self.request.task], list[File]()
+        if request.said:
+            said = self._said(request.said, request.news)
+            parts, files = [said.text], said.files
         if count := len(request.context):
             longest = max(LONGEST_CONTEXT // count, _SHORTEST)
             shown = {name: self._shown(value, longest, count, files) for name, value in request.context.items()}
@@ -61,8 +66,20 @@ class Transcript:
             parts.append(f"\nThe result is JSON that fits this schema: {compact(request.returns)}")
         return ChatMessage("user", "\n".join(parts), files=files)
 
+    def _said(self, said: UserMessage, news: list[str]) -> ChatMessage:
+        files = list[File]()
+        parts = [f"{_NEWS} {' '.join(news)}]"] if news else []
+        parts += [said.text, *(self._without_files(file, files) for file in said.files)]
+        return ChatMessage("user", both_ends("\n".join(filter(None, parts)), LONGEST_CONTEXT, self.size), files=files)
+
     def exchange(self, exchange: Exchange) -> list[ChatMessage]:
+        return [*([self._said(exchange.said, exchange.news)] if exchange.said else ()), *self._reply(exchange)]
+
+    def _reply(self, exchange: Exchange) -> list[ChatMessage]:
         reply, longest = exchange.reply, self.request.max_result
+        if reply.kind in ("answer", "failed") or (reply.kind == "calls" and not exchange.outcomes):
+            # Only an earlier message of a thread has these. It may have been cancelled before a reply's calls began.
+            return [ChatMessage("assistant", both_ends(reply.spoken, LONGEST_CONTEXT, self.size) or "(nothing)")]
         if reply.kind != "calls":
             said = ChatMessage("assistant", both_ends(reply.text, longest, self.size) or "(nothing)")
             return [said, ChatMessage("user", f"That reply cannot be used: {reply.problem}")]
@@ -78,6 +95,8 @@ class Transcript:
     def _result(self, outcome: CallOutcome, among: int, files: list[File]) -> str:
         longest = self.request.max_result
         text = self._shown(outcome.output if outcome.error is None else {"error": outcome.error}, longest, among, files)
+        if outcome.inherited:
+            return f"{_INHERITED} {text}"
         if outcome.edits:
             return f"{_EDITED}: {self._shown(outcome.edits, longest, 4 * among, files)}\n{text}"
         return text

@@ -13,12 +13,13 @@ from planray.cli import application
 from planray.contracts.results import Failure, RunSummary, StepReport, Wait
 from planray.contracts.schedules import Schedule
 from planray.contracts.settings.core import Settings
+from planray.contracts.threads import ThreadSummary
 from planray.contracts.usage import Usage
 from planray.control.plan_memory import Memory
 from planray.server.app import create_app
 from planray.specialists.tools.tool import Options
 
-REACHABLE = [Failure, Memory, RunSummary, Schedule, Settings, StepReport, Usage, Wait]
+REACHABLE = [Failure, Memory, RunSummary, Schedule, Settings, StepReport, ThreadSummary, Usage, Wait]
 """Not exported, but users read their fields, write them in files or call their methods."""
 
 BETWEEN_PACKAGES = {

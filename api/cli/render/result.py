@@ -20,6 +20,7 @@ _TITLES = {
     "question": "asks",
     "timer": "sleeps",
     "signal": "waits for a signal",
+    "earlier_message": "waits for an earlier message",
     "outcome_unknown": "may or may not have taken effect",
 }
 
@@ -80,7 +81,7 @@ def wait_lines(wait: Wait) -> list[str]:
 
 
 def wait_commands(run: str, wait: Wait) -> list[str]:
-    if wait.kind in ("timer", "signal"):
+    if wait.kind in ("timer", "signal", "earlier_message"):
         return [command("signal", run, wait.signal, "JSON")] if wait.signal else []
     if wait.kind == "question":
         return [command("answer", run, wait.id, _spelled(choice)) for choice in (wait.choices or ["ANSWER"])[:5]]

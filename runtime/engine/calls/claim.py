@@ -7,7 +7,7 @@ begun, and a claim that was refused leaves nothing in doubt.
 
 from typing import Any
 
-from planray.contracts.events import CallDenied, CallMatched, RunPaused
+from planray.contracts.events import CallDenied, CallInherited, CallMatched, RunPaused
 from planray.contracts.protocol import Claim, Grant, Release
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
@@ -50,6 +50,10 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         ruling = Ruling(
             "deny", "earlier denial", f"the same call was denied before ({state.denials[call_fingerprint]})"
         )
+    elif call_fingerprint in state.earlier_denials and ruling.action != "deny":
+        reason = f"the same call was denied in an earlier message ({state.earlier_denials[call_fingerprint]})"
+        expires = run.context.settings.approval_expires if ruling.expires is None else ruling.expires
+        ruling = Ruling("approve", "earlier denial", reason, expires)
 
     # Only a new version, a rollback or a fork can restate a write, so until there is one no match is looked for.
     may_match = (
@@ -64,6 +68,12 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         run.emit(
             CallDenied, step=node.key, tool=call.tool, call=call_fingerprint, rule=ruling.rule, reason=ruling.reason
         )
+    elif doubt := next((doubt for doubt in state.doubts if doubt.call == call_fingerprint), None):
+        message = f"{doubt.shown} may or may not have taken effect in the run {doubt.run.rpartition('/')[2]}"
+        shown: ShownInWait = {"tool": call.tool, "args": claim.args, "message": f"{message}; resolve it there"}
+        run.open_wait(node, "earlier_message", shown, call=call_fingerprint)
+    elif call_fingerprint in state.made_earlier:
+        run.emit(CallInherited, step=node.key, call=call_fingerprint)
     elif may_match and (earlier := restated_write(equal_writes(run, node, call_fingerprint), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
     elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, EDITED):

@@ -55,6 +55,9 @@ def _start(run: ActiveRun, node: Node) -> bool:
     """Take a pending node through its dependencies, `when` and `requires`. True if it is through."""
     if node.unmet or run.suspended:
         return False
+    if run.state.created.thread and run.state.past is None:
+        run.open_wait(node, "earlier_message", {"message": "an earlier message of the thread has yet to be answered"})
+        return False
     if node.role == "step" and not _dependencies_allow(run, node):
         return False
     if node.earlier and can_be_kept(node.earlier):

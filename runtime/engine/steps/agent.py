@@ -5,7 +5,6 @@ A reply is in the journal before its calls exist, so a resumed agent is never as
 
 from collections.abc import Callable
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from planray.contracts.errors import PlanrayError
@@ -35,7 +34,12 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
         return {
             name: spec for name, spec in outer.items() if spec.specialist == step.specialist or matches(name, patterns)
         }
-    return outer if node.kind == "goal" else {}
+    return outer if node.kind == "goal" or is_reply(run, node) else {}
+
+
+def is_reply(run: ActiveRun, task: Node) -> bool:
+    """Whether the node is the task that answers a message of a thread."""
+    return run.state.created.thread is not None and task.parent.role == "root"
 
 
 def advance_task(run: ActiveRun, task: Node) -> None:
@@ -71,7 +75,7 @@ def _next_turn(run: ActiveRun, task: Node, taken: int) -> None:
     elif model is None:
         fail(run, task, Failure(code="no_model", message="a task needs a model; give --model, or set [models]"))
     elif not _turns_left(run, task, taken):
-        turns = taken - _recap(run, task).number
+        turns = taken - latest_recap(run, task).number
         fail(run, task, Failure(code="out_of_turns", message=f"the agent had no answer after {turns} turns"))
     else:
         run.emit(ChildAdded, step=task.key, role="turn", tool=model)
@@ -87,13 +91,14 @@ def _turns_left(run: ActiveRun, task: Node, taken: int) -> int:
         return 1  # The agent counts its requests itself, and not every one of its turns makes one.
     allowed = run.context.settings.specialist(_specialist(task)).max_turns
     allowed = min(allowed, task.step.max_turns or allowed)
-    return max(allowed + _recap(run, task).number - taken, 0)
+    return max(allowed + latest_recap(run, task).number - taken, 0)
 
 
-def _recap(run: ActiveRun, task: Node) -> Recap:
-    """The latest, or an empty one."""
+def latest_recap(run: ActiveRun, task: Node) -> Recap:
+    """The task's latest, or else its thread's, or else an empty one."""
+    first = run.state.past.recap if run.state.past and is_reply(run, task) else Recap()
     turns = (child for child in reversed(task.children or ()) if child.role == "turn")
-    return next((Recap.model_validate(data) for turn in turns if (data := _recap_in(run, turn))), Recap())
+    return next((Recap.model_validate(data) for turn in turns if (data := _recap_in(run, turn))), first)
 
 
 def _recap_in(run: ActiveRun, turn: Node) -> dict[str, Any] | None:
@@ -117,28 +122,37 @@ def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
     task, state, once = turn.parent, run.state, run.values.stow_once
     scope, specialist = task.owner()[1], run.context.settings.specialist(_specialist(task))
     constraints = [*(scope.goal.constraints if scope.goal else ()), *(state.plan.constraints if state.plan else ())]
-    return {
+    history, earlier = shown_history(run, task)
+    request = {
         "task": once((task, "task"), lambda: task.text, f"the task of {task.name}"),
         "instructions": "\n".join(filter(None, [specialist.instructions, task.step.instructions])),
         "constraints": list(dict.fromkeys(constraints)),
         "context": once((task, "context"), lambda: run.values.context_of(task), f"the context of {task.name}"),
         "tools": stored_tools(run, task),
         "returns": task.step.returns,
-        "recap": _recap(run, task).model_dump(),
-        "history": _history(run, task),
+        "recap": latest_recap(run, task).model_dump(),
+        "history": history,
         "turns_left": _turns_left(run, task, turn.index),
         "max_result": specialist.max_result,
     }
+    if state.created.thread and state.past and is_reply(run, task):
+        request |= {"said": state.created.thread.said, "news": state.past.news, "earlier": earlier}
+    return request
 
 
-def _history(run: ActiveRun, task: Node) -> list[dict[str, Any]]:
-    """The `Exchange`s that no recap covers. Each reply and result is stored once, however many turns are shown it."""
+def shown_history(run: ActiveRun, task: Node) -> tuple[list[dict[str, Any]], int]:
+    """The `Exchange`s that no recap covers, and how many of them are from earlier messages of the task's thread.
+
+    Each reply and result is stored once, however many turns are shown it.
+    """
     history: list[dict[str, Any]] = []
     outcomes: list[dict[str, Any]] = []
     wanted = None
-    for child in islice(reversed(task.children or ()), 1, None):
+    for child in reversed(task.children or ()):
         if child.role != "turn":
             outcomes.append(_outcome(run, child))
+        elif child.status != "succeeded":
+            continue
         elif not (recap := _recap_in(run, child)):
             history.append({"reply": _message(run, child), "outcomes": outcomes[::-1]})
             outcomes = []
@@ -146,11 +160,22 @@ def _history(run: ActiveRun, task: Node) -> list[dict[str, Any]]:
             wanted = len(history) + recap["kept"]
         if len(history) == wanted:
             break
-    return history[::-1]
+    own, past = len(history), run.state.past
+    if past and is_reply(run, task):
+        wanted, link = own + past.shown if wanted is None else wanted, past.history
+        while len(history) < wanted:
+            message = run.values.get(link)
+            history += reversed(message["exchanges"][len(history) - wanted :])
+            link = message["before"]
+    return history[::-1], len(history) - own
 
 
 def _outcome(run: ActiveRun, node: Node) -> dict[str, Any]:
     outcome = {"error": node.error.message} if node.error else {"output": _message(run, node)}
+    if node.status == "cancelled":
+        outcome = {"error": "it was cancelled before it had a result"}
+    elif node.call and node.call.inherited:
+        outcome["inherited"] = True
     return outcome | {"edits": node.call.edits if node.call else {}}
 
 

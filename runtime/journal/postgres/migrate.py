@@ -20,7 +20,19 @@ from planray.runtime.journal.sqlite import connection as sqlite
 from planray.runtime.journal.sqlite import locks
 
 _TABLES = {
-    "journal": ("runs", "batches", "blobs", "links", "inbox", "cache", "schedules", "signing"),
+    "journal": (
+        "runs",
+        "batches",
+        "blobs",
+        "links",
+        "inbox",
+        "cache",
+        "schedules",
+        "signing",
+        "threads",
+        "messages",
+        "awaited",
+    ),
     "memory": ("expected", "memories", "goals"),
 }
 _COUNTERS = {"runs": "number", "inbox": "id", "memories": "id"}

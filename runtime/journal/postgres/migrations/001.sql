@@ -118,6 +118,24 @@ CREATE TABLE schedules (
 
 CREATE INDEX schedules_due ON schedules (due) WHERE due IS NOT NULL;
 
+CREATE TABLE threads (
+    id text PRIMARY KEY,
+    tenant text NOT NULL,
+    principal text NOT NULL,
+    name text NOT NULL,
+    latest text COLLATE "C" NOT NULL,
+    length bigint NOT NULL,
+    joined bigint NOT NULL,
+    created double precision NOT NULL,
+    updated double precision NOT NULL
+);
+
+CREATE INDEX threads_of ON threads (tenant, principal, updated);
+
+CREATE TABLE messages (thread text, number bigint, run text COLLATE "C" NOT NULL UNIQUE, PRIMARY KEY (thread, number));
+
+CREATE TABLE awaited (run text COLLATE "C", earlier text COLLATE "C", seen bigint NOT NULL, PRIMARY KEY (run, earlier));
+
 -- Each live owner's lease: when it ends by `clock()`, and how many seconds it lasts.
 CREATE TABLE owners (name text PRIMARY KEY, expires double precision NOT NULL, length double precision NOT NULL);
 

@@ -70,3 +70,36 @@ CREATE TABLE schedules (
 ) STRICT;
 
 CREATE INDEX schedules_due ON schedules (due) WHERE due IS NOT NULL;
+
+-- A conversation. `id` is a digest of its tenant, its principal and its name.
+CREATE TABLE threads (
+    id TEXT PRIMARY KEY,
+    tenant TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    name TEXT NOT NULL,
+    -- The run of the last message, and its number. The next is added only if this is still the one that was read.
+    latest TEXT NOT NULL,
+    length INTEGER NOT NULL,
+    -- The number of a message that has been given its past, so that all before it have ended.
+    joined INTEGER NOT NULL,
+    created REAL NOT NULL,
+    updated REAL NOT NULL
+) STRICT;
+
+CREATE INDEX threads_of ON threads (tenant, principal, updated);
+
+CREATE TABLE messages (
+    thread TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    run TEXT NOT NULL UNIQUE,
+    PRIMARY KEY (thread, number)
+) STRICT;
+
+-- `run` needs news of `earlier`: its end, or the outcome of a write. There is news once `earlier` has ended with other
+-- than `seen` events.
+CREATE TABLE awaited (
+    run TEXT NOT NULL,
+    earlier TEXT NOT NULL,
+    seen INTEGER NOT NULL,
+    PRIMARY KEY (run, earlier)
+) STRICT;
