@@ -2,11 +2,12 @@
 
 import asyncio
 import hashlib
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.execution.call_link import CallLink
 from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
+from planray.actors.execution.text_link import TextLink
 from planray.actors.execution.worker import AttemptWorker
 from planray.actors.hosting.lease import Lease
 from planray.actors.mailbox import Mailbox
@@ -45,6 +46,11 @@ class Executor(AttemptWorker):
             raise ToolError(f"the agent {attempt.pool} cannot run on this host", code="tool_unavailable")
         if attempt.kind == "turn" and attempt.own_loop:
             return self._agents_turn(attempt, filled(args["request"], args))
+        if attempt.kind == "turn" and "said" in args["request"]:
+            text = TextLink(attempt, self._side)
+            return prepare_model_call(
+                lambda: self._turn(attempt.tool, filled(args["request"], args), text.add), text.close
+            )
         if attempt.kind == "turn":
             return prepare_model_call(lambda: self._turn(attempt.tool, filled(args["request"], args)))
         tool = self._tools.get(attempt.tool)
@@ -125,7 +131,9 @@ class Executor(AttemptWorker):
         turn = await asyncio.wait_for(found, attempt.timeout)
         return await prepare_model_call(lambda: turn)
 
-    def _turn(self, model: str, request: dict[str, Any]) -> "ModelCall[TurnReply]":
+    def _turn(
+        self, model: str, request: dict[str, Any], on_text: Callable[[str], None] | None = None
+    ) -> "ModelCall[TurnReply]":
         from planray.specialists.agents.turn import prepare_turn
 
-        return prepare_turn(model, TurnRequest.model_validate(request), self._settings)
+        return prepare_turn(model, TurnRequest.model_validate(request), self._settings, on_text)

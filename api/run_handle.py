@@ -72,7 +72,8 @@ class Run:
         """As `events`, with provisional items between them. Each has a `type` and names its `step`.
 
         `progress` has `done`, `total` and `message`. `reset` voids what the step streamed before. They are never
-        stored, may be dropped, and come only from the runtime or the server that runs the step.
+        stored, may be dropped, and come only from the runtime or the server that runs the step. In a thread, `text`
+        has the next piece of the reply; what was dropped of that comes when the reply is stored.
         """
         async for _, item in self._backend.stream(self.id, max(after, 0)):
             yield item

@@ -18,7 +18,16 @@ class StepProgress(Provisional):
     message: str = ""
 
 
+class StepText(Provisional):
+    """The next piece of what the agent of a thread is writing."""
+
+    type = "text"
+    text: str
+    start: int
+    """How many characters of the step's text came before it."""
+
+
 class StepReset(Provisional):
-    """The step has a new attempt, so what its earlier ones streamed no longer holds."""
+    """What the step has streamed no longer holds: it has a new attempt, or its text is about to be sent anew."""
 
     type = "reset"

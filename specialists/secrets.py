@@ -32,6 +32,15 @@ class Redactor:
     def text(self, text: str) -> str:
         return self._in_text.sub(lambda found: self._labels[found[0]], text) if self._labels else text
 
+    def safe_length(self, text: str) -> int:
+        """How much of a text that is still being written can be redacted now, whatever comes after it."""
+        end = len(text)
+        for form in self._labels:
+            starts = range(max(len(text) - len(form) + 1, 0), end)
+            end = next((start for start in starts if form.startswith(text[start:])), end)
+        matches = self._in_text.finditer(text) if self._labels else ()
+        return next((found.start() for found in matches if found.start() < end < found.end()), end)
+
     def value(self, value: Any) -> Any:
         """Plain data with its text, bytes and keys redacted."""
         if not self._labels:

@@ -71,8 +71,10 @@ class PreparedCall:
         self.function = announced
 
 
-async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedCall:
-    """`build` runs on a thread, because it imports the model library, which is slow."""
+async def prepare_model_call(
+    build: "Callable[[], ModelCall[Any]]", ended: Callable[[], None] | None = None
+) -> PreparedCall:
+    """`build` runs on a thread, since it imports the slow model library. `ended` hears of the call's end."""
     call = await in_thread(build)
 
     async def send(allowance: Usage | None) -> Any:
@@ -84,6 +86,9 @@ async def prepare_model_call(build: "Callable[[], ModelCall[Any]]") -> PreparedC
             elif call.delivery.billable:
                 prepared.spent = ModelSpend(allowance or call.most, 0)
             raise
+        finally:
+            if ended:
+                ended()
         prepared.spent = ModelSpend(completion.usage, completion.input_tokens)
         return completion.value
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from planray.actors.mailbox import Mailbox
 from planray.contracts.protocol import HOST, Attempt, Streamed
 from planray.contracts.records import encode
-from planray.contracts.stream import Provisional
+from planray.contracts.stream import Provisional, StepText
 
 INTERVAL = 0.1
 MOST_WAITING = 1000
@@ -33,28 +33,26 @@ class StreamSender:
         """By ticket, the attempts that have something to send, oldest first."""
         self._timer: asyncio.TimerHandle | None = None
 
-    def offer(self, attempt: Attempt, take: Take) -> None:
-        self._add(_Waiting(attempt, take, ended=False))
-        if not self._timer:
-            self._tick()
+    def offer(self, attempt: Attempt, take: Take, *, at_once: bool = False) -> None:
+        self._add(_Waiting(attempt, take, ended=False), at_once)
 
     def end(self, attempt: Attempt, take: Take) -> None:
         """Send the attempt's last items without the usual delay, so that they arrive before its result is stored."""
-        self._add(_Waiting(attempt, take, ended=True))
-        if not self._timer:
-            self._tick()
-        elif not self._mailbox.is_busy(HOST):
-            self._send(self._waiting.pop(attempt.ticket))
+        self._add(_Waiting(attempt, take, ended=True), at_once=True)
 
     def close(self) -> None:
         self._waiting.clear()
         if self._timer:
             self._timer.cancel()
 
-    def _add(self, waiting: _Waiting) -> None:
+    def _add(self, waiting: _Waiting, at_once: bool) -> None:
         self._waiting[waiting.attempt.ticket] = waiting
         if len(self._waiting) > MOST_WAITING:
             self._waiting.pop(next(iter(self._waiting))).take()
+        if not self._timer:
+            self._tick()
+        elif at_once and not self._mailbox.is_busy(HOST):
+            self._send(self._waiting.pop(waiting.attempt.ticket))
 
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(INTERVAL, self._tick) if self._waiting else None
@@ -65,6 +63,8 @@ class StreamSender:
 
     def _send(self, waiting: _Waiting) -> None:
         attempt = waiting.attempt
-        items = [encode([item]) for item in waiting.take()]
-        for item in [*items, None] if waiting.ended else items:
-            self._mailbox.send(HOST, Streamed(attempt.run, attempt.step, self._mailbox.address, attempt.ticket, item))
+        about = attempt.run, attempt.step, self._mailbox.address, attempt.ticket
+        for item in waiting.take():
+            self._mailbox.send(HOST, Streamed(*about, encode([item]), isinstance(item, StepText)))
+        if waiting.ended:
+            self._mailbox.send(HOST, Streamed(*about, None))

@@ -23,6 +23,7 @@ from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.journal import Journal
 from planray.runtime.messaging.listeners import Listeners
+from planray.runtime.state.blobs import BlobCache
 from planray.runtime.state.fold import replay
 from planray.runtime.state.report import report
 from planray.runtime.state.run_state import RunState
@@ -156,9 +157,24 @@ class StoredRuns:
         self, run: str, after: int, sleep: Callable[[bool], Awaitable[None]]
     ) -> AsyncGenerator[list[Entry], None]:
         """As `entry_batches`, with the provisional items of the attempts that this process's executors make."""
-        interleaving = Interleaving()
-        with self._listeners.listening(run) as queue:
-            async for events in self.entry_batches(run, after, True, sleep):
+        interleaving, has_text = Interleaving(), asyncio.Event()
+        if await self.journal.threads.place(run):
+            interleaving = Interleaving(BlobCache(self.journal.blobs.read).get)
+            interleaving.skip((await self.journal.log.events(run))[:after] if after else ())
+
+        async def sleep_until_text(found_events: bool) -> None:
+            sleeping, woken = asyncio.ensure_future(sleep(found_events)), asyncio.create_task(has_text.wait())
+            try:
+                await asyncio.wait([sleeping, woken], return_when=asyncio.FIRST_COMPLETED)
+                if sleeping.done():
+                    sleeping.result()
+            finally:
+                sleeping.cancel()
+                woken.cancel()
+                has_text.clear()
+
+        with self._listeners.listening(run, has_text.set) as queue:
+            async for events in self.entry_batches(run, after, True, sleep_until_text):
                 arrived = list(queue)
                 queue.clear()
                 yield interleaving.merge(events, arrived)

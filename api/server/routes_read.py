@@ -137,8 +137,8 @@ async def stream(
     after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
 ) -> Response:
-    """The run's events as server-sent events, with `progress` and `reset` items between them, until it ends or can
-    only wait. A stored event has its number as its id, so `Last-Event-ID` resumes the stream.
+    """The run's events as server-sent events, with `text`, `progress` and `reset` items between them, until it ends
+    or can only wait. A stored event has its number as its id, so `Last-Event-ID` resumes the stream.
     """
     packed, after = wants_msgpack(request), after if last_event_id is None else last_event_id
     head = await service.control.runs.head(run)

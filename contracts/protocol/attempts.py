@@ -150,6 +150,8 @@ class Streamed(Message):
     ticket: int
     item: bytes | None
     """An encoded `Provisional`, or None when the attempt has ended."""
+    adds: bool = False
+    """Whether it adds to the attempt's earlier items, as text does, and does not replace them."""
 
 
 @message

@@ -1,41 +1,54 @@
 """Hands what executors stream to those who listen to its run. A slow listener loses its oldest items."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
+from typing import NamedTuple
 
 from planray.contracts.protocol import Streamed
 
 MOST_ITEMS = 1000
-"""For one listener, and of one run for those who come later."""
+"""For one listener. For those who come later, this many steps of a run are kept, and pieces of one step's text."""
+
+
+class _Listener(NamedTuple):
+    queue: deque[Streamed]
+    on_text: Callable[[], None]
 
 
 class Listeners:
     def __init__(self) -> None:
-        self._queues: dict[str, list[deque[Streamed]]] = {}
-        self._latest: dict[str, dict[str, Streamed]] = {}
-        """By run and step, the last item of each attempt that is not known to have ended."""
+        self._listeners: dict[str, list[_Listener]] = {}
+        self._latest: dict[str, dict[str, list[Streamed]]] = {}
+        """By run and step, the last item or the text so far of each attempt that is not known to have ended."""
 
     @contextmanager
-    def listening(self, run: str) -> Iterator[deque[Streamed]]:
+    def listening(self, run: str, on_text: Callable[[], None] = lambda: None) -> Iterator[deque[Streamed]]:
         """A queue that begins with where each running step stands, and gets each new item."""
-        queue = deque(self._latest.get(run, {}).values(), MOST_ITEMS)
-        self._queues.setdefault(run, []).append(queue)
+        listener = _Listener(deque(chain.from_iterable(self._latest.get(run, {}).values()), MOST_ITEMS), on_text)
+        self._listeners.setdefault(run, []).append(listener)
         try:
-            yield queue
+            yield listener.queue
         finally:
-            self._queues[run] = [other for other in self._queues[run] if other is not queue]
-            if not self._queues[run]:
-                del self._queues[run]
+            self._listeners[run] = [other for other in self._listeners[run] if other is not listener]
+            if not self._listeners[run]:
+                del self._listeners[run]
 
     def publish(self, streamed: Streamed) -> None:
         latest = self._latest.setdefault(streamed.run, {})
+        kept = latest.get(streamed.step, [])
+        same_attempt = bool(kept) and kept[0].ticket == streamed.ticket
         if streamed.item is not None:
-            if len(latest) < MOST_ITEMS or streamed.step in latest:
-                latest[streamed.step] = streamed
-            for queue in self._queues.get(streamed.run, ()):
+            if streamed.adds and same_attempt:
+                kept += [streamed] if len(kept) < MOST_ITEMS else []
+            elif len(latest) < MOST_ITEMS or kept:
+                latest[streamed.step] = [streamed]
+            for queue, on_text in self._listeners.get(streamed.run, ()):
                 queue.append(streamed)
-        elif streamed.step in latest and latest[streamed.step].ticket == streamed.ticket:
+                if streamed.adds:
+                    on_text()
+        elif same_attempt:
             del latest[streamed.step]
         if not latest:
             self.forget(streamed.run)

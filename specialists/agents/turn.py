@@ -46,8 +46,13 @@ _PARALLEL = "Make calls that do not depend on each other together."
 _LAST_TURN = "This is your last turn. Call no tool, and answer with what you have."
 
 
-def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelCall[TurnReply]:
-    """The agent's next turn or, if that would not fit the model's context, the summary that must come first."""
+def prepare_turn(
+    model: str, request: TurnRequest, settings: Settings, on_text: Callable[[str], None] | None = None
+) -> ModelCall[TurnReply]:
+    """The agent's next turn or, if that would not fit the model's context, the summary that must come first.
+
+    `on_text` gets the pieces of a turn's text as they come, and none of a summary.
+    """
     name, shown = ModelName.read(model, settings), redacted(request, settings)
     rules = _CHAT_RULES if shown.said else _RULES
     system = "\n".join(
@@ -71,7 +76,7 @@ def prepare_turn(model: str, request: TurnRequest, settings: Settings) -> ModelC
     prompt = Prompt(system, [*chain.from_iterable(parts), *last], functions)
     if (len(history) > 1 and _size(prompt) > room) or shown.earlier > MOST_EARLIER:
         return _TurnCall(name, *summary_request(shown, opening, history, room), shown)
-    return _TurnCall(name, prompt, lambda reply: _read(reply, request), shown)
+    return _TurnCall(name, prompt, lambda reply: _read(reply, request), shown, on_text)
 
 
 def _size(prompt: Prompt) -> int:
@@ -83,10 +88,15 @@ class _TurnCall(ModelCall[TurnReply]):
     """Where the provider refuses a prompt that can be made to suit it, the reply is a `Recap` that says how."""
 
     def __init__(
-        self, model: ModelName, prompt: Prompt, read: Callable[[ModelReply], TurnReply], request: TurnRequest
+        self,
+        model: ModelName,
+        prompt: Prompt,
+        read: Callable[[ModelReply], TurnReply],
+        request: TurnRequest,
+        on_text: Callable[[str], None] | None = None,
     ) -> None:
         after_cut = any(exchange.reply.problem == CUT_OFF for exchange in request.history[-1:])
-        super().__init__(model, prompt, read, after_cut=after_cut)
+        super().__init__(model, prompt, read, on_text=on_text, after_cut=after_cut)
         self._request = request
 
     async def send(self, allowance: Usage | None = None) -> Completion[TurnReply]:

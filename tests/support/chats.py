@@ -30,3 +30,42 @@ async def refusal(awaitable):
     with pytest.raises(PlanrayError) as refused:
         await awaitable
     return refused.value.code
+
+
+def gated(*parts):
+    """A reply in pieces, which stops at each `threading.Event` among them until that is set."""
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+        else:
+            assert part.wait(60)
+
+
+class Screen:
+    """What a chat box would show of a run's stream."""
+
+    def __init__(self):
+        self.steps, self.pieces, self.events, self.resets = {}, [], [], 0
+
+    @property
+    def text(self):
+        return "".join(self.steps.values())
+
+    def show(self, item):
+        if item.type == "text":
+            self.pieces.append(item.text)
+            self.steps[item.step] = self.steps.get(item.step, "") + item.text
+        elif item.type == "reset":
+            self.resets += 1
+            self.steps.pop(item.step, None)
+        else:
+            self.events.append(item.type)
+
+    async def watch(self, run, on_text=lambda: None, stop_at_text=False):
+        async for item in run.stream(after=len(self.events)):
+            self.show(item)
+            if item.type == "text":
+                on_text()
+                if stop_at_text:
+                    break
+        return self
