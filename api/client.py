@@ -2,27 +2,30 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
-from planray.arguments import BudgetLike, GoalLike, PlanLike, one_of
+from planray.arguments import BudgetLike, GoalLike, PlanLike, Returns, one_of
 from planray.authoring.built import BuiltPlan, built, python_lines
 from planray.contracts.decisions import Decision, Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
+from planray.contracts.files import File
 from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.records import restore
 from planray.contracts.results import Checkpoint, Pruned, Result, RunSummary
 from planray.contracts.schedules import Schedule
 from planray.contracts.stream import Provisional
+from planray.contracts.threads import Busy, Message, ThreadSummary
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import plain
 from planray.http_transport import HttpTransport
 from planray.run_handle import Run
+from planray.thread_handle import Thread
 
 if TYPE_CHECKING:
     from planray.runtime.engine.preflight import Preflight
@@ -79,6 +82,37 @@ class Client:
             body["deps"] = plain(deps, "deps")
         with python_lines(python):
             return Run(self._backend, (await self._transport.send("POST", "runs", body))["run"], python)
+
+    async def chat(
+        self,
+        message: str,
+        *,
+        thread: str,
+        specialist: str | None = None,
+        returns: Any = None,
+        files: Sequence[File] = (),
+        busy: Busy = "queue",
+        id: str | None = None,
+        budget: BudgetLike | None = None,
+        deps: Any = None,
+    ) -> Run:
+        """Add a message to a thread of this token's principal. With an `id`, it is safe to send again."""
+        answer = Returns.of(returns)
+        body = {"text": message, "files": files, "specialist": specialist, "returns": answer.schema, "busy": busy}
+        body = plain(body | {"id": id, "budget": budget, "deps": deps}, "chat")
+        accepted = await self._transport.send("POST", f"{_thread(thread)}/messages", body)
+        return Run(self._backend, accepted["run"], answer)
+
+    async def thread(self, name: str) -> Thread:
+        """The thread called `name`. Raises `unknown_thread` if this token's principal has none."""
+        served = _ServedThread(self._transport, _thread(name))
+        await served.messages(last=1)
+        return Thread(served, name)
+
+    async def threads(self, *, limit: int | None = None) -> list[ThreadSummary]:
+        """The threads of this token's principal, the one that last had a message first."""
+        found = await self._transport.get("threads", limit=2**31 - 1 if limit is None else limit)
+        return [ThreadSummary.model_validate(each) for each in found]
 
     async def resume(self, id: str, *, budget: BudgetLike | None = None, accept_changes: bool = False) -> Run:
         """Have the server carry on with a run. `budget` replaces the limits it names, within the server's own."""
@@ -228,6 +262,21 @@ class _ServedRuns:
 
     async def retry(self, run: str, by: str) -> str:
         return str((await self._transport.send("POST", _path(run, "retry"), {}))["run"])
+
+
+class _ServedThread:
+    def __init__(self, transport: HttpTransport, path: str) -> None:
+        self._transport, self._path = transport, path
+
+    async def messages(self, last: int | None) -> list[Message]:
+        return [Message.model_validate(each) for each in await self._transport.get(self._path, last=last)]
+
+    async def delete(self) -> None:
+        await self._transport.send("DELETE", self._path, {})
+
+
+def _thread(name: str) -> str:
+    return f"threads/{_segment(name, 'thread')}"
 
 
 def _path(run: str, *rest: str) -> str:

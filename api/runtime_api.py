@@ -14,10 +14,9 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File
 from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
-from planray.contracts.threads import Busy
+from planray.contracts.threads import Busy, Saying
 from planray.contracts.tools import Principal, ToolSpec
 from planray.contracts.usage import Budget
-from planray.control.chat import Saying
 from planray.control.options import ConfigLike, ModelLike, RuntimeOptions, ToolSource
 from planray.control.own_schedules import OwnSchedules
 from planray.control.plan_memory import Memory

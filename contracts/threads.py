@@ -2,9 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, StrictStr
 
 from planray.contracts.files import File
+from planray.contracts.limits import MAX_MESSAGE_LENGTH
 from planray.contracts.planning import Recap
 from planray.contracts.records import Model
 from planray.contracts.results import RunStatus
@@ -14,6 +15,16 @@ REPLY = "reply"
 
 Busy = Literal["queue", "interrupt", "refuse"]
 """What becomes of a message that is sent while an earlier one is unfinished."""
+
+
+class Saying(Model):
+    """A message, and how it is to be answered."""
+
+    text: StrictStr = Field(max_length=MAX_MESSAGE_LENGTH)
+    files: list[File] = Field(default_factory=list)
+    specialist: StrictStr | None = None
+    returns: dict[str, Any] | None = None
+    busy: Busy = "queue"
 
 
 class Doubt(Model):

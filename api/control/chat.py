@@ -6,16 +6,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from pydantic import Field, StrictStr
-
 from planray.contracts.decisions import Cancel
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated, ThreadJoined
-from planray.contracts.files import File
-from planray.contracts.limits import INLINE_REPEATED_BYTES, MAX_MESSAGE_LENGTH, MAX_UNFINISHED_MESSAGES
-from planray.contracts.records import Model
+from planray.contracts.limits import INLINE_REPEATED_BYTES, MAX_UNFINISHED_MESSAGES
 from planray.contracts.results import ENDED
-from planray.contracts.threads import REPLY, Busy, Doubt, InThread
+from planray.contracts.threads import REPLY, Busy, Doubt, InThread, Saying
 from planray.contracts.tools import DEFAULT_POOL
 from planray.contracts.values import fingerprint, stow
 from planray.control.admission import Admitted, Needs
@@ -31,16 +27,6 @@ if TYPE_CHECKING:
     from planray.control.plane import ControlPlane, RunRequest
 
 _ENDING = ("run_ended", "run_stopping")
-
-
-class Saying(Model):
-    """A message, and how it is to be answered."""
-
-    text: StrictStr = Field(max_length=MAX_MESSAGE_LENGTH)
-    files: list[File] = Field(default_factory=list)
-    specialist: StrictStr | None = None
-    returns: dict[str, Any] | None = None
-    busy: Busy = "queue"
 
 
 class Chat:

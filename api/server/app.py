@@ -13,6 +13,7 @@ from planray.server import (
     routes_read,
     routes_schedules,
     routes_signals,
+    routes_threads,
     routes_write,
     schemas,
 )
@@ -44,6 +45,7 @@ def create_app(service: Service) -> FastAPI:
         routes_write.router,
         routes_signals.router,
         routes_schedules.router,
+        routes_threads.router,
     ):
         app.include_router(
             router,

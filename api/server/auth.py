@@ -59,8 +59,15 @@ def may(action: Action) -> Any:
 
 
 async def _own_run(service: Served, caller: Anyone, run: Annotated[str, Path(description="The run's id.")]) -> str:
+    return await service.own_run(caller, run)
+
+
+async def _tenants_run(service: Served, caller: Anyone, run: Annotated[str, Path(description="The run's id.")]) -> str:
     return await service.run_ids.existing(caller.tenant, run)
 
 
 OwnRun = Annotated[str, Depends(_own_run)]
 """The journal's name for the `{run}` in the path. Another tenant's run is refused exactly as a missing one is."""
+
+TenantsRun = Annotated[str, Depends(_tenants_run)]
+"""The same, but it may be a message of another principal, since those who decide a wait are seldom its author."""

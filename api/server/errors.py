@@ -18,10 +18,10 @@ _CODES = {
     400: "invalid_body",
     401: "unauthorized",
     403: "forbidden",
-    404: "unknown_run unknown_schedule unknown_signal_url unknown_specialist",
+    404: "unknown_run unknown_schedule unknown_signal_url unknown_specialist unknown_thread",
     409: "ambiguous_wait id_taken no_plan outcome_unknown run_busy run_ended run_quarantined run_stopping "
     "run_unfinished tools_changed unknown_checkpoint unknown_wait wait_closed would_repeat write_under_way "
-    "schedule_configured wrong_decision",
+    "schedule_configured thread_busy wrong_decision",
     413: "body_too_large signal_too_large",
     429: "queue_full too_many_signals",
     500: "journal_damaged",

@@ -88,7 +88,7 @@ class Gateway:
             raise InvalidPlan(problems)
         await service.lifecycle.unless_stopping(service.lifecycle.started.wait())
         if name == RUN_STATUS.name:
-            run = await service.run_ids.existing(caller.tenant, args["run"])
+            run = await service.own_run(caller, args["run"])
             return self._told(args["run"], await service.control.runs.status(run))
         if service.lifecycle.stopping.is_set():
             raise stopping_error()
@@ -101,7 +101,7 @@ class Gateway:
             retry = wanted.id if await is_retry(service, caller, wanted.id) else None
         # A client that disconnects cancels this task, and a submission must not be left half made.
         id = retry or (await asyncio.shield(service.submit(caller, wanted)))[0]
-        result = await self._followed(request, await service.run_ids.existing(caller.tenant, id))
+        result = await self._followed(request, await service.own_run(caller, id))
         return self._told(id, result, repeated=ended)
 
     async def _submission(self, name: str, args: dict[str, Any]) -> schemas.Submission:

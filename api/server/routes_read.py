@@ -21,7 +21,7 @@ from planray.contracts.values import pack, to_json
 from planray.control.stream import Entry
 from planray.runtime import clock
 from planray.server import schemas
-from planray.server.auth import Anyone, OwnRun, Served, may
+from planray.server.auth import Anyone, OwnRun, Served, TenantsRun, may
 from planray.server.encoding import reply, wants_msgpack
 from planray.server.errors import described
 from planray.server.lifecycle import stopping_error
@@ -64,9 +64,12 @@ async def runs(
 
 
 @router.get("/runs/{run}", response_model=Result)
-async def status(request: Request, service: Served, run: OwnRun) -> Response:
-    """Where the run stands now."""
-    return reply(request, shown(await service.control.runs.status(run)))
+async def status(request: Request, service: Served, caller: Anyone, run: TenantsRun) -> Response:
+    """Where the run stands now. Of another principal's message, only its status and its waits."""
+    found = await service.control.runs.status(run)
+    if await service.is_anothers_message(caller, run):
+        found = Result(run=run, status=found.status, waiting=found.waiting)
+    return reply(request, shown(found))
 
 
 @router.get("/runs/{run}/result", response_model=Result, responses={204: {"description": "Still under way."}})

@@ -10,7 +10,7 @@ from planray.contracts.plan import Plan
 from planray.contracts.results import Pruned, Result
 from planray.runtime.engine.preflight import Preflight
 from planray.server import schemas
-from planray.server.auth import OwnRun, Served, may
+from planray.server.auth import OwnRun, Served, TenantsRun, may
 from planray.server.encoding import body, reply, takes
 from planray.server.routes_read import shown
 from planray.server.run_ids import public
@@ -48,25 +48,27 @@ async def plan(request: Request, service: Served, caller: Submitter) -> Response
 
 
 @router.post("/runs/{run}/approve", status_code=204, openapi_extra=takes(schemas.Approval))
-async def approve(request: Request, service: Served, caller: Approver, run: OwnRun) -> None:
+async def approve(request: Request, service: Served, caller: Approver, run: TenantsRun) -> None:
     """Approve all of these waits, or none."""
     await service.control.runs.decide(run, Approve(by=caller.name, **dict(await body(request, schemas.Approval))))
 
 
 @router.post("/runs/{run}/deny", status_code=204, openapi_extra=takes(schemas.Denial))
-async def deny(request: Request, service: Served, caller: Approver, run: OwnRun) -> None:
+async def deny(request: Request, service: Served, caller: Approver, run: TenantsRun) -> None:
     """Refuse a call, a question or a plan under review."""
     await service.control.runs.decide(run, Deny(by=caller.name, **dict(await body(request, schemas.Denial))))
 
 
 @router.post("/runs/{run}/answer", status_code=204, openapi_extra=takes(schemas.Reply))
-async def answer(request: Request, service: Served, caller: Annotated[Caller, may("answer")], run: OwnRun) -> None:
+async def answer(request: Request, service: Served, caller: Annotated[Caller, may("answer")], run: TenantsRun) -> None:
     """Answer a question."""
     await service.control.runs.decide(run, Answer(by=caller.name, **dict(await body(request, schemas.Reply))))
 
 
 @router.post("/runs/{run}/resolve", status_code=204, openapi_extra=takes(schemas.Resolution))
-async def resolve(request: Request, service: Served, caller: Annotated[Caller, may("resolve")], run: OwnRun) -> None:
+async def resolve(
+    request: Request, service: Served, caller: Annotated[Caller, may("resolve")], run: TenantsRun
+) -> None:
     """Say whether a write whose outcome is unknown took effect."""
     await service.control.runs.decide(run, Resolve(by=caller.name, **dict(await body(request, schemas.Resolution))))
 

@@ -9,6 +9,7 @@ from planray.contracts.planning import Goal
 from planray.contracts.records import Model
 from planray.contracts.results import RunSummary
 from planray.contracts.settings.server import Action
+from planray.contracts.threads import Saying
 from planray.contracts.units import Duration
 from planray.contracts.usage import Budget
 
@@ -46,6 +47,14 @@ class Submission(Amendment):
     priority: StrictInt = 0
     deps: Any = None
     cache: StrictBool = True
+
+
+class SentMessage(Saying):
+    """A message for a thread, with its run's limits."""
+
+    id: str | None = None
+    budget: Budget | None = None
+    deps: Any = None
 
 
 class Approval(Model):

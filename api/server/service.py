@@ -88,6 +88,30 @@ class Service:
             await self.control.journal.index.serve(run)
         return id, fresh
 
+    async def chat(self, caller: Caller, thread: str, wanted: schemas.SentMessage) -> tuple[str, bool]:
+        """As `submit`, for a message."""
+        id = run_id(wanted.id)
+        known = await self.run_ids.find(caller.tenant, id) if wanted.id else None
+        async with nullcontext() if known else self._quota.reserve(caller.tenant):
+            run = known or await self.run_ids.new(caller.tenant, id)
+            request = RunRequest(None, {}, caller.principal, False, wanted.budget, deps=wanted.deps)
+            fresh = await self.control.chat.send(run, thread, wanted, request, served=True)
+            self._quota.add(caller.tenant)
+        return id, fresh
+
+    async def own_run(self, caller: Caller, id: str) -> str:
+        """The journal's name for a run that the caller may read and stop."""
+        run = await self.run_ids.existing(caller.tenant, id)
+        if await self.is_anothers_message(caller, run):
+            problem = f"the run {id} is in another principal's thread, so this needs the permission `impersonate`"
+            raise PlanrayError("forbidden", problem)
+        return run
+
+    async def is_anothers_message(self, caller: Caller, run: str) -> bool:
+        if "impersonate" in caller.may:
+            return False
+        return await self.control.journal.threads.author(run) not in (None, caller.name)
+
     async def check(self, caller: Caller, wanted: schemas.Check) -> Preflight:
         plan = (await self.admit(caller, wanted.plan, self.control.admission.inputs(wanted.inputs))).plan
         return await self._in_thread(caller, plan.steps, self.control.preflight, plan, caller.principal)

@@ -156,8 +156,8 @@ class Terminal:
 def terminal(spawn, desk, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
 
-    def start(plan):
+    def start(plan, line="run plan.yaml --tools desk.py --in-process --id r"):
         desk.plan(plan)
-        return Terminal(spawn, "run plan.yaml --tools desk.py --in-process --id r")
+        return Terminal(spawn, line)
 
     return start
