@@ -147,6 +147,8 @@ class AgentCall(Model):
     args: dict[str, Any] = Field(default_factory=dict)
     gated: bool = False
     """Whether the agent itself asks for a person's approval."""
+    plan: bool = False
+    """Whether `args` is a plan to run, and `tool` only the name under which that was offered."""
 
 
 class Recap(Model):
@@ -201,6 +203,8 @@ class CallOutcome(Model):
     """The arguments that a person changed before approving the call, with the values that were used."""
     inherited: bool = False
     """Whether it was not sent, because the same write in an earlier message turned out to have been made."""
+    remarks: list[str] = Field(default_factory=list)
+    """For a plan that did not wholly succeed: its failures, and the writes that it made."""
 
 
 class UserMessage(Model):
@@ -232,6 +236,8 @@ class TurnRequest(Model):
     """The exchanges that `recap` does not cover."""
     turns_left: int
     max_result: int = 16_000
+    plans: bool = False
+    """Whether it may answer a turn with a plan."""
 
     # Only in a thread.
     said: UserMessage | None = None

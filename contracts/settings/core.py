@@ -125,6 +125,8 @@ class Specialist(Model):
     """Names or patterns of the tools that its tasks and sub-plans may use, besides those that name it."""
     agent: str | None = None
     """A Pydantic AI agent that takes its tasks, as `FILE.py:NAME` or `MODULE:NAME`."""
+    plans: bool = False
+    """Whether its agents may answer a turn with a plan."""
     max_turns: PositiveInt = 12
     max_result: PositiveInt = 16_000
     """Characters of one tool result that its agents see."""

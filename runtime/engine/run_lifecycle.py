@@ -177,6 +177,7 @@ def _end(run: ActiveRun, unmet: Failure | None) -> None:
     assert state.plan
     planned = [node for node in state.root.subtree() if node.role in PLANNED_ROLES]
     failed = [node for node in planned if node.error and not any(member.error for member in _planned(node))]
+    failed = [node for node in failed if all(above.role != "inner" for above in node.ancestry())]  # An agent saw it.
     gave_up = state.scope.gave_up
     if gave_up and not failed and gave_up.code == "replan_limit" and state.created.replan.strategy != "horizon":
         gave_up = None

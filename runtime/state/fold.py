@@ -150,7 +150,9 @@ def _step_started(state: RunState, event: ev.StepStarted) -> None:
         node.text = state.blobs.get(event.value)
     if node.earlier and node.kind in ("block", "each"):
         retry.pair_members(state, node, node.members())
-    if node.kind == "goal":
+    if node.kind == "goal" and node.role == "inner":
+        node.scope, node.steps = PlanScope(None), {}
+    elif node.kind == "goal":
         outer = node.owner()[1]
         constraints = [*(outer.goal.constraints if outer.goal else ()), *(state.plan.constraints if state.plan else ())]
         node.scope, node.steps = PlanScope(Goal(objective=node.text, constraints=list(dict.fromkeys(constraints)))), {}
@@ -202,6 +204,8 @@ def _next_children(state: RunState, node: Node, event: ev.ChildAdded) -> list[No
     calls = [graft.add(state, node, "inner", f"/{index}.{n + 1}", index=last.index) for n in range(len(asked))]
     for child, call in zip(calls, asked, strict=True):
         child.agent_call = call
+        if call.plan:
+            child.kind = "goal"
     return calls
 
 

@@ -21,7 +21,8 @@ Role = Literal["root", "step", "item", "round", "turn", "inner", "plan", "fallba
 turn, a call that a turn asked for (`inner`), a call to the planner, a fallback or a compensation."""
 
 Kind = Literal["call", "block", "value", "task", "goal", "ask", "sleep", "wait_for", "each", "loop"]
-"""What a node does. A step with `for_each` is an `each`, and its items have the step's own kind; so too for `until`."""
+"""What a node does. A step with `for_each` is an `each`, and its items have the step's own kind; so too for `until`.
+A plan that an agent wrote is an `inner` node of kind `goal`."""
 
 PLANNED_ROLES = ("step", "item", "round")
 """The nodes that stand for a step as the plan has it. The others are calls that the runtime added."""
@@ -197,8 +198,11 @@ class Node:
         return node, node.own_scope
 
     def on_failure(self) -> OnFailure:
-        """The nearest `on_failure` at or above it. Without one, a plan that has a goal is replanned."""
-        if self.skipped_by_person:
+        """The nearest `on_failure` at or above it. Without one, a plan that has a goal is replanned.
+
+        What fails in an agent's plan is for the agent to deal with.
+        """
+        if self.skipped_by_person or self.owner()[0].role == "inner":
             return "continue"
         chosen = next((node.step.on_failure for node in self.ancestry() if node.step.on_failure), None)
         return chosen or ("replan" if self.owner()[1].goal else "fail")

@@ -111,6 +111,6 @@ def _writes(request: TurnRequest, history: list[Exchange]) -> Iterator[str]:
     writers = {tool.name for tool in request.tools if tool.effect != "read"}
     for exchange in history:
         for call, outcome in zip(exchange.reply.calls, exchange.outcomes, strict=False):
-            if call.tool in writers:
+            if call.tool in writers or call.plan:
                 end = "done" if outcome.error is None else f"error {compact(outcome.error[:100])}"
                 yield f"{call.tool}({compact(call.args | outcome.edits)[:200]}): {end}"

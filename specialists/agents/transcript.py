@@ -95,6 +95,8 @@ class Transcript:
     def _result(self, outcome: CallOutcome, among: int, files: list[File]) -> str:
         longest = self.request.max_result
         text = self._shown(outcome.output if outcome.error is None else {"error": outcome.error}, longest, among, files)
+        if outcome.remarks:
+            text += f"\nIts failures, and its writes: {self._shown(outcome.remarks, longest, among, files)}"
         if outcome.inherited:
             return f"{_INHERITED} {text}"
         if outcome.edits:

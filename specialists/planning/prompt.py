@@ -93,6 +93,11 @@ _MOST_GROUPS = 40
 _LONGEST_REJECTED = 6000
 
 
+def language_for_agent(tools: list[ToolSpec]) -> str:
+    """The plan language without the planner's own task, and the tools with what they return."""
+    return _joined(_LANGUAGE.format(kinds=_TASK).partition("\n\n")[2].strip(), tool_list(tools))
+
+
 def system_text(request: PlanRequest, tools: list[ToolSpec], *, flat: bool) -> str:
     kinds = _ASK + (_TASK if request.specialists else "") + (_GOAL if request.may_nest else "")
     specialists = [f"{name}: {about}" for name, about in request.specialists.items() if about]

@@ -10,7 +10,7 @@ from planray.contracts.tools import DEFAULT_POOL
 from planray.contracts.values import pack, preview, unpack
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
-from planray.runtime.engine.steps.agent import dispatch_model, stored_tools
+from planray.runtime.engine.steps.agent import dispatch_model, may_nest, stored_tools
 from planray.runtime.state.call import CallState
 from planray.runtime.state.node import Node
 from planray.runtime.state.planning import PlanScope
@@ -52,10 +52,6 @@ def specialists(run: ActiveRun) -> dict[str, str]:
             )
             able[name] = settings.specialist(name).description if equipped else ""
     return able
-
-
-def may_nest(run: ActiveRun, owner: Node) -> bool:
-    return sum(node.scope is not None for node in owner.ancestry()) < run.context.settings.planning.max_depth
 
 
 def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:

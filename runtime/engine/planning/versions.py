@@ -8,8 +8,8 @@ from planray.contracts.plan import Change, Plan, PlanVersion, Trigger
 from planray.contracts.planning import Proposal
 from planray.contracts.protocol import Drafted
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
-from planray.runtime.engine.planning.request import may_nest, specialists
-from planray.runtime.engine.steps.agent import tools_for
+from planray.runtime.engine.planning.request import specialists
+from planray.runtime.engine.steps.agent import may_nest, tools_for
 from planray.runtime.language.diff import diff, patched
 from planray.runtime.language.graph import steps_named
 from planray.runtime.language.undeclared import undeclared_in_steps

@@ -12,7 +12,7 @@ from planray.contracts.events import ChildAdded
 from planray.contracts.planning import Recap, TurnReply
 from planray.contracts.results import Failure
 from planray.contracts.tools import DEFAULT_POOL, ToolSpec
-from planray.contracts.values import pack, refs_in, unpack
+from planray.contracts.values import pack, preview, refs_in, unpack
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
@@ -20,11 +20,15 @@ from planray.runtime.engine.steps.ending import fail, failure, succeed
 from planray.runtime.engine.steps.own_loop import has_own_loop, request_for
 from planray.runtime.state.node import Node
 
+MAX_REMARKS = 50
+
 
 def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
     """The tools of a task, of a sub-plan or of the root's planner. Each level can only narrow the one above."""
     if node.role == "root":
         return run.usable
+    if node.role == "inner":
+        return tools_for(run, node.parent)
     outer, step = tools_for(run, node.owner()[0]), node.step
     if step.tools is not None:
         return {name: spec for name, spec in outer.items() if matches(name, step.tools)}
@@ -35,6 +39,16 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
             name: spec for name, spec in outer.items() if spec.specialist == step.specialist or matches(name, patterns)
         }
     return outer if node.kind == "goal" or is_reply(run, node) else {}
+
+
+def may_nest(run: ActiveRun, owner: Node) -> bool:
+    return sum(node.scope is not None for node in owner.ancestry()) < run.context.settings.planning.max_depth
+
+
+def may_plan(run: ActiveRun, task: Node) -> bool:
+    """A run under review has a person approve each plan first, and an agent's plan has no round in which to ask."""
+    allowed = run.context.settings.specialist(_specialist(task)).plans
+    return allowed and may_nest(run, task) and not run.state.created.review
 
 
 def is_reply(run: ActiveRun, task: Node) -> bool:
@@ -135,6 +149,8 @@ def _request(run: ActiveRun, turn: Node) -> dict[str, Any]:
         "turns_left": _turns_left(run, task, turn.index),
         "max_result": specialist.max_result,
     }
+    if may_plan(run, task):
+        request["plans"] = True
     if state.created.thread and state.past and is_reply(run, task):
         request |= {"said": state.created.thread.said, "news": state.past.news, "earlier": earlier}
     return request
@@ -171,12 +187,33 @@ def shown_history(run: ActiveRun, task: Node) -> tuple[list[dict[str, Any]], int
 
 
 def _outcome(run: ActiveRun, node: Node) -> dict[str, Any]:
-    outcome = {"error": node.error.message} if node.error else {"output": _message(run, node)}
+    outcome: dict[str, Any] = {"error": node.error.message} if node.error else {"output": _message(run, node)}
     if node.status == "cancelled":
         outcome = {"error": "it was cancelled before it had a result"}
     elif node.call and node.call.inherited:
         outcome["inherited"] = True
+    if node.scope and (remarks := _remarks_on_plan(node)):
+        outcome["remarks"] = remarks
     return outcome | {"edits": node.call.edits if node.call else {}}
+
+
+def _remarks_on_plan(plan: Node) -> list[str]:
+    """If a part has failed, the plan's output does not show all that it did, and the agent might do that again."""
+    nodes = list(plan.subtree())[1:]
+    failed = [f"{node.name} failed: {node.error.message}" for node in nodes if node.error and not node.members()]
+    if not failed and plan.status == "succeeded":
+        return []
+    calls = [node.call for node in nodes if node.call]
+    writes = [
+        f"{call.tool}({preview(call.args, 100)}): {'applied' if call.inherited else call.effect.status}"
+        for call in calls
+        if call.effect.status != "none" or call.inherited
+    ]
+    return [*_first_few(failed), *_first_few(writes)]
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= MAX_REMARKS else [*lines[:MAX_REMARKS], f"and {len(lines) - MAX_REMARKS:,} more such"]
 
 
 def _message(run: ActiveRun, node: Node) -> Any:

@@ -10,9 +10,9 @@ from planray.contracts.values import preview, to_json
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.bindings import Bindings
 from planray.runtime.engine.calls.advance import advance_call
-from planray.runtime.engine.planning.request import may_nest
 from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
-from planray.runtime.engine.steps.agent import advance_task, tools_for
+from planray.runtime.engine.steps.agent import advance_task, may_nest, tools_for
+from planray.runtime.engine.steps.agent_plan import commit_agents_plan
 from planray.runtime.engine.steps.ending import fail, finish, pass_on, succeed
 from planray.runtime.engine.steps.own_loop import has_own_loop, may_use
 from planray.runtime.engine.steps.size import require_room, require_room_for_items
@@ -187,6 +187,8 @@ def output_of_steps(run: ActiveRun, node: Node, template: Any) -> Any:
 
 
 def _resolve_goal(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
+    if node.agent_call:
+        return {}
     if not may_nest(run, node.owner()[0]):
         raise PlanrayError("too_deep", f"sub-plans go at most {run.context.settings.planning.max_depth} levels deep")
     return _text(run, node, bindings)
@@ -196,7 +198,10 @@ def _advance_goal(run: ActiveRun, node: Node) -> None:
     scope = node.own_scope
     if node.wait and node.wait.error:
         return
-    advance_planning(run, node, scope)
+    if not node.agent_call:
+        advance_planning(run, node, scope)
+    elif not scope.version and not run.hold:
+        commit_agents_plan(run, node)
     if not plan_is_finished(node, scope):
         return
     unmet = check_success(run, node, scope)
