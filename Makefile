@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers axe test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-soak
+.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-soak
 
 install: .venv/installed
 
@@ -38,8 +38,14 @@ axe: $(if $(shell command -v npm),build/axe/node_modules)
 build/axe/node_modules:
 	npm install --silent --no-audit --no-fund --prefix build/axe axe-core@4.14.1
 
+# The AG-UI client for the server's tests.
+agui: $(if $(shell command -v npm),build/agui/node_modules)
+
+build/agui/node_modules:
+	npm install --silent --no-audit --no-fund --prefix build/agui @ag-ui/client@1.0.5
+
 # Many tests wait on processes, so three workers keep two cores busy.
-test: install mcp-servers axe
+test: install mcp-servers axe agui
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
 
 test-model: install

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from planray.contracts.errors import PlanrayError
 
 _MODULES = {
+    "agui": ["ag_ui"],
     "openapi": ["jsonschema_path", "openapi_pydantic"],
     "google": ["google.genai"],
     "bedrock": ["boto3"],

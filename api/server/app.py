@@ -8,6 +8,7 @@ import planray
 from planray.control.metrics import MEDIA_TYPE
 from planray.server import (
     errors,
+    routes_agui,
     routes_mcp,
     routes_page,
     routes_read,
@@ -46,6 +47,7 @@ def create_app(service: Service) -> FastAPI:
         routes_signals.router,
         routes_schedules.router,
         routes_threads.router,
+        routes_agui.router,
     ):
         app.include_router(
             router,

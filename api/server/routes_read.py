@@ -30,7 +30,8 @@ from planray.server.service import Service
 
 LINES = "application/x-ndjson"
 EVENT_STREAM = "text/event-stream"
-_KEEP_ALIVE = 15
+STREAM_HEADERS = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
+KEEP_ALIVE = 15
 _EVENTS_IN_A_CHUNK = 500
 _POLL_INTERVAL = 0.05
 
@@ -118,7 +119,7 @@ async def events(
 
     async def chunks() -> AsyncIterator[bytes]:
         try:
-            batches = service.control.runs.entry_batches(run, after, follow, partial(_sleep, service))
+            batches = service.control.runs.entry_batches(run, after, follow, partial(sleep_between_reads, service))
             async for entries in _in_chunks(batches):
                 if entries:
                     yield b"".join(map(encoded, entries))
@@ -154,22 +155,21 @@ async def stream(
 
     async def chunks() -> AsyncIterator[bytes]:
         sent_at = time.monotonic()
-        batches = service.control.runs.stream_batches(run, after, partial(_sleep, service))
+        batches = service.control.runs.stream_batches(run, after, partial(sleep_between_reads, service))
         try:
             async with aclosing(batches):
                 async for entries in _in_chunks(batches):
                     # A proxy closes a connection that stays silent, so a long step gets comments.
-                    if entries or (not packed and time.monotonic() - sent_at > _KEEP_ALIVE):
+                    if entries or (not packed and time.monotonic() - sent_at > KEEP_ALIVE):
                         yield b"".join(map(encoded, entries)) or b":\n\n"
                         sent_at = time.monotonic()
         except PlanrayError as error:
             yield encoded(described(request, error))
 
-    headers = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
-    return StreamingResponse(chunks(), media_type=MSGPACK if packed else EVENT_STREAM, headers=headers)
+    return StreamingResponse(chunks(), media_type=MSGPACK if packed else EVENT_STREAM, headers=STREAM_HEADERS)
 
 
-async def _sleep(service: Service, found_events: bool) -> None:
+async def sleep_between_reads(service: Service, found_events: bool) -> None:
     # An active run makes no more progress once the server drains, so the stream would never end.
     if service.lifecycle.stopping.is_set():
         raise stopping_error()
