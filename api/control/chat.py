@@ -105,7 +105,7 @@ class Chat:
         assert created.thread
         events = begin(created, admitted.plan, created.principal.name)
         if unfinished:
-            created.thread.doubts, awaits = await self._doubts_in(unfinished[0]), {unfinished[-1]}
+            created.thread.doubts, awaits = await self._doubts_in(tail), {unfinished[-1]}
         else:
             join = await past_after(runs, tail, ())
             events.append(ThreadJoined(at=created.at, past=join.past))
@@ -115,10 +115,13 @@ class Chat:
         message = NewMessage(thread, created.thread.name, created.principal, after, not unfinished, sorted(awaits))
         return NewRun(run, events, "running", runs.owner, "A message in a thread", blobs, message=message)
 
-    async def _doubts_in(self, run: str) -> list[Doubt]:
-        """The writes that the thread is unsure of, as its oldest unfinished message sees them."""
-        state = await self._control.runs.state(run)
-        return open_doubts(state) if state.past or not state.created.thread else state.created.thread.doubts
+    async def _doubts_in(self, tail: Sequence[MessageRow]) -> list[Doubt]:
+        """The writes that a busy thread is unsure of, as the latest message to have been given its past sees them."""
+        busy = next(index for index, row in enumerate(tail) if row.status not in ENDED)
+        for row in reversed(tail[: busy + 1]):
+            if (state := await self._control.runs.state(row.run)).past:
+                break
+        return open_doubts(state)
 
     async def _get_going(self, run: str, thread: str, by: str, busy: Busy) -> None:
         """Cancel what the message interrupts, and take up the messages up to it that a dead process has left."""

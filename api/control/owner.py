@@ -170,8 +170,9 @@ class LiveRuns(StoredRuns):
         async def pass_on(run: str) -> None:
             try:
                 await pass_on_news(self, run)
-            except PlanrayError as error:
-                log.error("The run %s could not be told of the messages before it: %s", run, error)
+            except Exception as error:
+                unforeseen = not isinstance(error, PlanrayError)
+                log.error("The run %s was not told of the messages before it: %s", run, error, exc_info=unforeseen)
                 await asyncio.sleep(10 * RELEASE_INTERVAL)
             finally:
                 del self._passing_on[run]

@@ -23,7 +23,7 @@ PROGRESS = 100
 
 def _run(options, seed):
     """What happened in the seed, the processor time that it took, and its account if it failed."""
-    began, sim = time.process_time(), Simulation(seed, dict.fromkeys(options.without, 0))
+    began, sim = time.process_time(), Simulation(seed, dict.fromkeys(options.without, 0), options.threads)
 
     def spinning(*_):
         sim.fail(error := TimeoutError(f"the seed has used {SPIN} s of processor time"))
@@ -49,6 +49,7 @@ def _options():
     parser.add_argument("--lines", type=int, default=30, help="how much of a failed seed's trace to print")
     parser.add_argument("--messages", action="store_true", help="show the actors' messages in the trace too")
     parser.add_argument("--counts", action="store_true", help="also count each kind of event, death and refusal")
+    parser.add_argument("--threads", action="store_true", help="hold a conversation, in place of plans and goals")
     parser.add_argument("--without", action="append", default=[], choices=RATES, metavar="FAULT", help="leave it out")
     options = parser.parse_args()
     if options.jobs < 1 or options.seeds < 1:

@@ -27,6 +27,9 @@ CACHE = "A cache hit passes neither policy nor a tenant"
 
 PROMISES = [text for name, text in list(globals().items()) if name.isupper()]
 
+KEEPS_DOUBTS = "A conversation keeps its doubts"
+"""Only seeds with `threads` reach it."""
+
 reached = Counter()
 """How often each has been checked in the current seed."""
 

@@ -24,7 +24,7 @@ def prepare_plan(model, request, settings, on_step=None):
     return _ScriptedCall(ModelName.read(model, settings), request, propose, Proposal, on_step)
 
 
-def prepare_turn(model, request, settings):
+def prepare_turn(model, request, settings, on_text=None):
     return _ScriptedCall(ModelName.read(model, settings), request, reply, TurnReply)
 
 
@@ -98,9 +98,11 @@ def propose(sim, request):
 
 def reply(sim, request):
     """A `TurnReply` as plain data."""
-    name, tools, _ = request["task"].split("|")
     if sim.faults.strikes("bad reply"):
         return {"kind": sim.random.choice(["missing", "invalid"]), "problem": "something"}
+    if "said" in request:
+        return sim.conversation.reply(request)
+    name, tools, _ = request["task"].split("|")
     turn = sum(exchange["reply"]["kind"] == "calls" for exchange in request["history"])
     random = Random(f"{sim.seed} {name} {turn}")
     quoted = {STRANGER: True} if is_untrusted([request["context"], request["history"]]) else {}

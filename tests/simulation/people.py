@@ -44,7 +44,7 @@ class People:
         self._errands = [errand for errand in self._errands if errand.process.alive]
         return self._errands
 
-    def _start(self, kind, run, process, action):
+    def start(self, kind, run, process, action):
         """Have `process` await `action(process)`. A refusal is no failure of the seed: people just look again."""
 
         async def do():
@@ -90,13 +90,13 @@ class People:
         async def submit(runtime):
             await asyncio.sleep(delay)
             await runtime.plane.submit(run, plan and runtime.plane.admission.plan(plan, ()), request)
-            self._watch(run, runtime)
+            self.watch(run, runtime)
 
-        self._start("submit", run, self.sim.runtime, submit)
+        self.start("submit", run, self.sim.runtime, submit)
         return run
 
-    def _watch(self, run, runtime):
-        self._start("watch", run, runtime, lambda _: runtime.runs.result(run))
+    def watch(self, run, runtime):
+        self.start("watch", run, runtime, lambda _: runtime.runs.result(run))
 
     def attend(self):
         """Look at every run once."""
@@ -135,14 +135,14 @@ class People:
             self.sim.note(runtime.name, f"takes {run}", count="resume")
             unpause = self.journal.rows[run].quarantine is not None
             await runtime.runs.resume(run, BY, None, accept_changes=False, unpause=unpause)
-            self._watch(run, runtime)
+            self.watch(run, runtime)
 
-        self._start("resume", run, self.sim.runtime, resume)
+        self.start("resume", run, self.sim.runtime, resume)
 
     def _answer(self, run, opened):
         wait, random, ledger = opened.wait, self.random, self.sim.ledger
         contrary = not self.sim.faults.stopped and random.random() < 0.3
-        if wait.kind == "timer":
+        if wait.kind in ("timer", "earlier_message"):
             return
         if wait.kind == "signal":
             self._signal(run, wait.signal)
@@ -201,7 +201,7 @@ class People:
     def _fork(self, parent, at):
         run = self.sim.fresh("r")
         self.sim.note(BY, f"forks {parent} as {run}")
-        self._start("fork", run, self.sim.command_line, lambda process: process.runs.fork(parent, at, run, BY))
+        self.start("fork", run, self.sim.command_line, lambda process: process.runs.fork(parent, at, run, BY))
 
     def _decide(self, run, decision):
         sim = self.sim
@@ -214,4 +214,4 @@ class People:
                 stored = decision.id in sim.promises.stories[run].signal_ids
                 sim.check(require, stored, SIGNAL, run, f"{decision.id} was acknowledged, and is not stored")
 
-        self._start("decide", run, process, decide)
+        self.start("decide", run, process, decide)

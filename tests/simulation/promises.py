@@ -74,6 +74,8 @@ class Promises:
         sim = self.sim
         if run not in self.stories:
             self.stories[run] = Story(run, sim.journal.value)
+            if sim.conversation:
+                sim.conversation.on_stored(self.stories[run])
             if any(isinstance(event, ev.RunForked) for event in events):
                 events = self._inherit(run, events)
         story = self.stories[run]
@@ -233,6 +235,8 @@ class Promises:
         require(ruling != "deny", NOT_PERMISSION, run, f"{step} makes a call that policy denies")
         require(ruling == "allow" or approved, NOT_PERMISSION, run, f"nobody approved {step} with these arguments")
         require(approved or deed.token not in (denials or ()), NOT_PERMISSION, run, f"{step} was denied before")
+        if self.sim.conversation:
+            self.sim.conversation.check_call(deed, approved)
 
         if spec.effect == "write":
             earlier = [other for other in self.sim.ledger.by_key[deed.key] if other.landed or other.landing]
@@ -256,7 +260,10 @@ class Promises:
         spent = {"model_calls": 1, "tokens": usage.tokens, "cost": usage.cost}
         self._check_budget(run, **spent)
         self.sim.ledger.spent[run].update(spent)
-        if attempt.kind == "turn":
+        if self.sim.conversation:
+            self._check_inputs_are_stored(attempt, request)
+            self.sim.conversation.check_turn(run, request)
+        elif attempt.kind == "turn":
             self._check_inputs_are_stored(attempt, request)
             _, listed, needs = (set(part.split()) for part in request["task"].split("|"))
             shown = {spec["name"] for spec in request["tools"]}

@@ -13,6 +13,7 @@ from simulation.loop import Loop, Machine, Process
 from simulation.people import People
 from simulation.promises import Promises
 from simulation.runtime import CommandLine, Runtime
+from simulation.threads import Conversation
 from simulation.tools import random_settings
 
 BEAT = 0.3
@@ -23,8 +24,11 @@ LINGER = 10
 
 
 class Simulation:
-    def __init__(self, seed, rates=None):
-        """`rates` fixes how often some faults strike, in place of the seed's own choice."""
+    def __init__(self, seed, rates=None, threads=False):
+        """`rates` fixes how often some faults strike, in place of the seed's own choice.
+
+        With `threads`, the runs are the messages of one conversation.
+        """
         self.seed = seed
         self.random = random = Random(seed)
         self.trace = []
@@ -46,6 +50,7 @@ class Simulation:
         self.promises = Promises(self)
         self.journal = StoredRuns(lambda run, events: self.check(self.promises.on_stored, run, events))
         self.people = People(self)
+        self.conversation = Conversation(self) if threads else None
         self.loop = None
         self.over = self._lingered = False
         self._failure = None
@@ -109,9 +114,13 @@ class Simulation:
         loop.set_debug(False)
         loop.set_exception_handler(self._on_loop_error)
         broken.reached.clear()
-        self.world.later(0, self.people.submit)
-        for _ in range(self.random.randint(0, 2)):
-            self.world.later(self.random.uniform(0, 2), self.people.submit)
+        if self.conversation:
+            for delay in [0, *(self.random.uniform(0, self._calm_at) for _ in range(6))]:
+                self.world.later(delay, self.conversation.say)
+        else:
+            self.world.later(0, self.people.submit)
+            for _ in range(self.random.randint(0, 2)):
+                self.world.later(self.random.uniform(0, 2), self.people.submit)
         self.world.later(BEAT, self._beat)
         with stand_ins.installed(self), in_bulk():
             try:

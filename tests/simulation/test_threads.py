@@ -1,0 +1,43 @@
+"""Seeds that hold a conversation under faults, and the mutations that they must notice."""
+
+from collections import Counter
+
+import pytest
+
+from planray.control import chat
+from planray.runtime.engine.calls import claim
+from planray.runtime.state import fold_thread
+from simulation import broken
+from simulation.account import account
+from simulation.world import Simulation
+from support.mutation import mutate
+
+PATHS = ["thread_joined", "wait earlier_message", "doubt_settled", "call_inherited", f"check: {broken.KEEPS_DOUBTS}"]
+
+
+def test_a_conversation_keeps_its_doubts_under_faults():
+    seen = Counter()
+    for seed in range(40):
+        sim = Simulation(seed, threads=True)
+        try:
+            seen += sim.run().seen
+        except Exception as error:
+            pytest.fail(account(sim, error))
+    assert [path for path in PATHS if seen[path] < 3] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "told"),
+    [
+        (claim._claim_tool, "if doubt.call == call_fingerprint", "if False", "repeats"),
+        (claim._claim_tool, "call_fingerprint in state.made_earlier", "False", "repeats"),
+        (chat.Chat._doubts_in, "open_doubts(state)", "[]", "repeats"),
+        (claim._claim_tool, "call_fingerprint in state.earlier_denials", "False", "was denied in"),
+        (fold_thread._thread_joined, "tuple(past.untrusted)", "()", "a stranger's words"),
+    ],
+)
+def test_a_doubt_that_is_lost_is_noticed(monkeypatch, function, old, new, told):
+    mutate(monkeypatch, function, old, new)
+    with pytest.raises(broken.Broken, match=f"{broken.KEEPS_DOUBTS}.*{told}"):
+        for seed in range(400):
+            Simulation(seed, threads=True).run()
