@@ -23,11 +23,12 @@ def account(sim, error, lines=30, messages=False):
         and (messages or isinstance(what, str | Event) or " " in who)
     ]
     cause = str(error) if isinstance(error, Broken) else "".join(traceback.format_exception(error, limit=-4)).strip()
+    threads = " --threads" if sim.conversation else ""
     return "\n".join(
         [
             f"seed {sim.seed}: {cause}",
             *(f"  {at:8.3f} {who}: {_words(what)}" for at, who, what in (entries[-lines:] if lines else ())),
-            f"  again: make simulate ARGS='--start {sim.seed} --seeds 1 --lines 200 --messages'",
+            f"  again: make simulate ARGS='--start {sim.seed} --seeds 1 --lines 200 --messages{threads}'",
         ]
     )
 

@@ -105,6 +105,7 @@ async def test_each_route_needs_exactly_its_own_permission():
                     needed.append(lacks)
 
     assert needs.pop("GET /v1/me") == []
+    assert sorted(needs.pop("POST /v1/agui")) == ["read", "submit"]
     for route, needed in needs.items():
         own = [permission for permission, guarded in PERMISSIONS.items() if route in guarded]
         assert needed == (own or ["read" if route.startswith("GET") else "submit"]), route
