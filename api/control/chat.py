@@ -141,4 +141,3 @@ class Chat:
                 # One that cannot be resumed, as when its tools have changed, stays as it is until someone sees to it.
                 with suppress(PlanrayError):
                     await runs.resume(each, by, None, accept_changes=False, unpause=False)
-        runs.watch_threads()

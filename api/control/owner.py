@@ -81,7 +81,7 @@ class LiveRuns(StoredRuns):
         self._unreleased: dict[str, asyncio.Task[None]] = {}
         """The runs that this process failed to take over and then to give up, each with the task that keeps trying."""
         self._thread_watch: asyncio.Task[None] | None = None
-        self._look_again = False
+        self._look_again = self._closing = False
         self._passing_on: dict[str, asyncio.Task[None]] = {}
 
     @property
@@ -96,6 +96,7 @@ class LiveRuns(StoredRuns):
     async def close(self) -> None:
         """Let writes under way finish, and stop. What is unfinished can be resumed."""
         async with self._exits:
+            self._closing = True
             for task in filter(None, [self._thread_watch, *self._passing_on.values()]):
                 task.cancel()
             await super().close()
@@ -137,6 +138,8 @@ class LiveRuns(StoredRuns):
             try:
                 taken = await self.journal.create([new for new, _ in waiting if firsts[new.run] is new])
                 host.adopt([run for run in reversed(firsts) if run not in taken])
+                if any(new.message and new.message.awaits for new, _ in waiting):
+                    self._watch_threads()
                 for new, stored in waiting:
                     if not stored.done():
                         stored.set_result(firsts[new.run] is new and new.run not in taken)
@@ -146,13 +149,13 @@ class LiveRuns(StoredRuns):
                         stored.set_exception(error)
         self._storing, self._being_stored = False, ()
 
-    def watch_threads(self) -> None:
+    def _watch_threads(self) -> None:
         """Pass on news of earlier messages to this process's runs, for as long as any of them waits for some."""
         self._look_again = True
-        if self._thread_watch is None or self._thread_watch.done():
-            self._thread_watch = self._spawn(self._watch_threads())
+        if not self._closing and (self._thread_watch is None or self._thread_watch.done()):
+            self._thread_watch = self._spawn(self._look_for_news())
 
-    async def _watch_threads(self) -> None:
+    async def _look_for_news(self) -> None:
         while self._look_again:
             self._look_again = False
             try:
@@ -179,7 +182,7 @@ class LiveRuns(StoredRuns):
 
         awaiting = await self.journal.threads.awaiting(self.owner, served)
         for run, has_news in awaiting.items():
-            if has_news and run not in self._passing_on:
+            if has_news and run not in self._passing_on and not self._closing:
                 self._passing_on[run] = self._spawn(pass_on(run))
         return bool(awaiting)
 
@@ -226,7 +229,7 @@ class LiveRuns(StoredRuns):
             raise
         host.adopt([run], unconfirmed)
         if state.created.thread:
-            self.watch_threads()
+            self._watch_threads()
 
     async def _release(self, run: str) -> None:
         """Give up a run that the actors were never handed. While this process owns it, nobody can go on with it."""

@@ -74,6 +74,8 @@ def handed_on(run: ActiveRun, before: Past) -> Past:
     history, earlier = shown_history(run, task)
     own = history[earlier:]
     if task.status != "succeeded":
+        if own and not own[-1]["outcomes"]:
+            own.pop()  # Nothing came of this reply.
         own.append({"reply": {"kind": "failed", "text": f"(I did not finish this reply: its run is {state.status}.)"}})
     own[0] = own[0] | {"said": state.created.thread.said, "news": past.news}
 

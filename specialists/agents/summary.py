@@ -61,7 +61,7 @@ def recap_messages(recap: Recap) -> list[ChatMessage]:
 def summary_request(
     request: TurnRequest, opening: list[ChatMessage], history: list[list[ChatMessage]], room: int
 ) -> tuple[Prompt, Callable[[ModelReply], TurnReply]]:
-    """The prompt, and the reader of its reply. `history` has the messages of two exchanges or more.
+    """The prompt, and the reader of its reply. `history` has the messages of each exchange.
 
     The newest exchanges are kept as they are, up to a quarter of the room. So are any that this prompt has no room
     for, and another summary then follows.

@@ -77,8 +77,7 @@ class Transcript:
 
     def _reply(self, exchange: Exchange) -> list[ChatMessage]:
         reply, longest = exchange.reply, self.request.max_result
-        if reply.kind in ("answer", "failed") or (reply.kind == "calls" and not exchange.outcomes):
-            # Only an earlier message of a thread has these. It may have been cancelled before a reply's calls began.
+        if reply.kind in ("answer", "failed"):  # The end of an earlier message of a thread.
             return [ChatMessage("assistant", both_ends(reply.spoken, LONGEST_CONTEXT, self.size) or "(nothing)")]
         if reply.kind != "calls":
             said = ChatMessage("assistant", both_ends(reply.text, longest, self.size) or "(nothing)")

@@ -83,7 +83,7 @@ def prepare_turn(
     room = room_for_prompt(name, shown.recap)
     # The task's context and the latest results must fit together, beside the tools and a summary.
     free = room - _size(Prompt(system, [ChatMessage("user", shown.task)], functions))
-    share = int(free * (0.4 if shown.tools else 0.9))
+    share = int(free * (0.4 if shown.tools or shown.said else 0.9))
     transcript = Transcript(shown, share * BYTES_IN_A_TOKEN, attach=shown.recap.files and not name.local)
 
     opening = [transcript.task(), *recap_messages(shown.recap)]
@@ -93,7 +93,7 @@ def prepare_turn(
     if shown.said:
         parts = [opening[1:], *history[: shown.earlier], opening[:1], *history[shown.earlier :]]
     prompt = Prompt(system, [*chain.from_iterable(parts), *last], functions)
-    if (len(history) > 1 and _size(prompt) > room) or shown.earlier > MOST_EARLIER:
+    if ((len(history) > 1 or shown.earlier) and _size(prompt) > room) or shown.earlier > MOST_EARLIER:
         return _TurnCall(name, *summary_request(shown, opening, history, room), shown)
     return _TurnCall(name, prompt, lambda reply: _read(reply, request), shown, on_text)
 

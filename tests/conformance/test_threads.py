@@ -7,9 +7,12 @@ from contextlib import closing
 import pytest
 from pydantic import BaseModel
 
-from planray import File, Home, PlanrayError, Runtime
+from planray import Context, File, Home, PlanrayError, Runtime, tool
+from planray.contracts.errors import InputNeeded
+from planray.control.chat import Chat
 from support.chats import obedient, refusal, said, say
 from support.model_server import ModelServer, calls
+from support.mutation import mutate
 from support.shop import until
 
 ANA, BEN = {"name": "ana"}, {"name": "ben"}
@@ -92,6 +95,28 @@ async def test_an_interrupting_message_cancels_the_others_and_a_refused_one_leav
     request = shop.model.requests[-1]
     assert said(request) == ["hold name=a", "two", "Stop"] and "cancelled" in request.results[0]
     assert (await say(runtime, "Free", busy="refuse")).status == "succeeded"
+
+
+async def test_a_queued_message_is_answered_even_if_its_sender_gave_up(shop, monkeypatch):
+    runtime = await shop.open(obedient)
+    await runtime.chat("hold name=a", thread="t")
+    mutate(monkeypatch, Chat._get_going, "runs = self._control.runs", "raise PlanrayError('journal_failed', '')")
+    assert await refusal(runtime.chat("two", thread="t", id="two")) == "journal_failed"
+    shop.gate.set()
+    assert (await asyncio.wait_for((await runtime.get("two")).result(), 60)).output == "You said: two"
+
+
+async def test_a_tool_can_ask_the_user_a_question(shop):
+    @tool(effect="read")
+    def size(ctx: Context) -> str:
+        """Ask for a size."""
+        if not ctx.reply:
+            raise InputNeeded("Which size?", None, None)
+        return ctx.reply["value"]
+
+    run = await (await shop.open(obedient, tools=[size])).chat("size", thread="t")
+    await run.answer((await run.result()).waiting[0], "large")
+    assert (await run.result()).output == '"large"'
 
 
 async def test_a_thread_queues_at_most_twenty(shop):

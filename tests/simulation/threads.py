@@ -48,9 +48,14 @@ class Conversation:
         if any(exchange["reply"]["kind"] == "calls" for exchange in history[request["earlier"] :]):
             return {"kind": "answer", "answer": run}
         random = Random(f"{self.sim.seed} calls")
-        names = [random.choice(tools.READS), *random.sample(sorted(set(tools.WRITES)), 2)]
+        names = [random.choice(["fetch", "look", "recall"]), *random.sample(sorted(set(tools.WRITES)), 2)]
         wanted = [{"id": name, "tool": name, "args": {"tag": "t", "amount": random.randint(60, 95)}} for name in names]
-        return {"kind": "calls", "calls": Random(f"{self.sim.seed} {run}").sample(wanted, 2)}
+        # Policy alone would ask again about a call that it asked about before, and so hide a lost denial.
+        random = Random(f"{self.sim.seed} {run}")
+        return {
+            "kind": "calls",
+            "calls": [call | {"gated": random.random() < 0.4} for call in random.sample(wanted, 2)],
+        }
 
     def check_turn(self, run, request):
         shown = [exchange["said"]["text"] for exchange in request["history"] if exchange.get("said")]

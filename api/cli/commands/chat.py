@@ -54,7 +54,10 @@ async def chat(
             async for text in _messages(message):
                 run = await send(text, busy="interrupt" if interrupt else "queue")
                 result = await _follow(runtime, name, run, _Screen(stdout))
-                if code := exit_code(result):
+                code = exit_code(result)
+                if code and result.status in ENDED:
+                    say(one_line(f"No reply: {result.error.message if result.error else result.status}"))
+                elif code:
                     say(*result_lines(result, setup.host_flags()))
         return code
 

@@ -43,7 +43,10 @@ async def refusal(awaitable):
 async def test_every_route_refuses_a_request_without_a_valid_token(server, header):
     http = server.http()
     for method, path in routes(server):
-        url, headers = path.format(run="r", specialist="default", name="n", thread="t"), {"Authorization": header} if header else {}
+        url, headers = (
+            path.format(run="r", specialist="default", name="n", thread="t"),
+            {"Authorization": header} if header else {},
+        )
         response = await http.request(method, url, headers=headers, content=b"not even JSON")
         assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer"), path
 
