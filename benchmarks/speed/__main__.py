@@ -12,6 +12,7 @@ import psutil
 
 from benchmarks.loopback import confine
 from benchmarks.speed import (
+    chat,
     commands,
     containment,
     growth,
@@ -45,6 +46,8 @@ SUITES = {
         pools.executors,
         pools.fairness,
         streaming.streaming,
+        chat.first_word,
+        chat.long_thread,
         tables.tables,
         page.page,
         commands.commands,

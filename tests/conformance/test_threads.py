@@ -111,7 +111,7 @@ async def test_a_tool_can_ask_the_user_a_question(shop):
     def size(ctx: Context) -> str:
         """Ask for a size."""
         if not ctx.reply:
-            raise InputNeeded("Which size?", None, None)
+            raise InputNeeded("Which size?", None, {}, held=False)
         return ctx.reply["value"]
 
     run = await (await shop.open(obedient, tools=[size])).chat("size", thread="t")
