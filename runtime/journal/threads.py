@@ -63,9 +63,8 @@ class Threads(Tables):
         """The runs of `owner`, and perhaps the served ones, that need news, each with whether there is any."""
         rows = await self._database.rows(
             f"SELECT run, earlier.status IN {EACH} AND earlier.events != seen, later.status IN {EACH} FROM awaited "
-            "CROSS JOIN runs AS later CROSS JOIN runs AS earlier "
-            "WHERE later.id = run AND earlier.id = awaited.earlier "
-            f"AND (later.owner = ? OR later.status IN {EACH} {'OR later.served' if served else ''})",
+            "CROSS JOIN runs AS later ON later.id = run CROSS JOIN runs AS earlier ON earlier.id = awaited.earlier "
+            f"WHERE (later.owner = ? OR later.status IN {EACH} {'OR later.served' if served else ''})",
             [json.dumps(list(ENDED)), json.dumps(list(ENDED)), owner, json.dumps(list(ENDED))],
         )
         due = {run for run, news, ended in rows if news or ended}

@@ -1,8 +1,6 @@
 """Conversations: history, the three ways of being busy, and keeping threads. The model is scripted."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
 
 import pytest
 from pydantic import BaseModel
@@ -10,12 +8,17 @@ from pydantic import BaseModel
 from planray import Context, File, Home, PlanrayError, Runtime, tool
 from planray.contracts.errors import InputNeeded
 from planray.control.chat import Chat
-from support.chats import obedient, refusal, said, say
+from support.chats import obedient, refusal, said, say, sql
 from support.model_server import ModelServer, calls
 from support.mutation import mutate
 from support.shop import until
 
 ANA, BEN = {"name": "ana"}, {"name": "ben"}
+
+
+@pytest.fixture
+def either_database(database, monkeypatch):
+    monkeypatch.setenv("PLANRAY_DATABASE", database or "")
 
 
 async def test_a_thread_remembers_messages_and_answers(runtime):
@@ -135,7 +138,7 @@ async def test_a_message_sent_twice_with_an_id_is_one_message(shop):
     assert await refusal(runtime.chat("pay amount=5", thread="t", id="m1", principal=BEN)) == "id_taken"
 
 
-async def test_two_runtimes_take_turns_in_one_thread(local_runtime):
+async def test_two_runtimes_take_turns_in_one_thread(local_runtime, either_database):
     with ModelServer(obedient) as model:
         both = [await local_runtime(config=model.config()) for _ in "ab"]
         runs = await asyncio.gather(*(both[n % 2].chat(f"m{n}", thread="t") for n in range(8)))
@@ -168,7 +171,7 @@ async def test_each_principal_has_threads_of_its_own(shop):
     assert len(await (await runtime.thread("t", principal=ANA)).messages()) == 2
 
 
-async def test_prune_keeps_a_thread_and_deleting_it_leaves_nothing(shop):
+async def test_prune_keeps_a_thread_and_deleting_it_leaves_nothing(either_database, shop):
     runtime = await shop.open(obedient)
     await say(runtime, "long " * 9000)
     assert (await runtime.prune()).runs == []
@@ -177,9 +180,8 @@ async def test_prune_keeps_a_thread_and_deleting_it_leaves_nothing(shop):
     shop.gate.set()
     assert (await run.result()).status == "succeeded" and "long long" in shop.model.requests[-1].text
     await thread.delete()
-    with closing(sqlite3.connect(runtime.path / "journal.db")) as db:
-        for table in ("runs", "batches", "blobs", "threads", "messages", "awaited"):
-            assert db.execute(f"SELECT count(*) FROM {table}").fetchone() == (0,), table
+    for table in ("runs", "batches", "blobs", "threads", "messages", "awaited"):
+        assert await sql(runtime, f"SELECT 1 FROM {table}") == [], table
     await say(runtime, "Anew")
     assert said(shop.model.requests[-1]) == ["Anew"]
 

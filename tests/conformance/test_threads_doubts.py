@@ -1,14 +1,12 @@
 """A conversation keeps its doubts: denials, untrusted content and unknown writes, also past a summary."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from planray import tool
 from planray.specialists.agents import summary, turn
-from support.chats import obedient, refusal, said, say
+from support.chats import obedient, refusal, said, say, sql
 from support.shop import until
 
 
@@ -134,9 +132,8 @@ async def test_later_messages_store_and_send_no_more_than_early_ones(shop, short
     for _ in range(3):
         for number in range(16):
             await say(runtime, f"{len(stored)} {number:02} " + "word " * 100)
-        with closing(sqlite3.connect(runtime.path / "journal.db")) as db:
-            sizes = "SELECT (SELECT sum(length(events)) FROM batches) + (SELECT sum(length(data)) FROM blobs)"
-            stored.append(db.execute(sizes).fetchone()[0])
+        sizes = "SELECT (SELECT sum(length(events)) FROM batches) + (SELECT sum(length(data)) FROM blobs)"
+        stored.append((await sql(runtime, sizes))[0][0])
         sent.append(max(len(request.text) for request in shop.model.requests))
     assert stored[2] - stored[1] < 1.05 * (stored[1] - stored[0]) and sent[2] == sent[1]
 
@@ -147,8 +144,9 @@ async def test_a_queued_message_is_cancelled_if_its_past_cannot_be_read(shop):
     await runtime.chat("hold name=a", thread="t")
     await until(lambda: shop.calls)
     queued = await runtime.chat("pay amount=5", thread="t")
-    with closing(sqlite3.connect(runtime.path / "journal.db")) as db, db:
-        db.execute("DELETE FROM blobs WHERE instr(data, 'exchanges')")
+    for digest, data in await sql(runtime, "SELECT digest, data FROM blobs"):
+        for table in ("links", "blobs") if b"exchanges" in data else ():
+            await sql(runtime, f"DELETE FROM {table} WHERE digest = '{digest}'")
     shop.gate.set()
     assert (await queued.result()).status == "cancelled" and not shop.made("pay")
     assert await refusal(runtime.chat("Hello", thread="t")) == "value_missing"

@@ -69,3 +69,7 @@ class Screen:
                 if stop_at_text:
                     break
         return self
+
+
+async def sql(runtime, statement):
+    return await runtime._journal._database.rows(statement)
