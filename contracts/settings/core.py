@@ -132,6 +132,19 @@ class Specialist(Model):
     """Characters of one tool result that its agents see."""
 
 
+class TenantBudget(Model):
+    cost: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    """US dollars in each period."""
+    per: Annotated[Duration, Field(ge=1)]
+    """Periods are counted from the start of 1970 in UTC, so that every server has the same."""
+
+
+class Tenant(Model):
+    concurrency: PositiveInt | None = None
+    """Attempts at once in all its runs."""
+    budget: TenantBudget | None = None
+
+
 class Rule(Model):
     """A policy rule. It matches a call when every field that it has does."""
 
@@ -163,6 +176,7 @@ class Settings(Model):
     stall: Duration = 60
     """How long an executor's event loop may be blocked before the executor is replaced."""
     specialists: dict[str, Specialist] = Field(default_factory=dict)
+    tenants: dict[str, Tenant] = Field(default_factory=dict)
     policy: list[Rule] = Field(default_factory=list)
     approval_expires: Duration | None = None
     principal: Principal = Field(default_factory=Principal)
@@ -183,6 +197,9 @@ class Settings(Model):
 
     def specialist(self, name: str) -> Specialist:
         return self.specialists.get(name) or Specialist()
+
+    def tenant(self, name: str) -> Tenant:
+        return self.tenants.get(name) or Tenant()
 
     def of_model(self, name: str) -> ModelSettings:
         """A model that is being recorded or replayed has the settings of its plain name, unless it has its own."""
