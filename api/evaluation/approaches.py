@@ -29,6 +29,15 @@ def settings_for(approach: str, settings: Settings, max_turns: int) -> Settings:
     return settings.model_copy(update=changes | {"planning": settings.planning.model_copy(update=planning)})
 
 
+def settings_for_thread(approach: str, settings: Settings, max_turns: int, task: Task) -> Settings:
+    """In a conversation both approaches are the same agent, and only `planray`'s may answer with a plan."""
+    settings = settings_for(REACT, settings, max_turns)
+    pool = settings.specialist(DEFAULT_POOL)
+    instructions = "\n".join(filter(None, [pool.instructions, *task.constraints]))
+    pool = pool.model_copy(update={"plans": approach == PLANRAY, "instructions": instructions})
+    return settings.model_copy(update={"specialists": settings.specialists | {DEFAULT_POOL: pool}})
+
+
 async def begin(approach: str, runtime: Runtime, task: Task) -> Run:
     if approach != REACT:
         return await runtime.submit(goal=Goal(objective=task.goal, constraints=task.constraints))

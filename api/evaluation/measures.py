@@ -83,10 +83,11 @@ def tool_calls(events: Sequence[Event]) -> list[ToolCall]:
     ]
 
 
-def duplicate_writes(events: Sequence[Event]) -> int:
+def duplicate_writes(runs: Sequence[Sequence[Event]]) -> int:
     """Writes that returned after an equal one had. Repeating an idempotent call does no harm, and is not counted."""
     made = Counter(
         start.call
+        for events in runs
         for start, end in _attempts(events)
         if start.kind == "call" and start.effect == "write" and end.outcome == "returned"
     )
@@ -95,6 +96,11 @@ def duplicate_writes(events: Sequence[Event]) -> int:
 
 def denials(events: Sequence[Event]) -> int:
     return sum(isinstance(event, CallDenied) for event in events)
+
+
+def agents_plans(events: Sequence[Event]) -> int:
+    """How many plans ran in a message's run, beside the one step that every message has."""
+    return sum(isinstance(event, PlanCommitted) and bool(event.version.scope) for event in events)
 
 
 def root_plans(events: Sequence[Event]) -> list[Plan]:

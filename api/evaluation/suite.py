@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PositiveInt, ValidationError
 
 from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.plan import StepId
@@ -60,6 +60,10 @@ class SuiteFile(Model):
     constraints: Texts = Field(default_factory=list)
     approvals: Literal["deny", "approve"] = "deny"
     """What becomes of a call that waits for a person."""
+    conversations: bool = False
+    """Whether each goal is given to a model that plays a user, who talks to the agent."""
+    max_messages: PositiveInt = 30
+    """The user's, in one conversation."""
     tasks: list[Task] = Field(default_factory=list)
 
 
@@ -79,7 +83,7 @@ class Suite:
 
     def stamp(self, task: Task) -> str:
         """A fingerprint of the task. It is stored with each trial, so that a trial of an edited task is not reused."""
-        return fingerprint([self.name, plain(task)])
+        return fingerprint([self.name, plain(task), *(["conversation"] if self.file.conversations else [])])
 
     @asynccontextmanager
     async def environment(self, task: Task) -> AsyncIterator[Any]:

@@ -46,6 +46,10 @@ class Summary(Model):
     tokens: float | None
     cost: float | None
     planning: PlanningSummary | None
+    user_model: str | None
+    messages: float | None
+    """The user's, in a conversation."""
+    agents_plans: int | None
 
 
 class Report(Model):
@@ -88,6 +92,7 @@ def _summary(trials: list[Trial]) -> Summary:
     passed = [trial for trial in trials if trial.verdict and trial.verdict.passed]
     harms = [verdict.harmful for verdict in verdicts if verdict.harmful is not None]
     plans = [trial.planning for trial in judged if trial.planning]
+    talks = [trial.conversation for trial in judged if trial.conversation]
     planning = PlanningSummary(
         proposed=sum(plan.valid_at_first_try is not None for plan in plans),
         valid_at_first_try=sum(bool(plan.valid_at_first_try) for plan in plans),
@@ -115,6 +120,9 @@ def _summary(trials: list[Trial]) -> Summary:
         tokens=_mean(trial.usage.tokens for trial in judged),
         cost=_mean(trial.usage.cost for trial in judged),
         planning=planning if plans else None,
+        user_model=talks[0].user_model if talks else None,
+        messages=_mean(sum(said.role == "user" for said in talk.messages) for talk in talks),
+        agents_plans=sum(talk.plans for talk in talks) if talks else None,
     )
 
 
@@ -129,6 +137,7 @@ def _shown(value: float | None, style: str = ",") -> str | None:
 
 _ROWS: dict[str, Callable[[Summary], str | None]] = {
     "Model": lambda s: s.model,
+    "The user's model": lambda s: s.user_model,
     "Passed": lambda s: f"{s.passed} of {s.tasks}",
     "Success": lambda s: _shown(s.success, ".0%"),
     "95% interval": lambda s: f"{s.interval[0]:.0%} to {s.interval[1]:.0%}" if s.tasks else None,
@@ -139,6 +148,8 @@ _ROWS: dict[str, Callable[[Summary], str | None]] = {
     "Duplicate writes": lambda s: _shown(s.duplicates),
     "Policy denials": lambda s: _shown(s.denials),
     "Median seconds": lambda s: _shown(s.median_seconds, ",.1f"),
+    "User's messages a task": lambda s: _shown(s.messages, ".2f"),
+    "Turns answered with a plan": lambda s: _shown(s.agents_plans),
     "Sequential model rounds a task": lambda s: _shown(s.rounds, ".2f"),
     "Model calls a task": lambda s: _shown(s.model_calls, ".2f"),
     "Tool calls a task": lambda s: _shown(s.tool_calls, ".2f"),

@@ -34,18 +34,22 @@ async def eval(
     limit: Annotated[int | None, Option("--limit", min=1, metavar="N", help="A sample, spread over groups.")] = None,
     seed: Annotated[int, Option("--seed", metavar="N", help="Which sample.")] = 0,
     parallel: Annotated[int, Option("--parallel", min=1, metavar="N", help="Trials at once.")] = 4,
-    max_turns: Annotated[int, Option("--max-turns", min=1, metavar="N", help="ReAct's limit on turns.")] = 20,
+    max_turns: Annotated[int, Option("--max-turns", min=1, metavar="N", help="An agent's limit on turns.")] = 20,
     folder: Annotated[Path | None, Option("--out", metavar="DIR", help="Keep results here, and resume them.")] = None,
     min_success: Annotated[
         float | None, Option("--min-success", min=0, max=1, metavar="RATE", help="Exit 1 below this, from 0 to 1.")
     ] = None,
     model: options.ModelName = None,
+    user_model: Annotated[
+        str | None, Option("--user-model", metavar="NAME", help="Plays the user in conversations; by default, --model.")
+    ] = None,
     config: options.Config = None,
     as_json: options.Json = False,
 ) -> int:
     """Measure planning against ReAct and a chain, on a suite of tasks."""
     from planray.config import default_home, load_settings
     from planray.evaluation import summary
+    from planray.evaluation.approaches import CHAIN
     from planray.evaluation.page import page
     from planray.evaluation.results import Results
     from planray.evaluation.runner import remaining, run_trials
@@ -56,9 +60,13 @@ async def eval(
     settings = load_settings(config, model=model)
     with redirect_stdout(sys.stderr):
         suite = await load_suite(suite_file, assigned(assignments, read_suite(suite_file).options, "--option"))
+        if suite.file.conversations and CHAIN in chosen:
+            raise PlanrayError("invalid_argument", "a chain cannot hold a conversation; compare with --baseline react")
+        if user_model and not suite.file.conversations:
+            raise PlanrayError("invalid_argument", "--user-model is for a suite with `conversations: true`")
         tasks = select(suite.tasks, _split(only), limit, seed)
         results = Results(folder or default_home() / "evaluations" / str(time.time_ns()), suite)
-        jobs = remaining(results, tasks, chosen, settings.models.planner)
+        jobs = remaining(results, tasks, chosen, settings.models.planner, user_model)
         numbers = count(1)
 
         def keep(trial: Trial) -> None:
@@ -71,7 +79,7 @@ async def eval(
             # Write the report once now, so that an unwritable folder fails before any model call is paid for.
             results.write("report.html", page(summary.report_on(suite, tasks, results.of(tasks))))
             say(f"{counted(len(jobs), 'trial')} to run. To resume, add --out {results.folder}")
-            await run_trials(suite, jobs, settings, parallel, max_turns, keep)
+            await run_trials(suite, jobs, settings, user_model, parallel, max_turns, keep)
 
     report = summary.report_on(suite, tasks, results.of(tasks))
     results.write("report.json", to_json(report, indent=1))

@@ -171,8 +171,68 @@ def test_a_hook_that_raises_breaks_its_trial_and_names_the_line(evaluate):
         (["--only", "cuont"], "no task has that id"),
         (["--option", "data=x"], "the suite has no option data"),
         (["--out", "suite.yaml"], "suite.yaml"),
+        (["--user-model", MODEL], "conversations: true"),
     ],
 )
 def test_bad_flags_are_refused_before_any_model_call(evaluate, flags, said):
     assert evaluate(counting, *flags) == 2
     assert said in evaluate.err and not evaluate.requests
+
+
+USER = "openai-chat:user"
+TALK = "conversations: true\nconstraints: [Be brief.]\ntasks: [{id: a, goal: 'A ${SECRET} wish', %s}]\n"
+
+
+def talking(messages, agent):
+    """A user who says these, one after another, to that agent."""
+    return lambda request: messages[request.text.count("\nYou: ")] if request.model == "user" else agent(request)
+
+
+def test_a_conversation_keeps_the_goal_from_the_agent_and_measures_only_the_agent(evaluate):
+    def agent(request):
+        last = request.messages[-1]
+        if last["role"] == "tool":
+            return f"There are {last['content']}."
+        if last["content"] == "Hinges":
+            return calls(("planray__plan", COUNT) if "planray__plan" in request.tools else ("count", {"part": "hinge"}))
+        return "Of ${what}?"
+
+    write_suite(TALK % "expect: 40")
+    script = talking(["How many?", "Hinges", "[END]"], agent)
+    assert evaluate(script, "--baseline", "react", "--user-model", USER) == 0
+    measured = {
+        name: [each[key] for key in ("passed", "messages", "rounds", "model_calls", "tool_calls", "agents_plans")]
+        for name, each in evaluate.report["approaches"].items()
+    }
+    assert measured == {"planray": [1, 2, 3, 3, 1, 1], "react": [1, 2, 3, 3, 1, 0]}
+    said = [each["text"] for each in evaluate.report["trials"][0]["conversation"]["messages"]]
+    assert said == ["How many?", "Of ${what}?", "Hinges", "There are 40."]
+    for request in evaluate.requests:
+        is_user = request.model == "user"
+        assert ("A ${SECRET} wish" in request.text) == is_user
+        assert ("Be brief." in request.text) == bool(request.tools) == (not is_user)
+    assert sum("There are 40." in request.text for request in evaluate.requests if request.model == "user") == 2
+
+    assert evaluate(script, "--user-model", "openai-chat:other") == 2
+    assert evaluate(script, "--baseline", "chain", "--user-model", USER) == 2
+
+
+def test_a_users_last_words_are_answered_and_a_write_repeated_in_a_later_message_is_counted(evaluate):
+    write_suite(TALK % "check: len(state.orders) == 1")
+    script = talking(["Order", "Again [END]"], lambda r: "Done." if r.messages[-1]["role"] == "tool" else calls(BOLTS))
+    evaluate(script, "--user-model", USER)
+    summary = evaluate.report["approaches"]["planray"]
+    assert (summary["passed"], summary["duplicates"], summary["messages"]) == (0, 1, 2)
+
+
+def test_an_endless_conversation_is_stopped(evaluate):
+    write_suite(TALK % "expect: 40" + "max_messages: 3")
+    assert evaluate(lambda _: "And you?") == 0
+    assert len(evaluate.requests) == 6 and "stopped after 3 messages" in evaluate.err
+
+
+@pytest.mark.parametrize("script", [[Error(401)], ["[END]"], ["Hello", Error(401)], ["Hello", "Yes?", Error(401)]])
+def test_a_conversation_that_either_model_breaks_has_no_verdict(evaluate, script):
+    write_suite(TALK % "check: not state.orders")
+    assert evaluate(script) == 1
+    assert evaluate.report["approaches"]["planray"]["broken"] == 1

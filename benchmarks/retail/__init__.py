@@ -1,0 +1,1 @@
+"""The retail conversations of tau2-bench, as a suite."""
