@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,11 @@ from planray.contracts.protocol import HOST, JournalTrouble, Probe, Reply
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime import clock
-from planray.runtime.engine.active_run import EngineContext
+from planray.runtime.engine.active_run import EngineContext, InFlightAttempt
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.ready import Ready
 from planray.runtime.engine.steps.ending import failure
-from planray.runtime.journal.interface import Append, Fenced
+from planray.runtime.journal.interface import Append, Draw, Fenced
 from planray.runtime.journal.journal import Journal
 
 INBOX_INTERVAL = 0.1
@@ -28,6 +28,9 @@ INBOX_INTERVAL = 0.1
 
 SWEEP_INTERVAL = 5.0
 """How often to look whether the runs have ended whose results are kept for when they are loaded again."""
+
+BUDGET_INTERVAL = 0.5
+"""How often to look whether the runs that wait for their tenants' budgets now fit in them."""
 
 SLICE = 0.01
 """How long to decide before committing and listening again."""
@@ -67,7 +70,7 @@ class Orchestrator:
         self._owner = owner
         self._context = EngineContext(settings, catalog, custom_planner, clock.random(), stopwatch=clock.monotonic)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
-        self._inbox_at = self._sweep_at = 0.0
+        self._inbox_at = self._sweep_at = self._budget_at = 0.0
         """By the monotonic clock: the wall clock may be set back, and a cancel must not wait for it to catch up."""
 
     async def serve(self) -> None:
@@ -104,14 +107,36 @@ class Orchestrator:
             core.load(await self._persist(partial(journal.leases.adopt, self._owner, core.to_load)), clock.now())
         if now >= core.reload_at:
             core.on_due(*await self._persist(partial(journal.leases.due, self._owner, now, RELOADED_AT_ONCE)))
+        core.want(affordable := await self._affordable(journal))
         if core.to_reload:
             core.reload(await self._persist(partial(journal.leases.reload, self._owner, core.to_reload)), clock.now())
+        core.on_affordable(affordable)
         if core.strays.attempts and clock.monotonic() >= self._sweep_at:
             self._sweep_at = clock.monotonic() + SWEEP_INTERVAL
             core.strays.drop_results(set(await self._persist(partial(journal.index.ended, core.strays.with_results()))))
         if core.wants_inbox or clock.monotonic() >= self._inbox_at:
             self._inbox_at = clock.monotonic() + self.inbox_interval
             core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())
+        if self._context.drawing:
+            await self._draw(core, journal)
+
+    async def _affordable(self, journal: Journal) -> list[str]:
+        budgets = self._context.tenant_budgets
+        if not budgets or clock.monotonic() < self._budget_at:
+            return []
+        self._budget_at = clock.monotonic() + BUDGET_INTERVAL
+        return await self._persist(partial(journal.spending.affordable, budgets, self._owner))
+
+    async def _draw(self, core: OrchestratorCore, journal: Journal) -> None:
+        """The core's time stands still meanwhile, so each call begins in the period that it has drawn on."""
+        context = self._context
+        wanted: defaultdict[str, dict[InFlightAttempt, Draw]] = defaultdict(dict)
+        for sent, (_, _, price) in context.drawing.items():
+            wanted[sent.attempt.tenant][sent] = Draw(sent.attempt.run, sent.run.epoch, price)
+        for tenant, draws in wanted.items():
+            budget = context.tenant_budgets[tenant]
+            draw = partial(journal.spending.draw, tenant, budget, budget.period(context.now), list(draws.values()))
+            core.on_drawn(zip(draws, await self._persist(draw), strict=True))
 
     def _patience(self, core: OrchestratorCore) -> float | None:
         """How long to wait for a message."""

@@ -14,6 +14,7 @@ from planray.contracts.decisions import Decision, Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.files import File
+from planray.contracts.fleet import Fleet, UsageReport
 from planray.contracts.plan import PLAN_NAME, Plan, PlanVersion, Step
 from planray.contracts.planning import Goal
 from planray.contracts.records import restore
@@ -191,6 +192,14 @@ class Client:
     async def scale(self, specialist: str, n: int) -> None:
         """Give a specialist's pool `n` executors."""
         await self._transport.send("PUT", f"pools/{_segment(specialist, 'specialist')}", {"executors": n})
+
+    async def servers(self) -> Fleet:
+        """The servers with their leases and the tenant's runs, and those of its runs that no server can take."""
+        return Fleet.model_validate(await self._transport.get("servers"))
+
+    async def usage(self, *, days: int = 30, tenant: str | None = None) -> UsageReport:
+        """The tenant's spend by model and day, and how its budget stands. The home's own token sees all tenants."""
+        return UsageReport.model_validate(await self._transport.get("usage", days=days, tenant=tenant))
 
     async def prune(self, older_than: float | str | timedelta = 0) -> Pruned:
         """Delete the tenant's runs that ended at least `older_than` ago."""

@@ -9,13 +9,15 @@ from typing import Self, get_args
 from planray.arguments import PrincipalLike
 from planray.config import database_url, default_home, load_settings
 from planray.contracts.errors import PlanrayError
+from planray.contracts.fleet import Fleet, UsageReport
 from planray.contracts.records import Model
 from planray.contracts.results import Pruned, RunStatus, RunSummary
 from planray.contracts.schedules import Schedule
+from planray.contracts.settings.core import Settings
 from planray.contracts.threads import ThreadSummary
 from planray.contracts.tools import Principal
 from planray.contracts.units import Duration
-from planray.control import schedules
+from planray.control import fleet, schedules
 from planray.control.plan_memory import Memory
 from planray.control.reader import StoredRuns
 from planray.control.retention import prune_runs
@@ -130,6 +132,19 @@ class Home:
         if len(tenants) > 1:
             raise PlanrayError("invalid_argument", f"{', '.join(tenants)} each have a {schedule}; name the tenant")
         return tenants[0] if tenants else given or ""
+
+    async def servers(self) -> Fleet:
+        """The servers with their runs and leases, and the runs that none of them can take."""
+        self._require_open()
+        return await fleet.servers(self._journal, None)
+
+    async def usage(self, *, days: int = 30, tenant: str | None = None) -> UsageReport:
+        """Spend by tenant, model and day, for today and the days before it, and how the configured budgets stand."""
+        self._require_open()
+        return await fleet.usage(self._journal, self._settings(), tenant, days)
+
+    def _settings(self) -> Settings:
+        return load_settings(None)
 
     async def prune(self, older_than: float | str | timedelta = 0, *, tenant: str | None = None) -> Pruned:
         """Delete the runs that ended at least `older_than` ago (seconds, or text such as "7d"), and free their space.

@@ -14,6 +14,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File
 from planray.contracts.plan import Plan
 from planray.contracts.schedules import Schedule, ScheduleSettings
+from planray.contracts.settings.core import Settings
 from planray.contracts.threads import Busy, Saying
 from planray.contracts.tools import Principal, ToolSpec
 from planray.contracts.usage import Budget
@@ -75,6 +76,9 @@ class Runtime(Home):
     def _host(self) -> Host | None:
         """The actors' host, once they have started."""
         return self._control.runs.host
+
+    def _settings(self) -> Settings:
+        return self._control.settings
 
     def tools(self) -> list[ToolSpec]:
         """The tools that a plan may call."""

@@ -258,6 +258,8 @@ class AttemptStarted(StepEvent):
     call: str | None = None
     """A fingerprint of the tool and the converted arguments."""
     reserved: Usage | None = None
+    period: float | None = None
+    """If `reserved` was drawn from its tenant's budget: when the period of that began."""
     untrusted: bool = False
     cached: bool = False
     """Whether its result is from the cache, so that the tool was not called."""
@@ -368,6 +370,8 @@ class WaitOpened(StepEvent):
     """The tool's schema, to check edited arguments against."""
     error: Failure | None = None
     """The failure that `on_failure: ask` asks about."""
+    price: list[float] | None = None
+    """The least and the most that the call which waits for its tenant's budget may cost."""
 
 
 class WaitClosed(StepEvent):

@@ -22,12 +22,16 @@ RunStatus = Literal[
 ]
 StepStatus = Literal["pending", "running", "waiting", "succeeded", "failed", "skipped", "blocked", "cancelled"]
 Effect = Literal["none", "applied", "unknown", "compensated"]
-WaitKind = Literal["approval", "plan_review", "question", "outcome_unknown", "timer", "signal", "earlier_message"]
+WaitKind = Literal[
+    "approval", "plan_review", "question", "outcome_unknown", "timer", "signal", "earlier_message", "budget"
+]
 
 ENDED = frozenset({"succeeded", "partial", "failed", "cancelled"})
 ACTIVE = frozenset({"planning", "running"})
 FOR_PEOPLE = frozenset({"approval", "plan_review", "question", "outcome_unknown"})
 """The kinds of wait that a person decides."""
+TIMED: tuple[WaitKind, ...] = ("timer", "budget")
+"""Those that end by themselves, so that whoever waits for the run's result stays through them."""
 
 
 class Failure(Model):
@@ -57,7 +61,7 @@ class Wait(Model):
     diff: list[Change] | None = None
     opened: float
     expires: float | None = None
-    """For a timer, when it fires."""
+    """For a timer, when it fires. For a budget, when its next period begins."""
 
 
 class StepReport(Model):

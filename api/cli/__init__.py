@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import planray
-from planray.cli.commands import chat, check, decide, evaluate, inspect, run, schedules, serve, upkeep
+from planray.cli.commands import chat, check, decide, evaluate, fleet, inspect, run, schedules, serve, upkeep
 from planray.cli.exits import BAD_INPUT
 from planray.cli.options import Command
 from planray.cli.remote import with_database, with_server
@@ -40,7 +40,7 @@ def application() -> typer.Typer:
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     )
-    for module in (run, chat, serve, check, inspect, decide, schedules, upkeep, evaluate):
+    for module in (run, chat, serve, check, inspect, decide, schedules, fleet, upkeep, evaluate):
         for command in module.COMMANDS:
             name = command.__name__
             flagged = command if name in _LOCAL_ONLY else with_server(command)

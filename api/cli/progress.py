@@ -178,6 +178,8 @@ def _announcement(event: Event) -> str | None:
             name = step_name(event.step)
             passed_on = error.message.startswith((f"{name}.", f"{name}[", f"{name}/"))
             return None if passed_on else f"{name} failed: {failure_text(error)}"
+        case events.WaitOpened(wait=wait) if wait.kind == "budget":
+            return f"{wait_title(wait)}: {wait.message}"
         case events.WaitOpened(wait=wait):
             return wait_title(wait) + (
                 f" until {moment(wait.expires)}" if wait.kind == "timer" and wait.expires else ""

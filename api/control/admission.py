@@ -14,7 +14,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import INLINE_REPEATED_BYTES, INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
 from planray.contracts.settings.core import Settings
-from planray.contracts.tools import DEFAULT_POOL, Catalog, ToolSpec
+from planray.contracts.tools import DEFAULT_POOL, Catalog, Principal, ToolSpec
 from planray.contracts.usage import Budget
 from planray.contracts.values import fingerprint, pack, plain, stow
 from planray.runtime import clock
@@ -177,7 +177,7 @@ class Admission:
             f"{what} holds the value of the secret {names}, and would be stored; let the tool read the variable itself",
         )
 
-    async def models(self, needs: Needs, budget: Budget) -> None:
+    async def models(self, needs: Needs, budget: Budget, principal: Principal) -> None:
         """Refuse unless every model that the run may call is named, has its key and, under a cost budget, a price."""
         roles = self._settings.models
         wanted: set[str | None] = set(needs.models)
@@ -193,7 +193,7 @@ class Admission:
                 raise PlanrayError("no_model", f"A task for the specialist {specialist} needs a model. {_NAME_A_MODEL}")
             wanted.add(self._executor(specialist))
 
-        priced = budget.cost is not None
+        priced = budget.cost is not None or self._settings.tenant(principal.tenant).budget is not None
         # An agent that has its own loop also has its own client, which Planray does not open.
         of_agents = {each.model for each in self._settings.specialists.values() if each.agent}
         of_agents -= {
@@ -219,7 +219,7 @@ class Admission:
                     )
         if state.goal:
             needs = replace(needs, planner=GOAL.planner)
-        await self.models(needs, state.account.budget.tightened(budget))
+        await self.models(needs, state.account.budget.tightened(budget), state.created.principal)
 
     def changed_tools(self, state: RunState, accept: bool) -> dict[str, dict[str, str]] | None:
         """The new signatures of the run's tools that have changed; an empty one for a tool that is gone."""

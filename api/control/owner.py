@@ -306,11 +306,13 @@ class LiveRuns(StoredRuns):
         created = await self.journal.log.created(run)
         if plan is None:
             self._admission.no_secrets(goal and goal.model_dump(), "the goal")
-            await self._admission.models(GOAL, created.budget)
+            await self._admission.models(GOAL, created.budget, created.principal)
             await self.decide(run, Amend(by=by, goal=goal))
         else:
             admitted = await admit(plan, created.inputs) if admit else self._admission.plan(plan, created.inputs)
-            await self._admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            await self._admission.models(
+                admitted.needs, created.budget.tightened(admitted.plan.budget), created.principal
+            )
             await self.decide(run, Amend(by=by, plan=admitted.plan))
 
     async def retry(self, run: str, by: str) -> str:

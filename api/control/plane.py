@@ -149,13 +149,15 @@ class ControlPlane:
             await self.require_same(run, created)
             return False
         if admitted:
-            await self.admission.models(admitted.needs, created.budget.tightened(admitted.plan.budget))
+            await self.admission.models(
+                admitted.needs, created.budget.tightened(admitted.plan.budget), created.principal
+            )
             for warning in admitted.warnings:
                 log.warning("%s", warning)
             author = created.principal.name if request.principal else os_user()
             events = begin(created, admitted.plan, author, validation=admitted.seconds)
         else:
-            await self.admission.models(GOAL, created.budget)
+            await self.admission.models(GOAL, created.budget, created.principal)
             admitted = await self._recall(created, values)
             events = begin(created, admitted.plan if admitted else None, "memory", by_planner=True)
 
@@ -173,7 +175,7 @@ class ControlPlane:
         values = self.admission.inputs(inputs)
         blobs: dict[str, bytes] = {}
         created = self.run_created(RunRequest(one_of(None, goal), values, principal, review=True), blobs)
-        await self.admission.models(GOAL, created.budget)
+        await self.admission.models(GOAL, created.budget, created.principal)
         if remembered := await self._recall(created, values):
             return remembered.plan
 
@@ -213,7 +215,9 @@ class ControlPlane:
         goal = one_of(wanted.plan, wanted.goal)
         if goal:
             self.admission.no_secrets(goal.model_dump(), "the goal")
-        await self.admission.models(admitted.needs if admitted else GOAL, self.settings.budget)
+        await self.admission.models(
+            admitted.needs if admitted else GOAL, self.settings.budget, self.principal(principal)
+        )
         timing = {field: getattr(wanted, field) for field in Timing.model_fields}
         fields = {
             "shown": checked(Schedule, {"name": name, **timing}, "schedule"),

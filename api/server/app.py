@@ -9,6 +9,7 @@ from planray.control.metrics import MEDIA_TYPE
 from planray.server import (
     errors,
     routes_agui,
+    routes_fleet,
     routes_mcp,
     routes_page,
     routes_read,
@@ -46,6 +47,7 @@ def create_app(service: Service) -> FastAPI:
         routes_write.router,
         routes_signals.router,
         routes_schedules.router,
+        routes_fleet.router,
         routes_threads.router,
         routes_agui.router,
     ):

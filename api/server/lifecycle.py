@@ -6,6 +6,7 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import planray
 from planray.actors.hosting.host import Host
 from planray.contracts.errors import PlanrayError
 from planray.contracts.protocol import Drain
@@ -46,13 +47,14 @@ class Lifecycle:
         self._refused_at: dict[str, int] = {}
         """For a reason that lasts, as changed tools do: how many events the run had. It is left until it has more."""
 
-    async def sweep(self) -> None:
+    async def sweep(self, url: str) -> None:
         """Start the actors, then resume each served run that has work and no live owner, repeatedly, until cancelled.
 
         One sweep is not enough: the previous server may still be draining, and it owns its runs until it exits.
         Raises if the actors cannot be started or restarted, so that the process exits and its supervisor restarts it.
         """
         host = await self._runs.start()
+        await self._control.journal.servers.add(self._runs.owner, url, planray.__version__)
         firing = asyncio.create_task(self._ticker.run())
         try:
             await self._sweep(host)
@@ -60,9 +62,11 @@ class Lifecycle:
             firing.cancel()
 
     async def _sweep(self, host: Host) -> None:
+        journal, budgets = self._control.journal, self._control.settings.tenant_budgets()
         while not host.failure:
             try:
-                runs = await self._control.journal.index.served_with_work(self._runs.owner, clock.now())
+                runs = await journal.index.served_with_work(self._runs.owner, clock.now())
+                runs += await journal.spending.affordable(budgets, None)
                 for first in range(0, len(runs), RESUMED_AT_ONCE):
                     await asyncio.gather(*map(self._take_up, runs[first : first + RESUMED_AT_ONCE]))
                     self.started.set()
@@ -125,11 +129,18 @@ class Lifecycle:
         self.stopping.set()
         if self._runs.host is None:
             return
+        noting = asyncio.create_task(self._note_stopping())
         try:
             await asyncio.wait_for(self._runs.host.request(Drain()), self._control.settings.server.drain)
         except (TimeoutError, PlanrayError):
             log.warning("Writes may still be under way. The next start reconciles them, or reports them as unknown.")
             await self.stop_now()
+        finally:
+            noting.cancel()
+
+    async def _note_stopping(self) -> None:
+        with suppress(PlanrayError):
+            await self._control.journal.servers.stop(self._runs.owner)
 
     async def stop_now(self) -> None:
         """Stop the actors without waiting for the writes under way."""

@@ -54,7 +54,7 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
         settings = service.control.settings.server
         settings.url = settings.url or url
         serving = asyncio.create_task(server.serve([listener]))
-        sweeping = asyncio.create_task(service.lifecycle.sweep())
+        sweeping = asyncio.create_task(service.lifecycle.sweep(url))
         snapshotting = asyncio.create_task(service.console.keep_snapshots())
         try:
             yield Listening(url, sweeping)

@@ -48,7 +48,11 @@ _INSTRUCTIONS = (
     f"Tell the user where to decide, and later read the result with {RUN_STATUS.name}. You cannot approve it."
 )
 _COMMANDS = {"question": "answer", "outcome_unknown": "resolve", "signal": "signal"}
-_WAITS = {"timer": "{step} sleeps until {at}.", "signal": "{step} waits for a signal. See: {at}"}
+_WAITS = {
+    "timer": "{step} sleeps until {at}.",
+    "signal": "{step} waits for a signal. See: {at}",
+    "budget": "{step} waits: {message}.",
+}
 _FOR_A_PERSON = "{step} waits for a person: {message}. They decide at: {at}"
 
 Request = ServerRequestContext[Any, Any]
@@ -185,6 +189,8 @@ class Gateway:
             at = datetime.fromtimestamp(wait.expires or 0, UTC).isoformat(timespec="seconds")
         elif self._page:
             at = f"{self._page}#{urlencode({'run': id})}"
+        elif wait.kind == "budget":
+            at = "planray usage"
         else:
             at = shlex.join(["planray", _COMMANDS.get(wait.kind, "approve"), id, wait.signal or wait.id])
         return wait.model_dump(include={"id", "kind", "step", "tool", "message"}) | {"at": at}

@@ -30,7 +30,7 @@ async def serve_stdio(options: RuntimeOptions, fail: Callable[[Exception], int])
                     server = Gateway(service, caller, None, str).server
                     tasks = [
                         asyncio.create_task(server.run(incoming, outgoing, server.create_initialization_options())),
-                        asyncio.create_task(service.lifecycle.sweep()),
+                        asyncio.create_task(service.lifecycle.sweep("stdio")),
                     ]
                     try:
                         for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:

@@ -13,6 +13,8 @@ from planray.contracts.tools import Principal
 from planray.contracts.units import AnyCase, Duration, EffectClass, OneOrMany, Rate, Risk, Texts
 from planray.contracts.usage import Budget
 
+DAY = 86_400
+
 
 class Models(Model):
     """Models by role. A role with none takes the planner's."""
@@ -135,8 +137,11 @@ class Specialist(Model):
 class TenantBudget(Model):
     cost: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     """US dollars in each period."""
-    per: Annotated[Duration, Field(ge=1)]
-    """Periods are counted from the start of 1970 in UTC, so that every server has the same."""
+    per: Annotated[Duration, Field(ge=1, le=3660 * DAY, multiple_of=1)]
+
+    def period(self, now: float) -> float:
+        """When the period of `now` began. They are counted from 1970 in UTC, so that every server has the same."""
+        return now // self.per * self.per
 
 
 class Tenant(Model):
@@ -200,6 +205,9 @@ class Settings(Model):
 
     def tenant(self, name: str) -> Tenant:
         return self.tenants.get(name) or Tenant()
+
+    def tenant_budgets(self) -> dict[str, TenantBudget]:
+        return {name: tenant.budget for name, tenant in self.tenants.items() if tenant.budget}
 
     def of_model(self, name: str) -> ModelSettings:
         """A model that is being recorded or replayed has the settings of its plain name, unless it has its own."""

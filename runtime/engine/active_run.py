@@ -13,10 +13,10 @@ from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
 from planray.contracts.events import Event, Ground, Limit, Verdict, WaitClosed, WaitOpened
 from planray.contracts.plan import Change, Plan
-from planray.contracts.protocol import Attempt, Finished, Message, Suspicion, Unproven
+from planray.contracts.protocol import Attempt, Claim, Finished, Message, Suspicion, Unproven
 from planray.contracts.records import encode
 from planray.contracts.results import ACTIVE, ENDED, Failure, Wait, WaitKind
-from planray.contracts.settings.core import Settings
+from planray.contracts.settings.core import Settings, TenantBudget
 from planray.contracts.signal_urls import key_of_run
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.units import Risk
@@ -29,7 +29,7 @@ from planray.runtime.engine.faults import read_value
 from planray.runtime.engine.policy import Policy, Ruling
 from planray.runtime.engine.undo_queue import UndoQueue
 from planray.runtime.engine.values import RunValues
-from planray.runtime.journal.interface import Append
+from planray.runtime.journal.interface import Append, Charge, Price, RunSpending
 from planray.runtime.state.call import ATTEMPT_MOVES, AttemptPhase, CallPhase, call_phase, require_move
 from planray.runtime.state.fold import apply, replay
 from planray.runtime.state.node import Node
@@ -81,6 +81,8 @@ class EngineContext:
     """Times work for the record, and ends a run's slice of evaluating. No outcome depends on it."""
     signing_key: bytes = b""
     """The journal's, for signal URLs."""
+    drawing: dict[InFlightAttempt, tuple[str, Claim, Price]] = field(default_factory=dict)
+    """The claims, each with its executor, that can be answered once the driver has drawn on their tenants' budgets."""
     tickets: Iterator[int] = field(default_factory=count)
     attempts: dict[int, InFlightAttempt] = field(default_factory=dict)
     """By ticket, every attempt that has not `ended`: those in each run's `in_flight`, `overdue` and `lost`."""
@@ -94,6 +96,10 @@ class EngineContext:
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.settings)
+
+    @cached_property
+    def tenant_budgets(self) -> dict[str, TenantBudget]:
+        return self.settings.tenant_budgets()
 
 
 class ShownInWait(TypedDict, total=False):
@@ -119,6 +125,7 @@ class KeptWithWait(TypedDict, total=False):
     rule: str
     parameters: dict[str, Any]
     error: Failure
+    price: list[float]
 
 
 class WaitAnswer(TypedDict, total=False):
@@ -160,6 +167,9 @@ class ActiveRun:
         self.answers: dict[int, Failure | None] = {}
         """The inbox entries that have been applied or, with the reason, refused."""
         self.new_alarms: list[tuple[float, Node]] = []
+        self.charges: list[Charge] = []
+        self.settles_budget = False
+        """Whether it has drawn on its tenant's budget, or has begun or ceased to wait for it."""
 
         # Attempts. Each is in exactly one of these three, and in `context.attempts`, until it has `ended`.
         self.in_flight: dict[Node, InFlightAttempt] = {}
@@ -179,7 +189,7 @@ class ActiveRun:
         self.awaiting_planner: dict[Node, None] = {}
         """The end of a round of planning: steps that would start or finish if the planner might not replace them."""
         self.awaiting_budget: dict[Node, None] = {}
-        """The end of any attempt: model calls that can be afforded only if another gives back part of its reserve."""
+        """The end of any attempt, or of the wait for the tenant's budget: model calls that cannot be afforded now."""
 
         # Caches.
         self.undoing: UndoQueue | None = None
@@ -248,16 +258,25 @@ class ActiveRun:
         """The events and large values since the last call, as this run's share of a commit."""
         state, events, unsaved = self.state, self.events, self.values.unsaved
         wake = self.wake_at
-        if not (events or unsaved or wake != self.stored_wake):
+        if not (events or unsaved or wake != self.stored_wake or self.settles_budget):
             return None
         first, count = state.event_count - len(events), len(events)
         counts = state.counts() if state.status in ("waiting", "paused") else None
         packed, blobs = encode(events), dict(unsaved)
         append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, counts)
+        if self.charges or self.settles_budget:
+            append = append._replace(spending=self._take_spending())
         self.stored_wake = wake
         events.clear()
         unsaved.clear()
         return append
+
+    def _take_spending(self) -> RunSpending:
+        node = self.state.budget_wait
+        price = Price(*node.wait.price) if node and node.wait and node.wait.price else None
+        spending = RunSpending(self.state.created.principal.tenant, self.charges, self.settles_budget, price)
+        self.charges, self.settles_budget = [], False
+        return spending
 
     def bindings(self, node: Node, *, inside: bool = False, output: Any = NO_OUTPUT) -> Bindings:
         return Bindings(self, node, inside, output)
@@ -307,10 +326,14 @@ class ActiveRun:
     def open_wait(self, node: Node, kind: WaitKind, shown: ShownInWait, **kept: Unpack[KeptWithWait]) -> None:
         wait = Wait(id=f"w{len(self.state.waited) + 1}", kind=kind, step=node.name, opened=self.now, **shown)
         self.emit(WaitOpened, step=node.key, wait=wait, **kept)
+        self.settles_budget |= kind == "budget"
 
     def close_wait(self, node: Node, verdict: Verdict = "superseded", **answer: Unpack[WaitAnswer]) -> None:
         """Close the node's wait, if it has one."""
         if node.wait:
             if node.wait.wait.expires is not None:
                 self.alarms.pop(node, None)
+            if node.waits_for("budget"):
+                self.settles_budget = True
+                self.wake(self.awaiting_budget)
             self.emit(WaitClosed, step=node.key, wait=node.wait.wait.id, verdict=verdict, **answer)

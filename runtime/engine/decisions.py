@@ -37,6 +37,7 @@ _COMMANDS: dict[WaitKind, str] = {
     "outcome_unknown": "resolve",
     "signal": "signal",
     "timer": "amend or cancel",
+    "budget": "a larger budget for the tenant, or cancel",
     "earlier_message": "the waits of the earlier message, or cancel",
 }
 

@@ -54,7 +54,8 @@ def _check_waiting_nodes(run: ActiveRun) -> None:
     assert all(node.role == "step" for node in run.awaiting_planner), run.awaiting_planner
     for node in run.awaiting_budget:
         assert node.own_call.kind in ("turn", "plan") and node not in run.in_flight, node
-    assert run.state.account.reservations or not run.awaiting_budget, "a call waits for budget that nobody holds"
+    awaited = run.state.account.reservations or run.state.budget_wait
+    assert awaited or not run.awaiting_budget, "a call waits for budget that nobody holds"
 
 
 def _check_writes(state: RunState) -> None:

@@ -2,7 +2,8 @@
 
 Its driver, `actors/orchestrator.py`, goes round this loop:
 
-1. `handle` each message. If `to_load` or `wants_inbox` asks for it, read the journal and call `load` or `decide`.
+1. `handle` each message. If `to_load`, `wants_inbox` or `context.drawing` asks for it, use the journal and call
+   `load`, `decide` or `on_drawn`.
 2. `advance`, which gives each run with something to do a turn.
 3. `take_ready`, commit it, and only then send its messages (see `ready.py`).
 4. Sleep until a message comes, or until `wake_at`.
@@ -25,8 +26,10 @@ from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.runtime.engine import recovery
 from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold, InFlightAttempt
 from planray.runtime.engine.calls.attempts import recall
+from planray.runtime.engine.calls.claim import on_portion
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
 from planray.runtime.engine.calls.pauses import WORTH_SHOWING, show_pauses
+from planray.runtime.engine.calls.spending import try_budget_again
 from planray.runtime.engine.census import Census, Stray, Strays
 from planray.runtime.engine.decisions import answer_entry
 from planray.runtime.engine.evaluations import Postponed
@@ -91,7 +94,7 @@ class OrchestratorCore:
         """When `advance` next has something to do without new input."""
         if self._census:
             return None
-        if self._busy or self._costly or self._loading or self.to_reload:
+        if self._busy or self._costly or self._loading or self.to_reload or self.context.drawing:
             return 0
         soonest = min(self._timers.next_at, self.unloading.next_at, self.reload_at)
         return None if soonest == math.inf else soonest
@@ -173,7 +176,7 @@ class OrchestratorCore:
                 self.wants_inbox = True
             case msg.Watch():
                 self._watchers.watch(message)
-                self._reload([message.run] if message.load else [])
+                self.want([message.run] if message.load else [])
                 run = self.runs.get(message.run)
                 self.wants_inbox |= run is None or run.state.status not in ACTIVE
             case msg.Barrier():
@@ -196,10 +199,10 @@ class OrchestratorCore:
         self.to_load.clear()
 
     def on_due(self, runs: Iterable[str], next_at: float | None) -> None:
-        self._reload(runs)
+        self.want(runs)
         self.unloading.wake_at = math.inf if next_at is None else next_at
 
-    def _reload(self, runs: Iterable[str]) -> None:
+    def want(self, runs: Iterable[str]) -> None:
         self.to_reload.update({run: None for run in runs if not self._has(run)})
 
     def reload(self, adopted: Mapping[str, Adopted], now: float) -> None:
@@ -230,6 +233,8 @@ class OrchestratorCore:
         self.runs[id], self.wants_inbox, run.stored_wake = run, True, loading.stored.wake
         if not loading.reloaded and (run.state.status in ACTIVE or run.state.unresolved):
             self._contained(run, run.emit, RunAdopted)
+        if not loading.reloaded:
+            self.on_affordable([id])  # This owner's settings may give the tenant another budget.
         if not self._census:
             self._guarded(run, self._recover, run)
 
@@ -269,6 +274,16 @@ class OrchestratorCore:
             self.strays.add(Stray(placement))
         self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
+    # Tenants' budgets
+
+    def on_drawn(self, portions: Iterable[tuple[InFlightAttempt, float]]) -> None:
+        for sent, portion in portions:
+            self._guarded(sent.run, on_portion, sent, *self.context.drawing.pop(sent)[:2], portion)
+
+    def on_affordable(self, runs: Iterable[str]) -> None:
+        for run in [self.runs[id] for id in runs if id in self.runs and self.runs[id].state.budget_wait]:
+            self._guarded(run, try_budget_again, run)
+
     # People's decisions
 
     def decide(self, inbox: Iterable[InboxEntry], now: float) -> None:
@@ -277,7 +292,7 @@ class OrchestratorCore:
         for entry in () if self._census else inbox:
             run = self.runs.get(entry.run)
             if run is None:
-                self._reload([entry.run])
+                self.want([entry.run])
                 continue
             if entry.id in run.answers or run in self._cancels:
                 continue

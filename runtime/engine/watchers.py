@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from planray.contracts.protocol import HOST, Message, Reply, Watch
-from planray.contracts.results import ACTIVE, ENDED
+from planray.contracts.results import ACTIVE, ENDED, TIMED
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.state.report import report
 
@@ -59,6 +59,6 @@ class Watchers:
 def is_at_rest(run: ActiveRun) -> bool:
     """Whether the run has ended, or can only wait for a person or a signal."""
     status = run.state.status
-    if status == "waiting" and any(node.waits_for("timer") for node in run.state.waits.values()):
+    if status == "waiting" and any(node.wait and node.wait.wait.kind in TIMED for node in run.state.waits.values()):
         return False
     return not (run.in_flight or run.sleeping or status in ACTIVE) and (status in ENDED or not run.hold)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
-from planray.contracts.results import ACTIVE, ENDED, RunCounts, RunStatus, RunSummary
+from planray.contracts.results import ACTIVE, ENDED, TIMED, RunCounts, RunStatus, RunSummary, WaitKind
 from planray.runtime.journal.database import storable
 from planray.runtime.journal.interface import UNLISTED, Head, Mark
 from planray.runtime.journal.tables import EACH, Tables
@@ -30,9 +30,7 @@ class Index(Tables):
         return [run for (run,) in rows]
 
     async def head(self, run: str) -> Head:
-        timer, behind = (
-            f"json_extract(summary, '$.waits.{kind}') IS NOT NULL" for kind in ("timer", "earlier_message")
-        )
+        timer, behind = _waits_for(*TIMED), _waits_for("earlier_message")
         head = Head(
             *await self._row(
                 f"status, events, tenant, submission, owner, quarantine, served, wake, {timer}, adopted, {behind}", run
@@ -169,6 +167,10 @@ class Index(Tables):
         )
         alive = await self.owners.alive({owner for _, owner in rows if owner})
         return [run for run, owner in rows if owner not in alive or owner == except_of]
+
+
+def _waits_for(*kinds: WaitKind) -> str:
+    return " OR ".join(f"json_extract(summary, '$.waits.{kind}') IS NOT NULL" for kind in kinds)
 
 
 def _without_owner(status: RunStatus, quarantined: bool) -> RunStatus:

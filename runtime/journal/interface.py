@@ -17,6 +17,40 @@ _SERVER_PATIENCE = 3.0
 """A served run that nobody has taken up this long after its time has no server."""
 
 
+class Charge(NamedTuple):
+    """A change to the spend of a run's tenant. The table `spend` says what each field means."""
+
+    since: float
+    model: str
+    calls: int
+    tokens: int
+    cost: float
+    reserved: float
+
+
+class Price(NamedTuple):
+    """What a model call may cost."""
+
+    least: float
+    most: float
+
+
+class Draw(NamedTuple):
+    """One call's request for a portion of its tenant's budget."""
+
+    run: str
+    epoch: int
+    price: Price
+
+
+class RunSpending(NamedTuple):
+    tenant: str
+    charges: Sequence[Charge]
+    settles: bool
+    """Whether the run returns its portion, and says anew what it waits for."""
+    waits_for: Price | None
+
+
 class Append(NamedTuple):
     """One run's share of a commit. It is stored only if the run still has this `epoch` and `first` events."""
 
@@ -35,6 +69,7 @@ class Append(NamedTuple):
     """If nothing is in flight: when the run next has something to do by itself."""
     summary: RunCounts | None = None
     """If it is waiting or paused, so that metrics need not load it."""
+    spending: RunSpending | None = None
 
 
 class InboxAnswer(NamedTuple):

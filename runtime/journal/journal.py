@@ -29,6 +29,8 @@ from planray.runtime.journal.leases import Leases
 from planray.runtime.journal.log import Log
 from planray.runtime.journal.plan_memory import Memories
 from planray.runtime.journal.schedules import Schedules
+from planray.runtime.journal.servers import Servers
+from planray.runtime.journal.spending import Spending, store_spending
 from planray.runtime.journal.sqlite import connection as sqlite
 from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.journal.tables import EACH, Tables
@@ -50,6 +52,8 @@ class Journal(Tables):
         self.leases, self.inbox, self.feed = Leases(database, owners), Inbox(database, owners), Feed(database, owners)
         self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
         self.threads = Threads(database, owners)
+        self.servers, self.spending = Servers(database, owners), Spending(database, owners)
+        self._writer = clock.token(6) if database.shared else ""
 
     @classmethod
     async def open(cls, home: Path, url: str | None = None, lease: float = DEFAULT_LEASE) -> Self:
@@ -119,13 +123,14 @@ class Journal(Tables):
             insert(db, "INSERT INTO appends", [_append_row(append, now) for append in appends])
             for append in appends:
                 _keep(db, append.run, append.blobs)
+            store_spending(db, appends, self._writer)
             for entry, _, refusal in commit.answers:
                 db.execute(ANSWER, [refusal and pack(refusal), entry])
             if commit.releases:
                 db.execute(_RELEASE, [releases])
 
         def attempt(db: Connection, appends: Sequence[Append] = commit.appends) -> None:
-            large = len(appends) > ROWS_IN_A_STATEMENT or any(append.blobs for append in appends)
+            large = len(appends) > ROWS_IN_A_STATEMENT or any(append.blobs or append.spending for append in appends)
             try:
                 # Most commits are one statement, which is atomic by itself and quicker without BEGIN and COMMIT.
                 if commit.answers or commit.releases or large:
@@ -195,7 +200,7 @@ class Journal(Tables):
 
 
 def _delete_parts(db: Connection, runs: Sequence[str]) -> None:
-    for table in ("awaited", "batches", "cache", "inbox", "links", "messages"):
+    for table in ("awaited", "batches", "budget_waits", "cache", "inbox", "links", "messages", "portions", "refusals"):
         db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
     db.execute("DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
 
@@ -214,7 +219,7 @@ def _first_append(new: NewRun) -> Append:
 
 
 def _append_row(append: Append, now: float) -> tuple[Any, ...]:
-    run, epoch, first, length, events, status, in_doubt, _, wake, counts = append
+    run, epoch, first, length, events, status, in_doubt, _, wake, counts, _ = append
     summary = counts and json.dumps(counts._asdict())
     return run, epoch, first, length, events, checksum(events, first), status, in_doubt, wake, summary, now
 

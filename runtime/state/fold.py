@@ -267,6 +267,8 @@ def _wait_opened(state: RunState, event: ev.WaitOpened) -> None:
     node = state.waits[event.wait.id] = state.nodes[event.step]
     node.wait, node.reply = event, None
     state.waited[event.wait.id] = node.name
+    if event.wait.kind == "budget":
+        state.last_budget_wait = event.wait.id
     if event.wait.signal is not None:
         state.listening.setdefault(event.wait.signal, {})[node] = None
     state.affected.append(node)

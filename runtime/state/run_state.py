@@ -66,6 +66,8 @@ class RunState:
         """The open waits, by id. Exactly these nodes have a `wait`."""
         self.waited: dict[str, str] = {}
         """The step's name for every wait that there has been, by the wait's id."""
+        self.last_budget_wait = ""
+        """The id of the latest wait for the tenant's budget. A run has one at a time."""
         self.listening: dict[str, dict[Node, None]] = {}
         """By a signal's name, the nodes whose open wait is for it, oldest first."""
         self.signals: dict[int, SignalReceived] = {}
@@ -121,6 +123,10 @@ class RunState:
     @property
     def plan(self) -> Plan | None:
         return self.scope.version.plan if self.scope.version else None
+
+    @property
+    def budget_wait(self) -> Node | None:
+        return self.waits.get(self.last_budget_wait)
 
     @property
     def in_doubt(self) -> bool:

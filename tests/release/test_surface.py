@@ -10,6 +10,7 @@ from typer.main import get_command
 
 import planray
 from planray.cli import application
+from planray.contracts.fleet import BudgetUse, Fleet, ServerSummary, Spend, StrandedRun, UsageReport
 from planray.contracts.results import Failure, RunSummary, StepReport, Wait
 from planray.contracts.schedules import Schedule
 from planray.contracts.settings.core import Settings
@@ -19,7 +20,8 @@ from planray.control.plan_memory import Memory
 from planray.server.app import create_app
 from planray.specialists.tools.tool import Options
 
-REACHABLE = [Failure, Memory, RunSummary, Schedule, Settings, StepReport, ThreadSummary, Usage, Wait]
+REPORTS = [BudgetUse, Fleet, ServerSummary, Spend, StrandedRun, UsageReport]
+REACHABLE = [Failure, Memory, RunSummary, Schedule, Settings, StepReport, ThreadSummary, Usage, Wait, *REPORTS]
 """Not exported, but users read their fields, write them in files or call their methods."""
 
 BETWEEN_PACKAGES = {

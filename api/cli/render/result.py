@@ -7,7 +7,7 @@ from typing import Any
 from planray.cli import remote
 from planray.cli.render.versions import change_lines
 from planray.cli.terminal import command, counted, indented, moment, one_line, table
-from planray.contracts.results import ENDED, FOR_PEOPLE, Failure, Result, Wait
+from planray.contracts.results import ENDED, FOR_PEOPLE, TIMED, Failure, Result, Wait
 from planray.contracts.usage import Usage
 from planray.contracts.values import preview, to_json
 
@@ -19,6 +19,7 @@ _TITLES = {
     "plan_review": "needs review",
     "question": "asks",
     "timer": "sleeps",
+    "budget": "waits for its tenant's budget",
     "signal": "waits for a signal",
     "earlier_message": "waits for an earlier message",
     "outcome_unknown": "may or may not have taken effect",
@@ -69,7 +70,7 @@ def wait_lines(wait: Wait) -> list[str]:
     if wait.untrusted:
         rows.append(("untrusted", f"shaped by what strangers wrote, read in: {', '.join(wait.untrusted)}"))
     if wait.expires:
-        rows.append(("until" if wait.kind == "timer" else "expires", moment(wait.expires)))
+        rows.append(("until" if wait.kind in TIMED else "expires", moment(wait.expires)))
     lines = [wait_title(wait), *table(rows, indent=2)]
     if wait.diff:
         lines += change_lines(wait.diff)
@@ -81,7 +82,7 @@ def wait_lines(wait: Wait) -> list[str]:
 
 
 def wait_commands(run: str, wait: Wait) -> list[str]:
-    if wait.kind in ("timer", "signal", "earlier_message"):
+    if wait.kind not in FOR_PEOPLE:
         return [command("signal", run, wait.signal, "JSON")] if wait.signal else []
     if wait.kind == "question":
         return [command("answer", run, wait.id, _spelled(choice)) for choice in (wait.choices or ["ANSWER"])[:5]]

@@ -11,6 +11,7 @@ from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.pauses import show_pause
 from planray.runtime.engine.calls.questions import reply_for
+from planray.runtime.engine.calls.spending import charge_end
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.steps.own_loop import has_own_loop
 from planray.runtime.state.call import AttemptPhase
@@ -103,6 +104,7 @@ class StartFields(TypedDict, total=False):
     args: dict[str, Any]
     call: str
     reserved: Usage
+    period: float
     untrusted: bool
     cached: bool
     fences: bool
@@ -160,6 +162,8 @@ def abort(sent: InFlightAttempt) -> None:
     run, attempt = sent.run, sent.attempt
     run.send(Withdraw(ticket=attempt.ticket, abort=True))
     if sent.started:
+        if (started := sent.node.own_call.current_attempt) and started.reserved:
+            charge_end(run, started, None)
         run.emit(AttemptEnded, step=attempt.step, attempt=attempt.number, outcome="aborted", ended=run.now)
         run.wake(run.awaiting_budget)
     leave_flight(sent)

@@ -18,25 +18,43 @@ from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownI
 from planray.runtime.engine.calls.attempts import StartFields, leave_flight, record_start
 from planray.runtime.engine.calls.caching import may_use_cache
 from planray.runtime.engine.calls.matching import equal_writes, restated_write
+from planray.runtime.engine.calls.spending import charge_start, wait_for_budget
+from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.policy import Circumstances, Ruling
+from planray.runtime.journal.interface import Price
 from planray.runtime.state.budget import NOTHING, ONE_TOOL_CALL
 from planray.runtime.state.call import EDITED, CallState
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
 
-def on_claim(sent: InFlightAttempt, executor: str, claim: Claim) -> None:
-    """Grant the claim, or refuse it and free its slot."""
+def on_claim(sent: InFlightAttempt, executor: str, claim: Claim, portion: float | None = None) -> None:
+    """Grant the claim, or refuse it and free its slot.
+
+    One that needs a `portion` of its tenant's budget is put in `context.drawing`, and comes here again with that.
+    """
     run, node, call = sent.run, sent.node, sent.node.own_call
     if sent.started:
         return
     # While this attempt was queued, the late result of an earlier one may have shown that the write was made.
     done = call.answered or call.effect.status == "applied"
     if not (run.stops(node) or run.suspended or done):
-        (_claim_tool if call.kind == "call" else _claim_model)(sent, call, executor, claim)
-    if not sent.started:
+        if call.kind == "call":
+            _claim_tool(sent, call, executor, claim)
+        else:
+            _claim_model(sent, call, executor, claim, portion)
+    if not sent.started and sent not in run.context.drawing:
         leave_flight(sent)
         run.send(Release(ticket=claim.ticket))
         run.revisit(node)
+
+
+def on_portion(sent: InFlightAttempt, executor: str, claim: Claim, portion: float) -> None:
+    """The journal has given the claim this much of its tenant's budget. The next commit returns what it leaves."""
+    sent.run.settles_budget = True
+    if sent.run.context.attempts.get(claim.ticket) is sent:
+        on_claim(sent, executor, claim, portion)
+        if sent.run.context.validate:
+            check_call_move(sent.run, sent.node)
 
 
 def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
@@ -131,7 +149,7 @@ def _ask_approval(
     run.open_wait(node, "approval", shown, call=call_fingerprint, rule=ruling.rule, parameters=spec.parameters)
 
 
-def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim) -> None:
+def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: Claim, portion: float | None) -> None:
     run, account = sent.run, sent.run.state.account
     most, least = (_as_model_call(call, usage) for usage in (claim.most, claim.least or claim.most))
     if sent.attempt.own_loop and claim.most == NOTHING:
@@ -139,12 +157,26 @@ def _claim_model(sent: InFlightAttempt, call: CallState, executor: str, claim: C
     if account.shortfall(most) not in (None, "model_calls") and account.reservations:
         # The calls under way have each reserved their most, and will probably give back tokens and cost.
         run.awaiting_budget[sent.node] = None
-    elif meter := account.shortfall(least):
+        return
+    if meter := account.shortfall(least):
         pause_for_budget(run, meter)
-    else:
-        allowance = account.capped(most)
-        record_start(sent, executor, run.now, claimed=True, reserved=allowance)
-        run.send(Grant(ticket=claim.ticket, allowance=allowance), executor)
+        return
+    allowance = account.capped(most)
+    fields: StartFields = {"claimed": True}
+    if budget := run.context.tenant_budgets.get(sent.attempt.tenant):
+        price = Price(min(least.cost, allowance.cost), allowance.cost)
+        if price.most and portion is None and not run.state.budget_wait:
+            run.context.drawing[sent] = executor, claim, price
+            return
+        if price.most and not portion:
+            wait_for_budget(run, sent.node, budget, price)
+            return
+        fields["period"], allowance.cost = budget.period(run.now), min(allowance.cost, portion or 0)
+    fields["reserved"] = allowance
+    record_start(sent, executor, run.now, **fields)
+    assert call.current_attempt
+    charge_start(run, call.current_attempt)
+    run.send(Grant(ticket=claim.ticket, allowance=allowance), executor)
 
 
 def _as_model_call(call: CallState, usage: Usage | None) -> Usage:

@@ -14,6 +14,7 @@ from planray.runtime.engine.calls.attempts import leave_flight, record_start
 from planray.runtime.engine.calls.doubt import set_effect
 from planray.runtime.engine.calls.patience import is_waited_out, next_try
 from planray.runtime.engine.calls.pauses import pause
+from planray.runtime.engine.calls.spending import charge_end
 from planray.runtime.engine.steps.ending import postcondition
 from planray.runtime.state.budget import NOTHING
 from planray.runtime.state.node import PLANNED_ROLES, Node
@@ -149,6 +150,8 @@ def _end(
         if "retry_at" in fields:
             fields["retry_at"] = max(fields["retry_at"], asked)
     run.emit(AttemptEnded, step=node.key, attempt=started.attempt, **fields)
+    if started.reserved:
+        charge_end(run, started, fields.get("usage"))
 
     effect = EFFECTS[outcome]
     if started.kind == "reconcile":

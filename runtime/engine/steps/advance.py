@@ -21,7 +21,7 @@ def advance_step(run: ActiveRun, node: Node) -> None:
     run.sleeping.discard(node)
     if node.wait and (expires := node.wait.wait.expires) is not None:
         if expires <= run.now:
-            run.close_wait(node, "expired")
+            run.close_wait(node, "superseded" if node.waits_for("budget") else "expired")
         else:
             run.revisit_at(node, expires)
     if node.call:

@@ -32,6 +32,8 @@ _TABLES = {
         "threads",
         "messages",
         "awaited",
+        "spend",
+        "budget_waits",
     ),
     "memory": ("expected", "memories", "goals"),
 }

@@ -18,7 +18,7 @@ PERMISSIONS = {
     "rollback": ["POST /v1/runs/{run}/rollback"],
     "signal": ["POST /v1/runs/{run}/signals/{name}"],
     "prune": ["POST /v1/prune"],
-    "scale": ["GET /v1/pools", "PUT /v1/pools/{specialist}"],
+    "scale": ["GET /v1/servers", "GET /v1/pools", "PUT /v1/pools/{specialist}"],
 }
 
 

@@ -19,7 +19,8 @@ CREATE TABLE runs (
     quarantine text,
     wake double precision,
     summary text,
-    adopted boolean NOT NULL DEFAULT false
+    adopted boolean NOT NULL DEFAULT false,
+    format integer NOT NULL DEFAULT 0
 ) WITH (fillfactor = 80);
 
 CREATE INDEX owned ON runs (owner, wake) WHERE owner IS NOT NULL;
@@ -135,6 +136,37 @@ CREATE INDEX threads_of ON threads (tenant, principal, updated);
 CREATE TABLE messages (thread text, number bigint, run text COLLATE "C" NOT NULL UNIQUE, PRIMARY KEY (thread, number));
 
 CREATE TABLE awaited (run text COLLATE "C", earlier text COLLATE "C", seen bigint NOT NULL, PRIMARY KEY (run, earlier));
+
+CREATE TABLE servers (
+    name text PRIMARY KEY, url text NOT NULL, version text NOT NULL, started double precision NOT NULL,
+    stopping boolean NOT NULL
+);
+
+CREATE TABLE refusals (run text COLLATE "C", server text, events bigint NOT NULL, reason text NOT NULL, PRIMARY KEY (run, server));
+
+CREATE TABLE spend (
+    tenant text COLLATE "C",
+    since double precision,
+    model text COLLATE "C",
+    writer text,
+    calls bigint NOT NULL,
+    tokens bigint NOT NULL,
+    cost double precision NOT NULL,
+    reserved double precision NOT NULL,
+    PRIMARY KEY (tenant, since, model, writer)
+) WITH (fillfactor = 70);
+
+CREATE TABLE portions (
+    run text COLLATE "C", epoch bigint, tenant text NOT NULL, since double precision NOT NULL, cost double precision NOT NULL,
+    PRIMARY KEY (run, epoch)
+);
+
+CREATE TABLE budget_waits (
+    run text COLLATE "C" PRIMARY KEY, tenant text COLLATE "C" NOT NULL, least_cost double precision NOT NULL,
+    most_cost double precision NOT NULL
+);
+
+CREATE INDEX budget_waits_of ON budget_waits (tenant, least_cost);
 
 -- Each live owner's lease: when it ends by `clock()`, and how many seconds it lasts.
 CREATE TABLE owners (name text PRIMARY KEY, expires double precision NOT NULL, length double precision NOT NULL);

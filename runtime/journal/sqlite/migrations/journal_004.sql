@@ -103,3 +103,43 @@ CREATE TABLE awaited (
     seen INTEGER NOT NULL,
     PRIMARY KEY (run, earlier)
 ) STRICT;
+
+-- The format of the newest release that has owned the run. An older one, which may still be running, leaves it alone.
+ALTER TABLE runs ADD COLUMN format INTEGER NOT NULL DEFAULT 0;
+
+-- Each `planray serve`, by its name as an owner.
+CREATE TABLE servers (
+    name TEXT PRIMARY KEY, url TEXT NOT NULL, version TEXT NOT NULL, started REAL NOT NULL, stopping INTEGER NOT NULL
+) STRICT;
+
+-- The server would not take the run when that had so many events.
+CREATE TABLE refusals (
+    run TEXT NOT NULL, server TEXT NOT NULL, events INTEGER NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (run, server)
+) STRICT;
+
+-- The model calls that began in one day and, if the tenant has a budget, in one period. `since` is the later of those
+-- two starts. `reserved` is the part of `cost` that is for calls under way. Only sums over all writers mean anything.
+CREATE TABLE spend (
+    tenant TEXT NOT NULL,
+    since REAL NOT NULL,
+    model TEXT NOT NULL,
+    writer TEXT NOT NULL,
+    calls INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    reserved REAL NOT NULL,
+    PRIMARY KEY (tenant, since, model, writer)
+) STRICT, WITHOUT ROWID;
+
+-- What a run has drawn from its tenant's budget for the period that began at `since`, and has yet to spend or return.
+CREATE TABLE portions (
+    run TEXT NOT NULL, epoch INTEGER NOT NULL, tenant TEXT NOT NULL, since REAL NOT NULL, cost REAL NOT NULL,
+    PRIMARY KEY (run, epoch)
+) STRICT, WITHOUT ROWID;
+
+-- The runs that wait for their tenant's budget, each with the price of its next call.
+CREATE TABLE budget_waits (
+    run TEXT PRIMARY KEY, tenant TEXT NOT NULL, least_cost REAL NOT NULL, most_cost REAL NOT NULL
+) STRICT;
+
+CREATE INDEX budget_waits_of ON budget_waits (tenant, least_cost);
