@@ -12,7 +12,7 @@ from multiprocessing import Pool
 
 from simulation import broken
 from simulation.account import account
-from simulation.faults import RATES
+from simulation.faults import FLEET_RATES, RATES, usual_rates
 from simulation.world import Simulation
 
 SPIN = 20
@@ -23,7 +23,8 @@ PROGRESS = 100
 
 def _run(options, seed):
     """What happened in the seed, the processor time that it took, and its account if it failed."""
-    began, sim = time.process_time(), Simulation(seed, dict.fromkeys(options.without, 0), options.threads)
+    began = time.process_time()
+    sim = Simulation(seed, dict.fromkeys(options.without, 0), options.threads, options.servers)
 
     def spinning(*_):
         sim.fail(error := TimeoutError(f"the seed has used {SPIN} s of processor time"))
@@ -50,7 +51,9 @@ def _options():
     parser.add_argument("--messages", action="store_true", help="show the actors' messages in the trace too")
     parser.add_argument("--counts", action="store_true", help="also count each kind of event, death and refusal")
     parser.add_argument("--threads", action="store_true", help="hold a conversation, in place of plans and goals")
-    parser.add_argument("--without", action="append", default=[], choices=RATES, metavar="FAULT", help="leave it out")
+    parser.add_argument("--servers", type=int, default=0, help="run so many servers on one database")
+    faults = RATES | FLEET_RATES
+    parser.add_argument("--without", action="append", default=[], choices=faults, metavar="FAULT", help="leave it out")
     options = parser.parse_args()
     if options.jobs < 1 or options.seeds < 1:
         parser.error("--jobs and --seeds must be at least 1")
@@ -77,7 +80,8 @@ def main():
             if done % PROGRESS == 0:
                 print(f"{done:,} seeds so far, of which {failed:,} failed", flush=True)
 
-    kinds = [f"fault: {kind}" for kind in RATES] + [f"check: {promise}" for promise in broken.PROMISES]
+    kinds = [f"fault: {kind}" for kind in usual_rates(options.servers)]
+    kinds += [f"check: {promise}" for promise in broken.PROMISES]
     if options.seeds > 1 or options.counts:
         print(f"{'times':>12} {'seeds':>8}")
         for kind in kinds + sorted(times.keys() - set(kinds) if options.counts else ()):

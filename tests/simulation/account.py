@@ -23,12 +23,12 @@ def account(sim, error, lines=30, messages=False):
         and (messages or isinstance(what, str | Event) or " " in who)
     ]
     cause = str(error) if isinstance(error, Broken) else "".join(traceback.format_exception(error, limit=-4)).strip()
-    threads = " --threads" if sim.conversation else ""
+    kind = (" --threads" if sim.conversation else "") + (f" --servers {sim.fleet.size}" if sim.fleet else "")
     return "\n".join(
         [
             f"seed {sim.seed}: {cause}",
             *(f"  {at:8.3f} {who}: {_words(what)}" for at, who, what in (entries[-lines:] if lines else ())),
-            f"  again: make simulate ARGS='--start {sim.seed} --seeds 1 --lines 200 --messages{threads}'",
+            f"  again: make simulate ARGS='--start {sim.seed} --seeds 1 --lines 200 --messages{kind}'",
         ]
     )
 

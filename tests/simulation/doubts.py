@@ -23,6 +23,7 @@ def _check_loss(sim, story, started, event):
         return  # It was quarantined, and the Orchestrator that kept its results has died since.
     executor = sim.actors[started.executor]
     gone = not executor.alive or executor.cut_off or not executor.runtime.usable
+    gone = gone or (sim.fleet and sim.fleet.has_lapsed(executor.runtime))
     require(gone, NO_NEEDLESS_DOUBT, story.run, f"{started.step} is given up, and its executor could say how it went")
 
 

@@ -32,6 +32,21 @@ RATES = {
     "shutdown": 0.03,
     "meddling": 0.25,
 }
+FLEET_RATES = {
+    # For each machine
+    "skew between servers": 0.3,
+    # For each write to the journal
+    "write stored after its error": 0.01,
+    # For each beat
+    "partition": 0.15,
+    "paused machine": 0.1,
+    "database restart": 0.03,
+}
+"""With several servers, in place of `takeover`."""
+
+
+def usual_rates(servers):
+    return {kind: rate for kind, rate in RATES.items() if kind != "takeover"} | FLEET_RATES if servers else RATES
 
 
 class Injected(Exception):
@@ -39,9 +54,9 @@ class Injected(Exception):
 
 
 class Faults:
-    def __init__(self, random, seen, rates):
+    def __init__(self, random, seen, usual, rates):
         self._random, self._seen = random, seen
-        self._rates = {kind: rate * random.choice([0, 0.5, 1, 2]) for kind, rate in RATES.items()}
+        self._rates = {kind: rate * random.choice([0, 0.5, 1, 2]) for kind, rate in usual.items()}
         self._rates |= rates
         self.stopped = False
         self.disk_is_full = False

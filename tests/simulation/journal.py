@@ -1,23 +1,25 @@
 """The shipped journal and its SQL, on one in-memory database whose statements are slow, fail, or lose their answer."""
 
 import asyncio
+import re
 import sqlite3
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
+from importlib.resources import files
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.records import decode
 from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.leased_owners import LeasedOwners
 from planray.runtime.journal.sqlite import connection
 from planray.runtime.journal.sqlite.connection import Database
 from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.state.fold import replay
 from simulation.broken import ONCE, require
-from simulation.loop import current
+from simulation.loop import HOME, current
 
-HOME = Path("/simulated")
 _PATH = HOME / "journal.db"
 _committing = ContextVar("committing", default=None)
 """Within `Journal.commit`, what it was given."""
@@ -49,7 +51,7 @@ class _FaultyConnection(_Connection):
 
     def __init__(self, process):
         super().__init__(process.sim.journal.sqlite)
-        self._process = process
+        self._process, self.path = process, process.machine.home / _PATH.name
         self._turn = asyncio.Lock()
 
     async def _execute(self, work, sqlite):
@@ -63,18 +65,15 @@ class _FaultyConnection(_Connection):
                 await process.may_crash("before a commit")
             if sim.over:
                 raise asyncio.CancelledError
-            changes, before = sqlite.total_changes, sim.journal.rows
+            if sim.fleet:
+                await self._cross_the_network(partial(self._do, work, sqlite, commit))
+            changes = sqlite.total_changes
             if faults.disk_is_full or faults.would_strike(f"failed {kind or 'write'}"):
                 result = self._read_only(work, sqlite, kind or "write")
             else:
-                result = work(sqlite)
+                result = self._do(work, sqlite, commit)
             if sqlite.total_changes == changes:
                 return result
-            sim.journal.look()
-            for append in commit.appends if commit else ():
-                was, now = before[append.run], sim.journal.rows[append.run]
-                fenced = was.epoch == append.epoch or now.length == was.length
-                sim.check(require, fenced, ONCE, append.run, "a former owner's commit was stored")
             await process.may_crash("between commit and send" if kind else "after a write")
             if faults.strikes(f"{'commit' if kind else 'write'} stored but reported as an error"):
                 sim.note(process.name, "is told that what it stored has failed")
@@ -82,6 +81,39 @@ class _FaultyConnection(_Connection):
             if kind:
                 await asyncio.sleep(faults.disk_latency(kind) / 10)
             return result
+
+    def _do(self, work, sqlite, commit):
+        sim = self._process.sim
+        changes, before = sqlite.total_changes, sim.journal.rows
+        result = work(sqlite)
+        if sqlite.total_changes != changes:
+            if sim.fleet:
+                sim.fleet.look()
+            sim.journal.look()
+            for append in commit.appends if commit else ():
+                was, now = before[append.run], sim.journal.rows[append.run]
+                fenced = was.epoch == append.epoch or now.length == was.length
+                sim.check(require, fenced, ONCE, append.run, "a former owner's commit was stored")
+        return result
+
+    async def _cross_the_network(self, do):
+        """Raises unless the database can be reached. A statement whose sender has given up may still arrive."""
+        process, sim = self._process, self._process.sim
+
+        def arrive():
+            changes = sim.journal.sqlite.total_changes
+            with suppress(sqlite3.Error, PlanrayError):
+                do()
+            if sim.journal.sqlite.total_changes != changes:
+                sim.note(process.name, "has a write stored after its error", "fault: write stored after its error")
+
+        if sim.faults.would_strike("write stored after its error"):
+            sim.world.later(sim.random.random(), arrive)
+            raise sqlite3.OperationalError("the connection was lost")
+        if sim.now < process.machine.cut_until:
+            await asyncio.sleep(sim.random.choice([0.01, 1.5]))
+            if sim.now < process.machine.cut_until:
+                raise sqlite3.OperationalError("the database does not answer")
 
     def _read_only(self, work, sqlite, kind):
         sqlite.execute("PRAGMA query_only = ON")
@@ -105,7 +137,12 @@ class _FaultyJournal(Journal):
 
 async def open_journal(home, *_):
     """In place of `Journal.open`."""
-    return _FaultyJournal(_FaultyConnection(current()), LockedOwners(HOME))
+    process = current()
+    database = _FaultyConnection(process)
+    if not process.sim.fleet:
+        return _FaultyJournal(database, LockedOwners(HOME))
+    owners = LeasedOwners(database, partial(_FaultyConnection, process), process.sim.settings.server.lease)
+    return _FaultyJournal(database, owners, "postgresql:///simulated")
 
 
 @cache
@@ -147,6 +184,13 @@ class StoredRuns:
         self._journal = Journal(_Connection(self.sqlite), LockedOwners(HOME))
         self._on_stored = on_stored
         self.value = cache(self._journal.blobs.read)
+
+    def share(self, clock, uptime):
+        """Add what only PostgreSQL has: the leases, and the clock that they go by."""
+        script = (files("planray.runtime.journal.postgres") / "migrations" / "001.sql").read_text()
+        self.sqlite.execute(re.search(r"CREATE TABLE owners .*?;", script, re.DOTALL)[0])
+        self.sqlite.create_function("clock", 0, clock)
+        self.sqlite.create_function("uptime", 0, uptime)
 
     def __del__(self):
         self.sqlite.close()

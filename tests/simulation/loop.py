@@ -7,16 +7,21 @@ processes must therefore share no future: one reaches another only through `Proc
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 from planray.actors.hosting.virtual_time import VirtualClock, VirtualTimeLoop
 
 START = 1_000_000.0
+HOME = Path("/simulated")
 
 
 @dataclass(eq=False)
 class Machine:
     skew: float = 0
     """How far its wall clock is ahead of the true time."""
+    home: Path = HOME
+    cut_until: float = 0
+    """The true time until which it cannot reach the database."""
 
 
 class Process:

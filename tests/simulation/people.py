@@ -78,6 +78,7 @@ class People:
 
     def _create(self, plan, goal, delay=0):
         random, run = self.random, self.sim.fresh("r")
+        served = bool(self.sim.fleet)
         request = RunRequest(
             goal,
             {},
@@ -89,7 +90,7 @@ class People:
 
         async def submit(runtime):
             await asyncio.sleep(delay)
-            await runtime.plane.submit(run, plan and runtime.plane.admission.plan(plan, ()), request)
+            await runtime.plane.submit(run, plan and runtime.plane.admission.plan(plan, ()), request, served=served)
             self.watch(run, runtime)
 
         self.start("submit", run, self.sim.runtime, submit)
@@ -106,7 +107,8 @@ class People:
             if ("decide", run) not in busy:
                 self._look_at(run, story, calm)
             unfinished = story.status not in ENDED or self.journal.rows[run].quarantine
-            idle = ("resume", run) not in busy and unfinished and self._is_ownerless(run)
+            left_to_servers = self.sim.fleet and not (story.forked or self.journal.rows[run].quarantine)
+            idle = ("resume", run) not in busy and unfinished and self._is_ownerless(run) and not left_to_servers
             if idle and (calm or self.random.random() < 0.5):
                 self._resume(run)
 
@@ -127,7 +129,7 @@ class People:
         owner = self.journal.rows[run].owner
         if not is_alive(owner, self.sim):
             return True
-        host = getattr(self.sim.owners[owner].runs, "host", None)
+        host = not self.sim.fleet and getattr(self.sim.owners[owner].runs, "host", None)
         return bool(host and host.failure)
 
     def _resume(self, run):

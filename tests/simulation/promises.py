@@ -302,15 +302,15 @@ class Promises:
             return run, "a decision has no answer"
         for errand in sim.people.errands():
             return errand.run, f"a client still waits for its {errand.kind} to return"
-        for actor in sim.runtime.living():
+        for actor in (actor for runtime in sim.in_use for actor in runtime.living()):
             for attempt in [] if actor.cut_off else (actor.slots.queued if actor.slots else actor.attempts).values():
                 return attempt.run, f"{actor.name} still holds {attempt.step}"
         for deeds in sim.ledger.by_key.values():
             for deed in deeds:
                 if deed.landing or deed.running:
                     return deed.run, f"{deed.step} is still under way"
-        host = sim.runtime.runs and sim.runtime.runs.host
-        return next(((run, "the runtime still holds it") for run in (host._runs if host else ())), None)
+        hosts = [runtime.runs.host for runtime in sim.in_use if runtime.runs and runtime.runs.host]
+        return next(((run, "the runtime still holds it") for host in hosts for run in host._runs), None)
 
     def at_the_end(self, remnant):
         if unfinished := self.unfinished():
@@ -328,10 +328,14 @@ class Promises:
                 require(results[first].output == results[second].output, SAME_OUTPUT, first, f"{second} differs")
 
     def remnant(self):
-        """What the living runtime still holds of its runs, in words."""
-        runtime = self.sim.runtime
-        actors = [actor for actor in runtime.living() if not actor.cut_off]
-        holders = [runtime.runs, *(actor.body for actor in actors), *(actor.core for actor in actors)]
+        """What the living runtimes still hold of their runs, in words."""
+        runtimes = self.sim.in_use
+        actors = [actor for runtime in runtimes for actor in runtime.living() if not actor.cut_off]
+        holders = [
+            *(runtime.runs for runtime in runtimes),
+            *(actor.body for actor in actors),
+            *(actor.core for actor in actors),
+        ]
         return next(
             filter(None, (find_remnant(holder, self.stories) for holder in holders if holder is not None)), None
         )

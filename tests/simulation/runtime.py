@@ -8,13 +8,13 @@ from planray.control.plane import ControlPlane
 from planray.control.reader import StoredRuns
 from simulation.calls import TOOLS
 from simulation.host import SimulatedHost
-from simulation.journal import HOME, open_journal
+from simulation.journal import open_journal
 from simulation.loop import Process, current
 
 
 class CommandLine(Process):
-    def __init__(self, sim, kind="cli"):
-        super().__init__(sim, sim.fresh(kind), sim.machine)
+    def __init__(self, sim, kind="cli", machine=None):
+        super().__init__(sim, sim.fresh(kind), machine or sim.machine)
         sim.processes.append(self)
         self.runs = None
         self.taken_for_dead = False
@@ -27,13 +27,13 @@ class CommandLine(Process):
         return self.alive
 
     async def _open(self):
-        self.runs = StoredRuns(await open_journal(HOME))
+        self.runs = StoredRuns(await open_journal(self.machine.home))
         self.opened.set()
 
 
 class Runtime(CommandLine):
-    def __init__(self, sim):
-        super().__init__(sim, "runtime")
+    def __init__(self, sim, machine=None):
+        super().__init__(sim, "runtime", machine)
         self.plane = self.mailbox = None
         self.actors = []
         self.closing = False
@@ -46,10 +46,13 @@ class Runtime(CommandLine):
         return self.alive and not (self.closing or self.taken_for_dead)
 
     async def _open(self):
-        options = RuntimeOptions(TOOLS, self.sim.settings, None, None, True, None, {}, host=SimulatedHost)
-        self.plane = await ControlPlane(HOME, None, options).__aenter__()
-        self.runs = self.plane.runs
+        await self._open_plane()
         self.opened.set()
+
+    async def _open_plane(self):
+        options = RuntimeOptions(TOOLS, self.sim.settings, None, None, True, None, {}, host=SimulatedHost)
+        self.plane = await ControlPlane(self.machine.home, None, options).__aenter__()
+        self.runs = self.plane.runs
 
     def living(self):
         return [actor for actor in self.actors if actor.alive]
@@ -86,5 +89,7 @@ class Owner:
 
 
 def is_alive(owner, sim):
+    if sim.fleet:
+        return sim.fleet.is_alive(owner)
     process = sim.owners.get(owner)
     return process is not None and process.alive and not process.taken_for_dead

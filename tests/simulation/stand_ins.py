@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
 from planray.actors import orchestrator
@@ -14,6 +15,7 @@ from planray.runtime.engine import recovery, unloading
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.orchestrator import OrchestratorCore
+from planray.runtime.journal import leased_owners
 from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.sqlite import locks
 from planray.specialists.agents import turn
@@ -81,6 +83,8 @@ def installed(sim):
         (locks, "alive", lambda home, owners: {name for name in owners if is_alive(name, sim)}),
         (locks, "all_alive", lambda home: {name for name in sim.owners if is_alive(name, sim)}),
         (host, "ExecutorLock", ExecutorLock),
+        (host, "mark_of", lambda home: f".{home.name}"),
+        (leased_owners, "os", SimpleNamespace(getpid=lambda: 0)),
         # An executor acts as in a process of its own, but its tools get no thread.
         (worker, "ToolRunner", lambda own_process: ToolRunner(False)),
         (turn, "prepare_turn", models.prepare_turn),

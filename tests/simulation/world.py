@@ -6,7 +6,8 @@ from random import Random
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import in_bulk
 from simulation import broken, stand_ins
-from simulation.faults import Faults, Injected
+from simulation.faults import Faults, Injected, usual_rates
+from simulation.fleet import Fleet, fleet_settings
 from simulation.journal import StoredRuns
 from simulation.ledger import Ledger
 from simulation.loop import Loop, Machine, Process
@@ -24,17 +25,17 @@ LINGER = 10
 
 
 class Simulation:
-    def __init__(self, seed, rates=None, threads=False):
+    def __init__(self, seed, rates=None, threads=False, servers=0):
         """`rates` fixes how often some faults strike, in place of the seed's own choice.
 
-        With `threads`, the runs are the messages of one conversation.
+        With `threads`, the runs are the messages of one conversation. With `servers`, so many share a database.
         """
         self.seed = seed
         self.random = random = Random(seed)
         self.trace = []
         self.seen = Counter()
         """How often each kind of thing happened."""
-        self.faults = Faults(random, self.seen, rates or {})
+        self.faults = Faults(random, self.seen, usual_rates(servers), rates or {})
         self.settings = random_settings(random)
         self.remote_share = random.choice([0, 0.5, 1])
         """How many of the executors are on other machines than the home's."""
@@ -51,6 +52,10 @@ class Simulation:
         self.journal = StoredRuns(lambda run, events: self.check(self.promises.on_stored, run, events))
         self.people = People(self)
         self.conversation = Conversation(self) if threads else None
+        self.fleet = Fleet(self, servers) if servers else None
+        if self.fleet:
+            self.settings = fleet_settings(self.settings)
+            self.journal.share(lambda: self.now, lambda: self.now - self.fleet.database_started_at)
         self.loop = None
         self.over = self._lingered = False
         self._failure = None
@@ -64,11 +69,18 @@ class Simulation:
         return self.loop.clock.elapsed
 
     @property
-    def runtime(self):
-        """The runtime that people use now."""
+    def in_use(self):
+        """The runtimes that people use now."""
+        if self.fleet:
+            return self.fleet.servers()
         if not (self.runtimes and self.runtimes[-1].usable):
             self.runtimes.append(Runtime(self))
-        return self.runtimes[-1]
+        return self.runtimes[-1:]
+
+    @property
+    def runtime(self):
+        """Any one of them."""
+        return self.random.choice(self.in_use) if self.fleet else self.in_use[0]
 
     @property
     def command_line(self):
@@ -159,6 +171,8 @@ class Simulation:
 
     def _strike(self):
         runtime, strikes, random = self.runtime, self.faults.strikes, self.random
+        if self.fleet:
+            runtime = self.fleet.prefer_busy(runtime)
         actors = [actor for actor in runtime.living() if not actor.cut_off]
         remote = [actor for actor in actors if actor.remote and actor.body]
         if self.journal.rows and strikes("meddling"):
@@ -181,6 +195,8 @@ class Simulation:
         elif strikes("shutdown"):
             runtime.shut_down()
             self.world.later(5, runtime.die, "as it closes")
+        elif self.fleet:
+            self.fleet.strike(runtime)
         elif strikes("takeover"):
             # The runtime is taken for dead, and is not: it goes on until the fence stops it.
             self.note(runtime.name, "is taken for dead")
