@@ -120,7 +120,9 @@ class OfflineRun(ActiveRun):
         if at is None:
             kept = [id for id, node in steps.items() if node.status == "succeeded" and effect_of(node) != "compensated"]
         else:
-            kept = compensation.kept_at(state, decisions.checkpoint_step(state, at))
+            # A later version may have put a new step before the checkpoint. The parent will run that one too.
+            before = compensation.kept_at(state, decisions.checkpoint_step(state, at))
+            kept = [id for id in before if steps[id].finished]
         checkpoint = state.checkpoints.get(at or "")
 
         self._leave_parent()

@@ -97,7 +97,7 @@ class Promises:
                 check_doubt(sim, story, event)
         for deed in sim.ledger.writes[run]:
             said = deed.step in story.writing or story.effects.get(deed.step, "none") != "none"
-            hidden = (deed.landed or deed.landing) and not said
+            hidden = (deed.landed or (deed.landing and deed.key not in sim.ledger.voided)) and not said
             require(not hidden, ONCE, run, f"{deed.step} has an effect, and the journal says that it has none")
 
     def _check_cache_hit(self, story, event):

@@ -21,11 +21,13 @@ from planray.contracts.protocol import (
     Finished,
     Grant,
     Holding,
+    Lost,
     Member,
     Placement,
     Reply,
     Roster,
     Watch,
+    Withdraw,
 )
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
@@ -234,3 +236,39 @@ async def test_resuming_lifts_the_quarantine_of_an_ended_run_so_that_its_doubt_c
         await runtime.resume(run.id)
         await run.resolve("w1", applied=True)
         assert (await run.result()).steps["pay"].effect == "applied"
+
+
+def test_a_claim_that_meets_a_fault_is_taken_back_from_its_executor(monkeypatch):
+    """After an attempt that was never shown to be over, it was taken for a write under way, and kept its slot."""
+    core = holding({"id": "pay", "tool": "pay"}, effect="idempotent")
+    (first,) = core.context.attempts
+    core.handle("executor", Claim(ticket=first), 0)
+    core.handle(HOST, Roster(version=2, generation=1, members=[], unproven={"executor": "unbounded"}), 1)
+    core.handle("scheduler", Lost(ticket=first, executor="executor"), 1)
+    core.advance(1, lambda: True)
+    (second,) = core.context.attempts.keys() - {first}
+    core.take_ready()
+    core._on_fault = lambda run, error: None
+    monkeypatch.setattr(ActiveRun, "emit", lambda *args, **fields: 1 / 0)
+    core.handle("another", Claim(ticket=second), 2)
+    assert Withdraw(ticket=second, abort=True) in [message for _, message in core.take_ready().messages]
+
+
+async def test_a_fork_does_not_share_an_operation_key_with_its_parent():
+    """It did for a write that an amend had put before the checkpoint, and that had not begun."""
+    keys = []
+
+    @planray.tool
+    async def pay(ctx):
+        keys.append(ctx.key)
+
+    mark, wait = {"id": "mark", "output": 1}, {"id": "wait", "ask": "Well?"}
+    async with planray.Runtime([pay], in_process=True) as runtime:
+        run = await runtime.submit([mark, wait])
+        await run.result()
+        await run.pause()
+        await run.amend([{"id": "pay", "tool": "pay"}, mark | {"depends_on": ["pay"]}, wait])
+        fork = await run.fork(at="mark")
+        for each in (run, fork):
+            await (await runtime.resume(each.id)).result()
+    assert len(keys) == len(set(keys)) == 2

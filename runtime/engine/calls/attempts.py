@@ -113,7 +113,6 @@ class StartFields(TypedDict, total=False):
 
 def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpack[StartFields]) -> None:
     attempt, run = sent.attempt, sent.run
-    sent.move("started")
     spec = run.context.catalog.get(attempt.tool) if attempt.kind == "call" else None
     if spec and spec.untrusted:
         fields["untrusted"] = True
@@ -136,6 +135,7 @@ def record_start(sent: InFlightAttempt, executor: str, at: float, **fields: Unpa
         rule=sent.rule,
         **fields,
     )
+    sent.move("started")
 
 
 def leave_flight(sent: InFlightAttempt, phase: AttemptPhase = "ended") -> None:
