@@ -4,13 +4,25 @@ import json
 import os
 import re
 from typing import Any
-from urllib.parse import quote, quote_plus
+from urllib.parse import quote, quote_plus, unquote
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.files import File
 from planray.contracts.settings.core import Settings
 from planray.contracts.tables import uncompressed
 from planray.contracts.values import Table, tables_in
+
+DATABASE = "PLANRAY_DATABASE"
+
+
+def with_passwords(settings: Settings, database: str | None) -> Settings:
+    """`settings`, with the password of the database at this URL among its secrets."""
+    if not database:
+        return settings
+    written = [*re.findall(r"^\w+://[^:@/]*:([^@/]+)@", database), *re.findall(r"[?&]password=([^&]+)", database)]
+    settings = settings.model_copy()
+    settings._passwords = tuple(filter(None, [*written, *map(unquote, written), os.environ.get("PGPASSWORD")]))
+    return settings
 
 
 class Redactor:
@@ -23,11 +35,20 @@ class Redactor:
             if (secret := os.environ.get(name, "").strip())
             for form in _forms(secret)
         }
+        for password in settings._passwords:
+            # A password such as `postgres` is a word that results have for other reasons, and they must stay whole.
+            is_word = len(password) < 8 or (len(password) < 12 and password.isalpha())
+            for place in (":{}@", "password={}", "PGPASSWORD={}") if is_word else ("{}",):
+                self._labels |= {place.format(form): place.format(f"[secret {DATABASE}]") for form in _forms(password)}
         # Text may be redacted twice, and a secret may occur inside a label. Map each label to itself to keep it whole.
         self._labels |= {label: label for label in self._labels.values()}
         longest_first = "|".join(map(re.escape, sorted(self._labels, key=len, reverse=True)))
         self._in_text = re.compile(longest_first)
         self._in_bytes = re.compile(os.fsencode(longest_first))
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._labels)
 
     def text(self, text: str) -> str:
         return self._in_text.sub(lambda found: self._labels[found[0]], text) if self._labels else text

@@ -22,7 +22,7 @@ from planray.runtime.language.source import Source, read_file
 from planray.runtime.language.undeclared import undeclared_in_steps
 from planray.runtime.language.validator import validate
 from planray.runtime.state.run_state import RunState, all_steps
-from planray.specialists.secrets import Redactor
+from planray.specialists.secrets import DATABASE, Redactor
 from planray.specialists.threads import in_thread
 from planray.validation_errors import nearest
 
@@ -169,9 +169,11 @@ class Admission:
 
     def no_secrets(self, data: Any, what: str) -> None:
         """Refuse `data` if it contains the value of a configured secret. `what` names it in the error."""
-        if not self._settings.secrets or (redacted := pack(self._redactor.value(data))) == pack(data):
+        if not self._redactor.has_secrets or (redacted := pack(self._redactor.value(data))) == pack(data):
             return
-        names = ", ".join(name for name in self._settings.secrets if f"[secret {name}]".encode() in redacted)
+        names = ", ".join(
+            name for name in (*self._settings.secrets, DATABASE) if f"[secret {name}]".encode() in redacted
+        )
         raise PlanrayError(
             "secret_in_input",
             f"{what} holds the value of the secret {names}, and would be stored; let the tool read the variable itself",

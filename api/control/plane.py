@@ -38,6 +38,7 @@ from planray.runtime.journal.interface import UNLISTED, NewRun
 from planray.runtime.journal.journal import Journal
 from planray.specialists.agents.hosted.registration import register_agents
 from planray.specialists.presets import completed
+from planray.specialists.secrets import with_passwords
 from planray.specialists.tools.registry import Toolbox
 from planray.specialists.tools.tool import Tool
 from planray.validation_errors import checked
@@ -91,7 +92,7 @@ class ControlPlane:
     async def __aenter__(self) -> Self:
         options = self._options
         # Tools and policy are checked first, so that a mistake in them leaves no new home behind.
-        self.settings = completed(options.settings)
+        self.settings = with_passwords(completed(options.settings), self._database)
         self._toolbox = await Toolbox.load(options.tools, self.settings)
         self._toolbox.supplement(options.tools_of_plans)
         self.settings = await register_agents(options.agents, self.settings, self._toolbox)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, PrivateAttr, field_validator, model_validator
 
 from planray.contracts.plan import PLAN_NAME, Retry
 from planray.contracts.records import Model
@@ -199,6 +199,8 @@ class Settings(Model):
     """A server fires these."""
     builtin: Builtins = Field(default_factory=Builtins)
     server: ServerSettings = Field(default_factory=ServerSettings)
+    _passwords: tuple[str, ...] = PrivateAttr(())
+    """The database's, which are secrets too. They are in no dump or `repr`."""
 
     def specialist(self, name: str) -> Specialist:
         return self.specialists.get(name) or Specialist()

@@ -60,6 +60,8 @@ async def test_a_database_that_would_lose_commits_is_refused(home, postgres, url
         lambda url: url + "?sslmode",
         lambda url: url.replace("@127.0.0.1", "/x@127.0.0.1"),
         lambda url: url.replace("postgresql", "mysql"),
+        lambda url: url.replace("shop:", "127.0.0.1:1/"),
+        lambda url: url.replace("shop:", "shop:x@127.0.0.1:"),
     ],
 )
 async def test_a_url_that_does_not_work_gives_an_error_without_its_password(url, spoil):
@@ -72,6 +74,24 @@ async def test_a_url_that_does_not_work_gives_an_error_without_its_password(url,
         None,
         True,
     )
+
+
+@pytest.mark.parametrize("on", ["in_process", pytest.param("ray", marks=pytest.mark.ray)])
+async def test_the_password_is_kept_out_of_the_journal_when_a_tool_tells_it(postgres, url, on, request):
+    @planray.tool(effect="read")
+    def tell(fail: bool) -> str:
+        if fail:
+            raise planray.ToolError(f"cannot connect to {url}")
+        return f"it is {url.split(':')[2].partition('@')[0]}"
+
+    where = {"address": request.getfixturevalue("ray_address")} if on == "ray" else {"in_process": True}
+    plan = [{"id": f"s{n}", "tool": "tell", "args": {"fail": bool(n)}, "on_failure": "continue"} for n in range(2)]
+    async with planray.Runtime([tell], database=url, **where) as runtime:
+        result = await (await runtime.submit(plan)).result()
+        assert (await refusal(runtime.submit(plan, inputs={"url": url}))).code == "secret_in_input"
+    assert result.steps["s0"].output == "it is [secret PLANRAY_DATABASE]"
+    assert "shop:[secret PLANRAY_DATABASE]@" in result.steps["s1"].error.message
+    assert not any(PASSWORD.encode() in events for (events,) in postgres.sql("SELECT events FROM batches", url))
 
 
 @pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
