@@ -27,7 +27,7 @@ INBOX_INTERVAL = 0.1
 """How often to look for decisions that other processes have left."""
 
 SWEEP_INTERVAL = 5.0
-"""How often to look whether the runs have ended whose results are kept for when they are loaded again."""
+"""How often to look whether the runs whose results are kept have ended, or have gone to another owner."""
 
 BUDGET_INTERVAL = 0.5
 """How often to look whether the runs that wait for their tenants' budgets now fit in them."""
@@ -75,23 +75,26 @@ class Orchestrator:
 
     async def serve(self) -> None:
         journal = await self._persist(self._open)
-        core = OrchestratorCore(self._context, journal.blobs.read, _log_fault)
         try:
-            self._context.signing_key = await self._persist(journal.signing_key)
-            left, core.unloading.any = await self._persist(partial(journal.leases.left_behind, self._owner))
-            core.to_load.update(dict.fromkeys(left))
-            core.on_due([], 0 if core.unloading.any else None)
-            while True:
-                await self._listen(core, journal)
-                deadline = clock.monotonic() + SLICE
-                core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
-                stored = await self._commit(core, journal, core.take_ready())
-                for to, message in stored.messages:
-                    self._mailbox.send(to, message)
-                for run, result in core.strays.take_forwarded():
-                    await self._persist(partial(_forward, journal, run, result))
+            await journal.blobs.unblocked(self._drive(journal), self._persist)
         finally:
             await journal.close()
+
+    async def _drive(self, journal: Journal) -> None:
+        core = OrchestratorCore(self._context, journal.blobs.read, _log_fault)
+        self._context.signing_key = await self._persist(journal.signing_key)
+        left, core.unloading.any = await self._persist(partial(journal.leases.left_behind, self._owner))
+        core.to_load.update(dict.fromkeys(left))
+        core.on_due([], 0 if core.unloading.any else None)
+        while True:
+            await self._listen(core, journal)
+            deadline = clock.monotonic() + SLICE
+            core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
+            stored = await self._commit(core, journal, core.take_ready())
+            for to, message in stored.messages:
+                self._mailbox.send(to, message)
+            for run, result in core.strays.take_forwarded():
+                await self._persist(partial(_forward, journal, run, result))
 
     async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
         batch = await self._mailbox.receive(self._patience(core))
@@ -113,7 +116,9 @@ class Orchestrator:
         core.on_affordable(affordable)
         if core.strays.attempts and clock.monotonic() >= self._sweep_at:
             self._sweep_at = clock.monotonic() + SWEEP_INTERVAL
-            core.strays.drop_results(set(await self._persist(partial(journal.index.ended, core.strays.with_results()))))
+            kept = core.strays.with_results()
+            core.strays.drop_results(set(await self._persist(partial(journal.index.ended, kept))))
+            core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
         if core.wants_inbox or clock.monotonic() >= self._inbox_at:
             self._inbox_at = clock.monotonic() + self.inbox_interval
             core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())

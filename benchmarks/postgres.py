@@ -1,6 +1,7 @@
 """A real PostgreSQL server on loopback, and a link to it that can stall. The tests use them too."""
 
 import asyncio
+import math
 import os
 import shutil
 import socket
@@ -36,6 +37,8 @@ class Postgres:
                 f"{standby_of.url()}?application_name=any_standby",
                 "--write-recovery-conf",
                 "--checkpoint=fast",
+                "--no-sync",
+                "--no-manifest",
             )
         else:
             self._run(
@@ -59,7 +62,7 @@ class Postgres:
     def close(self):
         if (self.folder / "data" / "postmaster.pid").exists():
             self.crash()
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def url(self, name="postgres", port=None):
         return f"postgresql://shop:{PASSWORD}@127.0.0.1:{port or self.port}/{name}"
@@ -76,11 +79,23 @@ class Postgres:
 
 
 class Link:
-    """A proxy on loopback that can stall: while `flowing` is clear, what is sent waits, and then arrives."""
+    """A proxy on loopback that can stall: while `flowing` is clear, what is sent waits, and then arrives.
+
+    While `answering` is clear, only the database's answers wait. It stalls by itself after `stall_after` more bytes.
+    """
 
     def __init__(self, port):
-        self.target, self.flowing, self._writers = port, asyncio.Event(), set()
+        self.target, self.stall_after, self._writers = port, math.inf, set()
+        self.flowing, self.answering = asyncio.Event(), asyncio.Event()
+        self.mend()
+
+    def mend(self):
+        self.stall_after = math.inf
         self.flowing.set()
+        self.answering.set()
+
+    def through(self, url):
+        return url.replace(f":{self.target}/", f":{self.port}/")
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._join, "127.0.0.1", 0)
@@ -89,7 +104,7 @@ class Link:
 
     async def __aexit__(self, *_):
         self._server.close()
-        self.flowing.set()
+        self.mend()
         for writer in list(self._writers):
             writer.close()
 
@@ -99,13 +114,19 @@ class Link:
         except OSError:
             writer.close()
             return
-        await asyncio.gather(self._pass(reader, far_writer), self._pass(far_reader, writer))
+        await asyncio.gather(
+            self._pass(reader, far_writer, self.flowing), self._pass(far_reader, writer, self.answering)
+        )
 
-    async def _pass(self, reader, writer):
+    async def _pass(self, reader, writer, gate):
         self._writers.add(writer)
         with suppress(OSError):
             while data := await reader.read(2**16):
+                self.stall_after -= len(data)
+                if self.stall_after < 0:
+                    self.flowing.clear()
                 await self.flowing.wait()
+                await gate.wait()
                 writer.write(data)
                 await writer.drain()
         self._writers.discard(writer)

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Self
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.values import unpack
 from planray.observability.open_spans import NULL_LISTENER, RunListener, RunTracker
 from planray.runtime.journal.interface import Batch
@@ -65,9 +66,9 @@ class JournalTail:
             try:
                 async with self._lock:
                     await self._read_new()
-            except Exception:
+            except Exception as error:
                 # A fault in metrics, logs or traces must not stop the runtime, so log it and keep following.
-                log.exception("Some events were not observed")
+                log.error("Some events were not observed: %s", error, exc_info=not isinstance(error, PlanrayError))
 
     async def _read_new(self) -> None:
         end = await self._journal.feed.position()

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
@@ -44,7 +44,6 @@ from planray.contracts.protocol import (
 from planray.contracts.records import Model
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL
-from planray.runtime import clock
 from planray.runtime.messaging.links import Envelope
 from planray.runtime.messaging.listeners import Listeners
 from planray.specialists.mcp.config import servers
@@ -112,7 +111,6 @@ class Host(ABC):
         pools = dict.fromkeys([DEFAULT_POOL, *(spec.specialist for spec in catalog.values()), *settings.specialists])
         self._mailbox = Mailbox(HOST, self._transmit)
         self._mark = mark_of(deployment.home) if deployment.database else ""
-        self._limited_until = 0.0
         self._supervisor = Supervisor(
             settings, list(pools), self._new_actor_process, self._publish, self._fail_requests, self._mark
         )
@@ -179,20 +177,17 @@ class Host(ABC):
         return run in self._runs
 
     def is_working(self) -> bool:
-        return not (self.failure or self.trouble())
+        return not (self.trouble() or self.journal_trouble)
 
-    def limit_executors(self) -> None:
+    def limit_executors(self, only: Collection[str] | None = None) -> None:
         """Other servers may have taken our runs, and may take our writes for stopped after `assume_stopped_after`.
 
-        Make that true: the executors get no new work, and those that have not finished in half that time are killed.
+        Make that true: after a quarter of that time these executors get no new work, and after half they are killed.
         """
         bound = self.deployment.settings.server.assume_stopped_after
-        if not isinstance(bound, float | int) or clock.monotonic() < self._limited_until:
-            return
-        self._limited_until = clock.monotonic() + bound / 2
-        for address, actor in list(self._supervisor.actors.items()):
-            if actor.member.role == "executor":
-                self._supervisor.replace(address)
+        for address, actor in self._supervisor.actors.items():
+            if isinstance(bound, float | int) and actor.member.role == "executor" and (only is None or address in only):
+                asyncio.get_running_loop().call_later(bound / 4, self._supervisor.replace, address)
                 asyncio.get_running_loop().call_later(bound / 2, self._kill_if_there, address)
 
     def _kill_if_there(self, address: str) -> None:
@@ -390,6 +385,8 @@ class Host(ABC):
             self._fail_requests(self._supervisor.failure)
 
     def _on_dismissed(self, message: Dismissed) -> None:
+        if self.deployment.database and message.writers:
+            self.limit_executors(message.writers)
         if self._runs.pop(message.run, False):
             # The run was adopted twice, and the Orchestrator may have sent this before it got the second `Adopt`. It
             # may hold the run again by now, so adopt it once more instead of forgetting it.

@@ -23,7 +23,7 @@ from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
-from planray.control.decisions import answer_inbox, deliver, pauses, resume_offline, take_offline
+from planray.control.decisions import answer_inbox, deliver, off_loop, pauses, resume_offline, take_offline
 from planray.control.reader import StoredRuns
 from planray.control.threads import pass_on_news
 from planray.runtime import clock
@@ -196,7 +196,7 @@ class LiveRuns(StoredRuns):
             # A commit that made it ours may have been stored and got no answer. Then the actors never heard of it.
             in_hand = head.adopted or run in self._being_stored or (self.host is not None and self.host.holds(run))
             if head.owner != self.owner or run in self._unreleased or not in_hand:
-                await self._take_over(run, by, budget, accept_changes, unpause)
+                await self.journal.blobs.unblocked(self._take_over(run, by, budget, accept_changes, unpause))
                 return
             if not (budget or unpause):
                 return
@@ -261,7 +261,7 @@ class LiveRuns(StoredRuns):
                 if not _is_final(result := await self._watch(run, load=True)):
                     await asyncio.sleep(next(wait))
             if result and _is_final(result):
-                return self._with_blobs_loaded(result)
+                return await self.journal.blobs.unblocked(off_loop(0, self._with_blobs_loaded, result))
         except PlanrayError as error:
             given_up = self.host is not None and self.host.gave_up(run)
             in_journal = error.code in ("fenced", "run_quarantined", *DAMAGED)
@@ -270,7 +270,12 @@ class LiveRuns(StoredRuns):
         return await super().result(run)
 
     async def _watch(self, run: str, load: bool) -> Result | None:
-        return (await self.host.request(Watch(run=run, load=load))).result if self.host else None
+        result = (await self.host.request(Watch(run=run, load=load))).result if self.host else None
+        if result and self.journal.url and result.status not in ENDED:
+            # The Orchestrator learns that a run has been taken only when it next stores something for it.
+            head = await self.head(run)
+            return result if head.owner == self.owner and head.adopted else None
+        return result
 
     async def _goes_on_here(self, run: str) -> bool:
         head = await self._head_to_wait_on(run)

@@ -81,9 +81,12 @@ class StoredRuns:
         events = await self.journal.log.stored(run)
         if not events:
             raise self.journal.unknown(run)
-        return await off_loop(len(events), replay, run, events, self.journal.blobs.read)
+        return await self.journal.blobs.unblocked(off_loop(len(events), replay, run, events, self.journal.blobs.read))
 
     async def status(self, run: str) -> Result:
+        return await self.journal.blobs.unblocked(self._status(run))
+
+    async def _status(self, run: str) -> Result:
         head = await self.head(run)
         if head.quarantine and not head.owner:
             return await self._status_in_quarantine(run, head)
@@ -246,11 +249,12 @@ class StoredRuns:
     def _spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         def done(task: "asyncio.Task[T]") -> None:
             self._tasks.discard(task)
+            work.close()  # The task may have been cancelled before it began.
             if not task.cancelled():
                 # If the caller was cancelled, nobody reads the exception. Read it, or asyncio logs a warning.
                 task.exception()
 
-        task = asyncio.create_task(work)
+        task = asyncio.create_task(self.journal.blobs.unblocked(work))
         self._tasks.add(task)
         task.add_done_callback(done)
         return task

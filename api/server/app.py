@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from starlette.types import ASGIApp
 
 import planray
 from planray.control.metrics import MEDIA_TYPE
@@ -35,6 +36,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(title="Planray", version=planray.__version__, docs_url=None, redoc_url=None, redirect_slashes=False)
     app.state.service = service
     errors.install(app)
+    app.add_middleware(_unblocked, service)
     app.include_router(probes)
     app.include_router(routes_page.site)
     app.include_router(routes_mcp.router)
@@ -58,6 +60,11 @@ def create_app(service: Service) -> FastAPI:
             responses=_REFUSALS,
         )
     return app
+
+
+def _unblocked(app: ASGIApp, service: Service) -> ASGIApp:
+    """A request that waits for a large value holds up no other."""
+    return lambda *request: service.control.journal.blobs.unblocked(app(*request))
 
 
 @probes.get("/healthz")

@@ -99,6 +99,8 @@ class Dismissed(Message):
 
     run: str
     error: Failure | None = None
+    writers: list[str] = field(default_factory=list)
+    """The executors that hold writes of it whose results are not stored."""
 
 
 @message

@@ -150,6 +150,8 @@ class ActiveRun:
         self.epoch = epoch
         self.stored_wake: float | None = None
         """The `wake_at` that the journal has."""
+        self.check_epoch = False
+        """Whether the next commit must show that the run has not changed hands, even if it has nothing to store."""
         self.hold: Hold | None = None
         self.settled = False
         """Whether all that follows from its events so far has been done, so that its status is true."""
@@ -258,7 +260,7 @@ class ActiveRun:
         """The events and large values since the last call, as this run's share of a commit."""
         state, events, unsaved = self.state, self.events, self.values.unsaved
         wake = self.wake_at
-        if not (events or unsaved or wake != self.stored_wake or self.settles_budget):
+        if not (events or unsaved or wake != self.stored_wake or self.settles_budget or self.check_epoch):
             return None
         first, count = state.event_count - len(events), len(events)
         counts = state.counts() if state.status in ("waiting", "paused") else None
@@ -266,7 +268,7 @@ class ActiveRun:
         append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, counts)
         if self.charges or self.settles_budget:
             append = append._replace(spending=self._take_spending())
-        self.stored_wake = wake
+        self.stored_wake, self.check_epoch = wake, False
         events.clear()
         unsaved.clear()
         return append

@@ -75,6 +75,10 @@ class Strays:
             if not (stray.over and stray.placement.attempt.run in runs)
         }
 
+    def note_taken(self, runs: Collection[str]) -> None:
+        for stray in self.attempts.values():
+            stray.taken |= stray.placement.attempt.run in runs
+
     def take_forwarded(self) -> list[tuple[str, LateResult]]:
         """The results to put into the inboxes of runs that have other owners now."""
         forwarded = []
@@ -104,3 +108,8 @@ class Strays:
         stray = self.attempts.get(ticket)
         if stray and not stray.over:
             del self.attempts[ticket]
+
+
+def mark_in(address: str) -> str:
+    """What tells an actor's home from the others on one database. No home has proof of another's executors."""
+    return address.partition(".")[2]

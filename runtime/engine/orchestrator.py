@@ -30,7 +30,7 @@ from planray.runtime.engine.calls.claim import on_portion
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
 from planray.runtime.engine.calls.pauses import WORTH_SHOWING, show_pauses
 from planray.runtime.engine.calls.spending import try_budget_again
-from planray.runtime.engine.census import Census, Stray, Strays
+from planray.runtime.engine.census import Census, Stray, Strays, mark_in
 from planray.runtime.engine.decisions import answer_entry
 from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose
@@ -113,6 +113,9 @@ class OrchestratorCore:
         elif isinstance(message, msg.Adopt):
             self.strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if not self._has(run)})
+            for run in filter(None, map(self.runs.get, message.runs)):
+                # Another owner may have had it meanwhile. Then this copy is refused, and the run is loaded again.
+                run.check_epoch, self._touched[run] = True, None
             self.wants_inbox = True
             if self._census:
                 self._census.awaited.discard(sender)
@@ -262,7 +265,8 @@ class OrchestratorCore:
                 self._results.append(stray)
                 on_news(sent, stray.placement.executor, stray.result)
         alive = self.strays.executors | {stray.placement.executor for stray in self.strays.of(run.state.id)}
-        recovery.interrupt_the_rest(run, alive.__contains__)
+        here = mark_in(self._roster.address("orchestrator") or "")
+        recovery.interrupt_the_rest(run, lambda executor: executor in alive or mark_in(executor) != here)
         recovery.resume_throttles(run)
 
     def _abandon(self, placement: msg.Placement) -> None:
@@ -413,6 +417,7 @@ class OrchestratorCore:
             run.outbox += self._watchers.answer(run.state.id, run)
         self._timers.collect(run)
         over = at_rest and run.state.status in ENDED and not run.overdue
+        run.check_epoch |= bool(run.answers)
         share = take_ready([run])
         if over:
             self._let_go(run)
@@ -451,9 +456,9 @@ class OrchestratorCore:
         for stray in results:
             if stray.placement.attempt.run == id:
                 self.strays.add(stray)
-        for stray in self.strays.of(id) if error.code == "fenced" else ():
-            stray.taken = True
-        self._outbox.append((HOST, msg.Dismissed(run=id, error=error)))
+        self.strays.note_taken([id] if error.code == "fenced" else [])
+        writers = sorted({stray.placement.executor for stray in self.strays.of(id)})
+        self._outbox.append((HOST, msg.Dismissed(run=id, error=error, writers=writers)))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
         self._outbox += self._watchers.answer(id, None)

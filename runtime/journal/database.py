@@ -4,14 +4,18 @@ The journal's statements are written once, in the SQL that both understand. Para
 passed as JSON and read with `json_each`. SQLite's hints (`INDEXED BY`, `CROSS JOIN`, `+owner`) mean nothing elsewhere.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 T = TypeVar("T")
 Parameters = Sequence[Any] | dict[str, Any]
+Retry = Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]]
+"""Makes a read, again and again until it works."""
 
 ROWS_IN_A_STATEMENT = 2000
+SLOW = "/* slow */ "
+"""Begins a statement that may take minutes. Any other that takes long is taken for a stalled link."""
 
 
 class Cursor(Protocol):
@@ -48,7 +52,10 @@ class Database(Protocol):
         """Within `call`: do `work` whole or not at all."""
 
     def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
-        """`rows`, on the calling thread, for a read that cannot be awaited."""
+        """`rows`, for a read that cannot be awaited."""
+
+    async def unblocked(self, work: Awaitable[T], retry: Retry | None = None) -> T:
+        """Await `work`, and let the event loop go on whenever `read_now` waits for another machine within it."""
 
     async def size(self) -> int:
         """Bytes."""

@@ -216,7 +216,7 @@ class Batch:
 
 
 class Fenced(PlanrayError):
-    """Someone else has taken these runs. Nothing of the commit was stored."""
+    """Someone else has taken these runs. Nothing that rests on the commit may be sent."""
 
     def __init__(self, runs: list[str]) -> None:
         super().__init__("fenced", f"another process has taken over the run {', '.join(runs)}")

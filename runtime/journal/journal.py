@@ -19,7 +19,7 @@ from planray.runtime import clock
 from planray.runtime.journal.blobs import Blobs
 from planray.runtime.journal.cache import Cache
 from planray.runtime.journal.checks import checksum
-from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, Connection, Database, Owners, insert, storable
+from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, SLOW, Connection, Database, Owners, insert, storable
 from planray.runtime.journal.feed import Feed
 from planray.runtime.journal.inbox import ANSWER, Inbox
 from planray.runtime.journal.index import Index
@@ -35,6 +35,9 @@ from planray.runtime.journal.sqlite import connection as sqlite
 from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.journal.tables import EACH, Tables
 from planray.runtime.journal.threads import Threads, add_message
+
+LATE_ANSWER = 0.5
+"""Seconds. A commit whose answer took longer may have been followed by a takeover."""
 
 _RELEASE = """
 UPDATE runs SET owner = NULL, epoch = epoch + 1, quarantine = json_extract(value, '$[1]')
@@ -112,9 +115,10 @@ class Journal(Tables):
             return {new.run for new in runs} - ours
 
     async def commit(self, commit: Commit) -> None:
-        """Raises `Fenced` if any append's run has changed hands, and then nothing is stored.
+        """Raises `Fenced` if any append's run has changed hands, and then nothing is stored after that change.
 
-        After `journal_failed` the commit may be stored or not. It is safe to send again: no part is stored twice.
+        After either that or `journal_failed` the commit may have been stored before. It is safe to send again: no part
+        is stored twice.
         """
         now = clock.now()
         releases = json.dumps({run: [epoch, reason and storable(reason)] for run, epoch, reason in commit.releases})
@@ -140,13 +144,17 @@ class Journal(Tables):
             except self._database.Conflict:
                 new = [append for append in appends if not _is_stored(db, append)]
                 if len(new) < len(appends):
+                    _require_epochs(db, commit)
                     return attempt(db, new)
                 if stale := _stale(db, appends):
                     raise Fenced(stale) from None
                 raise
 
         if not commit.empty:
+            began = clock.monotonic()
             await self._database.call(attempt)
+            if self._database.shared and clock.monotonic() - began > LATE_ANSWER:
+                await self._database.call(partial(_require_epochs, commit=commit))
 
     async def probe(self) -> None:
         """Make the smallest possible commit. Raises `journal_failed` if even that cannot be stored."""
@@ -166,7 +174,7 @@ class Journal(Tables):
 
         def delete(db: Connection) -> list[str]:
             gone = db.execute(
-                f"DELETE FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
+                f"{SLOW}DELETE FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
                 f"AND (owner IS NULL OR owner IN {EACH}) AND tenant = coalesce(?, tenant) "
                 "AND id NOT IN (SELECT run FROM messages) "
                 "AND id NOT IN (SELECT run FROM inbox WHERE NOT answered) RETURNING id",
@@ -201,8 +209,8 @@ class Journal(Tables):
 
 def _delete_parts(db: Connection, runs: Sequence[str]) -> None:
     for table in ("awaited", "batches", "budget_waits", "cache", "inbox", "links", "messages", "portions", "refusals"):
-        db.execute(f"DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
-    db.execute("DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
+        db.execute(f"{SLOW}DELETE FROM {table} WHERE run IN {EACH}", [json.dumps(runs)])
+    db.execute(f"{SLOW}DELETE FROM blobs WHERE digest IN (SELECT digest FROM blobs EXCEPT SELECT digest FROM links)")
 
 
 def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:
@@ -233,6 +241,15 @@ def _keep(db: Connection, run: str, blobs: Mapping[str, bytes]) -> None:
 def _is_stored(db: Connection, append: Append) -> bool:
     same = "SELECT 1 FROM batches WHERE run = ? AND first = ? AND epoch = ? AND events = ?"
     return bool(db.execute(same, [append.run, append.first, append.epoch, append.events]).fetchall())
+
+
+def _require_epochs(db: Connection, commit: Commit) -> None:
+    """For a commit that was stored a while ago. Its grants must not leave if a new owner has put them in doubt."""
+    released = {release.run for release in commit.releases}
+    epochs = {append.run: append.epoch for append in commit.appends if append.run not in released}
+    found = dict(db.execute(f"SELECT id, epoch FROM runs WHERE id IN {EACH}", [json.dumps(list(epochs))]).fetchall())
+    if taken := sorted(run for run, epoch in epochs.items() if found.get(run) != epoch):
+        raise Fenced(taken)
 
 
 def _stale(db: Connection, appends: Sequence[Append]) -> list[str]:

@@ -15,6 +15,8 @@ from planray.runtime.journal.tables import EACH, Tables
 OWNER_PATIENCE = 2.0
 """Seconds to wait for a live owner to let go. One that only applies a decision does so at once."""
 
+_UNLEASED = " AND NOT EXISTS (SELECT 1 FROM owners WHERE name = runs.owner AND expires > clock())"
+
 
 class Leases(Tables):
     """An owner keeps its runs for as long as it lives, which `owners` knows.
@@ -56,6 +58,8 @@ class Leases(Tables):
             holder, epoch = await self._row("owner, epoch", run)
             if holder in (None, owner) or not await self.owners.alive([holder]):
                 swap = "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = FALSE WHERE id = ? AND epoch = ?"
+                # An owner that has renewed since we looked does not know of any lapse, and would not end its executors.
+                swap += _UNLEASED if self._database.shared and holder != owner else ""
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
                     return taken[run]
             elif clock.monotonic() >= deadline:
@@ -68,7 +72,7 @@ class Leases(Tables):
                 await asyncio.sleep(0.05)
 
     async def _begin_epoch(self, update: str, parameters: list[Any]) -> dict[str, Adopted]:
-        taken = await self._database.rows(f"{update} RETURNING id, epoch, events, quarantine, wake", parameters)
+        taken = await self._change(f"{update} RETURNING id, epoch, events, quarantine, wake", parameters)
         batches: dict[str, list[StoredBatch]] = {row[0]: [] for row in taken}
         # The epoch has been raised, so no earlier owner can append between the two statements. If a newer one does, our
         # own first commit is refused.
@@ -79,6 +83,16 @@ class Leases(Tables):
             run: Adopted(epoch, StoredEvents(run, [each for each in batches[run] if each.first < total], total), *rest)
             for run, epoch, total, *rest in taken
         }
+
+    async def _change(self, update: str, parameters: list[Any]) -> list[Any]:
+        """A lone statement that got no answer could arrive after the next, and fence its own sender. A transaction
+        that got as far as its commit holds its rows, so the next waits for it.
+        """
+        return await self._database.transact(lambda db: db.execute(update, parameters).fetchall())
+
+    async def held_by_others(self, owner: str, runs: Collection[str]) -> list[str]:
+        held = f"SELECT id FROM runs WHERE id IN {EACH} AND owner != ? AND adopted"
+        return [run for (run,) in await self._database.rows(held, [json.dumps(list(runs)), owner])]
 
     async def cancel_unloaded(self, run: str, epoch: int) -> None:
         """End a run that cannot be loaded, in its row alone, so that it can be pruned."""
@@ -91,6 +105,6 @@ class Leases(Tables):
         """Give up `runs` or, without them, all that `owner` has."""
         update = "UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE"
         if runs is None:
-            await self._database.rows(f"{update} owner = ?", [owner])
+            await self._change(f"{update} owner = ?", [owner])
         else:
-            await self._database.rows(f"{update} +owner = ? AND id IN {EACH}", [owner, json.dumps(list(runs))])
+            await self._change(f"{update} +owner = ? AND id IN {EACH}", [owner, json.dumps(list(runs))])

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.resources import files
@@ -19,15 +19,32 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from planray.contracts.errors import PlanrayError
-from planray.runtime.journal.database import Connection, Parameters
+from planray.runtime.journal.database import Connection, Parameters, Retry
 from planray.runtime.journal.postgres.session import SLOW_PATIENCE, Session
+from planray.runtime.journal.postgres.suspending import current_stack, on_own_stack
 
 T = TypeVar("T")
 
-_DEFAULTS = {"connect_timeout": "5", "application_name": "planray", "client_encoding": "UTF8"}
-# A process that is paused in the middle of a transaction would keep its runs' rows locked against a takeover.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "application_name": "planray",
+    "client_encoding": "UTF8",
+    "target_session_attrs": "read-write",
+}
+# A process that is paused in the middle of a transaction would hold back the feed's position for everyone.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '10s'"
 _MIGRATIONS = files(__package__) / "migrations"
+
+
+def options_in(url: str) -> dict[str, Any]:
+    """Raises `invalid_config`, with a message that quotes no part of the URL."""
+    with contextlib.suppress(psycopg.Error):
+        options = _DEFAULTS | conninfo_to_dict(url)
+        # If a password holds a bare `@` or `/`, the rest of it is taken for one of these, which errors name.
+        if not any("@" in str(options.get(part, "")) for part in ("host", "port", "dbname")):
+            return options
+    message = "the database's URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME, with % escapes"
+    raise PlanrayError("invalid_config", message)
 
 
 class Postgres:
@@ -43,12 +60,7 @@ class Postgres:
 
     def __init__(self, home: Path, url: str) -> None:
         self.home = home
-        try:
-            options = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:
-            # The library's message would quote the URL, with its password.
-            message = "the database's URL cannot be read; write postgresql://USER:PASSWORD@HOST/NAME, with % escapes"
-            raise PlanrayError("invalid_config", message) from None
+        options = options_in(url)
         self.name = f"the database {options.get('dbname', '')}".rstrip()
         self._password = str(options.get("password") or "")
         self._session, self._reader = Session(options), Session(options)
@@ -88,6 +100,12 @@ class Postgres:
         if self._closed or asked_at < self._failed[0]:
             raise PlanrayError("journal_failed", self._failed[1])
         try:
+            self._session.check()
+            if self._session.was_broken:
+                # A commit that was cut short while it waited for the synchronous standby is visible here, and would be
+                # lost by a promotion. Any later write waits until the standby has it, so make one before reading.
+                self._session.execute("UPDATE probe SET count = count + 1")
+                self._session.was_broken = False
             return work(self._session)
         except psycopg.Error as error:
             failure = self.failure(error)
@@ -111,14 +129,17 @@ class Postgres:
         connection.execute("COMMIT")
         return result
 
+    async def unblocked(self, work: Awaitable[T], retry: Retry | None = None) -> T:
+        return await on_own_stack(work, retry)
+
     def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
+        if stack := current_stack():
+            read = partial(self.rows, sql, parameters)
+            return stack.wait(stack.retry(read) if stack.retry else read())
         with self._reading:
             try:
-                try:
-                    return self._reader.execute(sql, parameters)
-                except psycopg.OperationalError:
-                    # This connection is seldom used, so it may have broken long ago.
-                    return self._reader.execute(sql, parameters)
+                self._reader.check()
+                return self._reader.execute(sql, parameters)
             except psycopg.Error as error:
                 raise self.failure(error) from None
 
@@ -137,13 +158,18 @@ class Postgres:
         )
 
     def _prepare(self, session: Session) -> None:
-        ((release, durable, encoding, ready),) = session.execute(
+        ((release, durable, has_standby, encoding, ready),) = session.execute(
             "SELECT CAST(current_setting('server_version_num') AS integer), current_setting('synchronous_commit'), "
+            "current_setting('synchronous_standby_names') != '', "
             "current_setting('server_encoding'), to_regclass('planray_format') IS NOT NULL"
         )
         for fault, needed in (
             (release < 150_000, "PostgreSQL 15 or later"),
             (durable == "off", "synchronous_commit on, or a crash could lose the record of a write"),
+            (
+                durable == "local" and has_standby,
+                "synchronous_commit on, or its standby could lack the record of a write",
+            ),
             (encoding != "UTF8", "the encoding UTF8"),
         ):
             if fault:

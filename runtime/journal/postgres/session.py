@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import socket
 import threading
 import time
@@ -12,12 +13,11 @@ from typing import Any
 
 import psycopg
 
-from planray.runtime.journal.database import Parameters, storable
+from planray.runtime.journal.database import SLOW, Parameters, storable
 
 PATIENCE = 15.0
 """Seconds for which one statement may go unanswered, plus one for each `_BYTES_A_SECOND` that it sends."""
 _BYTES_A_SECOND = 2**20
-_SLOW_STATEMENTS = ("DELETE FROM", "COPY")
 SLOW_PATIENCE = 600.0
 
 
@@ -32,6 +32,17 @@ class Session:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
         self._raw: psycopg.Connection[Any] | None = None
+        self.was_broken = False
+        """Set whenever the connection is found to have broken."""
+
+    def check(self) -> None:
+        """Between pieces of work. The server says nothing unasked, unless it is ending the connection."""
+        if self._raw and not self._raw.closed:
+            news = select.poll()
+            news.register(self._raw, select.POLLIN)
+            if news.poll(0):
+                self._raw.close()
+        self.was_broken |= self._raw is not None and self._raw.closed
 
     @property
     def raw(self) -> psycopg.Connection[Any]:
@@ -47,7 +58,7 @@ class Session:
             if isinstance(parameters, dict)
             else [*map(sendable, values)]
         )
-        with self.limited(SLOW_PATIENCE if sql.startswith(_SLOW_STATEMENTS) else PATIENCE + sent / _BYTES_A_SECOND):
+        with self.limited(SLOW_PATIENCE if sql.startswith(SLOW) else PATIENCE + sent / _BYTES_A_SECOND):
             # Text would double the size of each value and batch that is read.
             cursor = self.raw.execute(_translated(sql), given or None, binary=bool(given))
             return Rows(cursor.fetchall() if cursor.description else ())

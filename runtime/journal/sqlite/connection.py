@@ -7,7 +7,7 @@ event loop, and cancelling the task that asked for it cannot leave it half done.
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, closing
 from functools import cache, partial
 from importlib.resources import files
@@ -18,7 +18,7 @@ import aiosqlite
 
 from planray.contracts.errors import PlanrayError
 from planray.runtime import clock
-from planray.runtime.journal.database import Parameters
+from planray.runtime.journal.database import Parameters, Retry
 
 T = TypeVar("T")
 
@@ -102,6 +102,9 @@ class Database(aiosqlite.Connection):
 
     def blocking(self) -> AbstractContextManager[sqlite3.Connection]:
         return closing(sqlite3.connect(self.path))
+
+    async def unblocked(self, work: Awaitable[T], retry: Retry | None = None) -> T:
+        return await work
 
     def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
         try:

@@ -175,6 +175,22 @@ CREATE FUNCTION clock() RETURNS double precision LANGUAGE sql RETURN extract(epo
 CREATE FUNCTION uptime() RETURNS double precision LANGUAGE sql
 RETURN extract(epoch FROM clock_timestamp() - pg_postmaster_start_time());
 
+-- A server that is lost in the middle of a statement keeps its rows locked, and no timeout of PostgreSQL's ends that. So
+-- each renewal ends Planray's sessions that have waited half a lease for their client while they hold up another.
+CREATE FUNCTION end_stalled() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_terminate_backend(holder.pid) FROM (
+        SELECT unnest(pg_blocking_pids(pid)) AS pid FROM pg_stat_activity
+        WHERE wait_event_type = 'Lock' AND datname = current_database()
+    ) AS blocking JOIN pg_stat_activity AS holder USING (pid)
+    WHERE holder.wait_event_type = 'Client' AND holder.usename = current_user
+      AND holder.application_name = current_setting('application_name')
+      AND holder.state_change < clock_timestamp() - make_interval(secs => NEW.length / 2);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER end_stalled AFTER INSERT OR UPDATE ON owners FOR EACH ROW EXECUTE FUNCTION end_stalled();
+
 -- Plan memory.
 CREATE TABLE expected (run text PRIMARY KEY, untrusted_tools text NOT NULL);
 
