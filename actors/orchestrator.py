@@ -67,7 +67,7 @@ class Orchestrator:
     ) -> None:
         self._mailbox = mailbox
         self._open = partial(Journal.open, home, database)
-        self._owner = owner
+        self._owner, self._is_shared = owner, bool(database)
         self._context = EngineContext(settings, catalog, custom_planner, clock.random(), stopwatch=clock.monotonic)
         self._commits: deque[tuple[float, int]] = deque(maxlen=100_000)
         self._inbox_at = self._sweep_at = self._budget_at = 0.0
@@ -90,6 +90,8 @@ class Orchestrator:
             await self._listen(core, journal)
             deadline = clock.monotonic() + SLICE
             core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
+            if self._context.new_pauses:
+                await self._share_pauses(journal)
             stored = await self._commit(core, journal, core.take_ready())
             for to, message in stored.messages:
                 self._mailbox.send(to, message)
@@ -121,7 +123,12 @@ class Orchestrator:
             core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
         if core.wants_inbox or clock.monotonic() >= self._inbox_at:
             self._inbox_at = clock.monotonic() + self.inbox_interval
-            core.decide(await self._persist(partial(journal.inbox.unanswered, self._owner)), clock.now())
+            if self._is_shared:
+                inbox, pauses = await self._persist(partial(journal.inbox.with_pauses, self._owner))
+                core.on_pauses(pauses, clock.now())
+            else:
+                inbox = await self._persist(partial(journal.inbox.unanswered, self._owner))
+            core.decide(inbox, clock.now())
         if self._context.drawing:
             await self._draw(core, journal)
 
@@ -142,6 +149,16 @@ class Orchestrator:
             budget = context.tenant_budgets[tenant]
             draw = partial(journal.spending.draw, tenant, budget, budget.period(context.now), list(draws.values()))
             core.on_drawn(zip(draws, await self._persist(draw), strict=True))
+
+    async def _share_pauses(self, journal: Journal) -> None:
+        """Before the slots of the calls that met them are released, so that no server gets their permits first."""
+        ends, self._context.new_pauses = self._context.new_pauses, {}
+
+        async def store() -> None:
+            await journal.limits.pause(self._owner, {calls: end - clock.now() for calls, end in ends.items()})
+
+        if self._is_shared:
+            await self._persist(store)
 
     def _patience(self, core: OrchestratorCore) -> float | None:
         """How long to wait for a message."""

@@ -55,7 +55,7 @@ class ActorSpec:
         if self.member.role == "scheduler":
             from planray.actors.scheduler import Scheduler
 
-            return Scheduler(mailbox, self.settings, self.catalog)
+            return Scheduler(mailbox, self.home, self.owner, self.settings, self.catalog, self.database)
         from planray.actors.replanner import Replanner
 
         return Replanner(mailbox, self.settings, self.planner, own_process)

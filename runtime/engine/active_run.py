@@ -90,6 +90,8 @@ class EngineContext:
     """The roster's `unproven`."""
     pauses: dict[tuple[str, str], float] = field(default_factory=dict)
     """By tool and scope, when each pause that the Scheduler was told of ends."""
+    new_pauses: dict[tuple[str, str], float] = field(default_factory=dict)
+    """Those that this runtime's own calls have met since the last commit, for other servers to be told of."""
     validate: bool = False
     """Whether to check `invariants.py` as runs go. It is slow, and the simulator turns it on."""
 

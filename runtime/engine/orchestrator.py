@@ -28,7 +28,7 @@ from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContex
 from planray.runtime.engine.calls.attempts import recall
 from planray.runtime.engine.calls.claim import on_portion
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
-from planray.runtime.engine.calls.pauses import WORTH_SHOWING, show_pauses
+from planray.runtime.engine.calls.pauses import WORTH_SHOWING, adopt_pauses, show_pauses
 from planray.runtime.engine.calls.spending import try_budget_again
 from planray.runtime.engine.census import Census, Stray, Strays, mark_in
 from planray.runtime.engine.decisions import answer_entry
@@ -42,7 +42,7 @@ from planray.runtime.engine.steps.ending import failure
 from planray.runtime.engine.timers import Timers
 from planray.runtime.engine.unloading import Unloading
 from planray.runtime.engine.watchers import Watchers, is_at_rest
-from planray.runtime.journal.interface import Adopted, InboxEntry, Ownership
+from planray.runtime.journal.interface import Adopted, InboxEntry, Ownership, Pauses
 
 P = ParamSpec("P")
 
@@ -136,6 +136,7 @@ class OrchestratorCore:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
             self.context.attempts.clear()
+            self.context.pauses.clear()
             for ticket in list(self.strays.attempts):
                 self.strays.on_gone(ticket)
             self._cancels.clear()
@@ -159,13 +160,23 @@ class OrchestratorCore:
         elif isinstance(news, msg.Save):
             self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
         if isinstance(news, msg.Finished) and (news.retry_after or 0) > WORTH_SHOWING:
-            for run in [run for run in self.runs.values() if run.in_flight]:
-                self._guarded(run, show_pauses, run)
+            self._show_pauses()
         over = isinstance(news, msg.Finished) and news.over
         if over or (not sent and isinstance(news, msg.Claim)):
             # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.
             outbox = sent.run.outbox if sent and self._holds(sent.run) else self._outbox
             outbox.append((SCHEDULER, msg.Release(ticket=news.ticket)))
+
+    def on_pauses(self, pauses: Pauses, now: float) -> None:
+        """Hold back the calls that other servers have been asked not to make."""
+        self.context.now = now
+        if throttles := adopt_pauses(self.context, pauses, now):
+            self._outbox += [(SCHEDULER, throttle) for throttle in throttles]
+            self._show_pauses()
+
+    def _show_pauses(self) -> None:
+        for run in [run for run in self.runs.values() if run.in_flight]:
+            self._guarded(run, show_pauses, run)
 
     def _on_request(self, sender: str, message: Message) -> None:
         match message:

@@ -1,15 +1,24 @@
 """Decisions on their way to a run's owner, from any process."""
 
+import json
+from typing import Any
+
 from planray.contracts.decisions import Decision
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import encode
 from planray.contracts.results import Failure
 from planray.contracts.values import pack, unpack
 from planray.runtime.journal.checks import checked_records, checksum
-from planray.runtime.journal.interface import InboxEntry
+from planray.runtime.journal.interface import InboxEntry, Pauses
+from planray.runtime.journal.limits import OTHERS_PAUSES
 from planray.runtime.journal.tables import Tables
 
 ANSWER = "UPDATE inbox SET answered = TRUE, failure = ? WHERE id = ? AND NOT answered"
+_UNANSWERED = (
+    "SELECT inbox.id, run, decision, checksum FROM inbox INDEXED BY unanswered "
+    "CROSS JOIN runs ON runs.id = run WHERE NOT answered AND owner = ?"
+)
+_PAUSES = f"SELECT 0, calls, NULL, CAST(1000 * (max(until) - clock()) + 1 AS bigint) {OTHERS_PAUSES}"
 
 
 class Inbox(Tables):
@@ -28,11 +37,15 @@ class Inbox(Tables):
 
         The cost does not depend on how many runs the owner has.
         """
-        rows = await self._database.rows(
-            "SELECT inbox.id, run, decision, checksum FROM inbox INDEXED BY unanswered "
-            "CROSS JOIN runs ON runs.id = run WHERE NOT answered AND owner = ? ORDER BY inbox.id",
-            [owner],
-        )
+        return await self._entries(await self._database.rows(f"{_UNANSWERED} ORDER BY 1", [owner]))
+
+    async def with_pauses(self, owner: str) -> tuple[list[InboxEntry], Pauses]:
+        """`unanswered`, and other servers' pauses. One statement reads both, so a tool with no limit costs none."""
+        rows = await self._database.rows(f"{_UNANSWERED} UNION ALL {_PAUSES} ORDER BY 1", [owner, owner])
+        pauses = {tuple(json.loads(calls)): milliseconds / 1000 for id, calls, _, milliseconds in rows if not id}
+        return await self._entries([row for row in rows if row[0]]), pauses
+
+    async def _entries(self, rows: list[Any]) -> list[InboxEntry]:
         entries = []
         for id, run, packed, expected in rows:
             try:

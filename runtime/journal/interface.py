@@ -235,6 +235,42 @@ class CacheEntry(NamedTuple):
     result: bytes
 
 
+class Place(NamedTuple):
+    """One server's permits of a shared limit."""
+
+    held: int
+    wanted: int
+
+    @property
+    def starves(self) -> bool:
+        return self.wanted > 0 and not self.held
+
+
+class LimitRow(NamedTuple):
+    revision: int
+    line: dict[str, Place]
+    """By owner, in the order of their turns."""
+    free_at: float
+    """For a rate: when the permits that have been given back can be used again, by the database's clock."""
+
+
+Pauses = dict[tuple[str, str], float]
+"""By tool and scope, the seconds that are left of each pause."""
+
+
+@dataclass(slots=True)
+class LimitsRead:
+    """Some shared limits, and what else a server must know to use them, at one moment."""
+
+    now: float
+    """By the database's clock."""
+    rows: dict[str, LimitRow]
+    leases: dict[str, float]
+    """By owner, the seconds that are left of its lease. Negative once that has run out."""
+    pauses: Pauses
+    """Those that other servers were asked for."""
+
+
 def process_of(owner: str) -> str:
     """For messages: an owner's name begins with its process id and, if it may be on another machine, ends with that."""
     _, elsewhere, machine = owner.partition("@")

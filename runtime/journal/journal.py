@@ -26,6 +26,7 @@ from planray.runtime.journal.index import Index
 from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
 from planray.runtime.journal.leased_owners import LeasedOwners
 from planray.runtime.journal.leases import Leases
+from planray.runtime.journal.limits import Limits
 from planray.runtime.journal.log import Log
 from planray.runtime.journal.plan_memory import Memories
 from planray.runtime.journal.schedules import Schedules
@@ -54,7 +55,7 @@ class Journal(Tables):
         self.log, self.blobs, self.index = Log(database, owners), Blobs(database, owners), Index(database, owners)
         self.leases, self.inbox, self.feed = Leases(database, owners), Inbox(database, owners), Feed(database, owners)
         self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
-        self.threads = Threads(database, owners)
+        self.threads, self.limits = Threads(database, owners), Limits(database, owners)
         self.servers, self.spending = Servers(database, owners), Spending(database, owners)
         self._writer = clock.token(6) if database.shared else ""
 

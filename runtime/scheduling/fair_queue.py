@@ -7,7 +7,7 @@ one step. No operation looks at more than the lanes and the top of a heap, howev
 
 from bisect import insort
 from collections import Counter, OrderedDict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from itertools import count
@@ -17,19 +17,24 @@ from planray.contracts.protocol import Attempt
 
 
 class Lane(NamedTuple):
-    """Attempts that the same limits apply to: those of one tool in one pool, with each cohort of suspects apart."""
+    """Attempts that the same limits apply to: those of one tool in one pool.
+
+    Each tenant that has a limit, and each cohort of suspects, has lanes of its own.
+    """
 
     pool: str
     tool: str
     writes: bool
+    tenant: str = ""
     cohort: str = ""
     first_trial: bool = False
 
     @classmethod
-    def of(cls, attempt: Attempt) -> "Lane":
+    def of(cls, attempt: Attempt, limited_tenants: Container[str]) -> "Lane":
+        tenant = attempt.tenant if attempt.tenant in limited_tenants else ""
         if (suspicion := attempt.suspicion) and suspicion.cohort:
-            return cls(attempt.pool, attempt.tool, attempt.writes, suspicion.cohort, suspicion.deaths == 1)
-        return cls(attempt.pool, attempt.tool, attempt.writes)
+            return cls(attempt.pool, attempt.tool, attempt.writes, tenant, suspicion.cohort, suspicion.deaths == 1)
+        return cls(attempt.pool, attempt.tool, attempt.writes, tenant)
 
 
 @dataclass(slots=True)
@@ -106,9 +111,10 @@ class _Rotation:
 class FairQueue:
     """Holds the waiting attempts, and picks the next one from the lanes that the Scheduler says can start."""
 
-    def __init__(self, shared_limit: bool) -> None:
+    def __init__(self, shared_limit: bool, limited_tenants: Container[str]) -> None:
         """`shared_limit` says whether all pools compete for one limit."""
         self._shared_limit = shared_limit
+        self._limited_tenants = limited_tenants
         self._ticks = count()
         self._attempts: dict[int, Attempt] = {}
         """By ticket, the waiting attempts that are due. Each is in one backlog of its run."""
@@ -162,8 +168,8 @@ class FairQueue:
         first = min(lanes, key=lambda lane: self._rotations[lane].first()[0])
         _, run = self._rotations[first].first()
         # Move the run to the back only in the lanes that competed for this slot, so that a run that is busy in one pool
-        # keeps its place in another. Under a runtime-wide or per-run limit, all lanes compete.
-        shared = self._shared_limit or run.limit is not None
+        # keeps its place in another. Under a limit on the runtime, the tenant or the run, all lanes compete.
+        shared = self._shared_limit or first.tenant or run.limit is not None
         competing = [lane for lane in lanes if shared or lane.pool == first.pool]
         _, _, ticket = min(run.backlogs[lane].heap[0] for lane in competing if lane in run.backlogs)
         tick = next(self._ticks)
@@ -198,7 +204,7 @@ class FairQueue:
                 (self._leave if had_room else self._join)(run, lane)
 
     def _enqueue(self, attempt: Attempt) -> None:
-        run, lane = self._run(attempt), Lane.of(attempt)
+        run, lane = self._run(attempt), Lane.of(attempt, self._limited_tenants)
         if (run.priority, run.limit) != (attempt.priority, attempt.run_limit):
             self._revise(run, attempt.priority, attempt.run_limit)
         if lane not in run.backlogs:
@@ -210,7 +216,7 @@ class FairQueue:
         self._resize(run, lane, 1)
 
     def _dequeue(self, attempt: Attempt) -> None:
-        run, lane = self._runs[attempt.run], Lane.of(attempt)
+        run, lane = self._runs[attempt.run], Lane.of(attempt, self._limited_tenants)
         del self._attempts[attempt.ticket]
         self.queued[attempt.pool] -= 1
         self._resize(run, lane, -1)

@@ -1,4 +1,4 @@
-"""The limits on each tool and model: calls at once, a rate, and pauses that a service asked for."""
+"""The limits on each tool, model and tenant: calls at once, a rate, and pauses that a service asked for."""
 
 import math
 from dataclasses import dataclass, field
@@ -9,11 +9,12 @@ from planray.contracts.tools import Catalog
 from planray.runtime.scheduling.pace import Pace
 
 
-@dataclass(slots=True)
-class ToolLimiter:
-    """Says how many calls to one tool or model may begin, across all runs."""
+@dataclass(slots=True, eq=False)
+class Limiter:
+    """Says how many calls to one tool or model, or of one tenant, may begin, across all runs."""
 
-    concurrency: float = math.inf
+    allowed: float = math.inf
+    """Calls at once: the whole limit, or this server's share of it."""
     pace: Pace | None = None
     paused_until: float = -math.inf
     paused_scopes: dict[str, float] = field(default_factory=dict)
@@ -29,13 +30,13 @@ class ToolLimiter:
         """How many calls may begin at this moment."""
         if now < self.paused_until or (self.pace and now < self.pace.ready_at):
             return 0
-        return max(0, min(self.concurrency - self.running, 1 if self.pace else math.inf))
+        return max(0, min(self.allowed - self.running, 1 if self.pace else math.inf))
 
     def obstacle(self, now: float) -> Limit | None:
         """What keeps a call from beginning at this moment."""
         if self.room(now):
             return None
-        return "throttled" if now < self.paused_until else "rate" if self.running < self.concurrency else "concurrency"
+        return "throttled" if now < self.paused_until else "rate" if self.running < self.allowed else "concurrency"
 
     def pause_until(self, moment: float, scope: str, now: float) -> None:
         if scope:
@@ -45,10 +46,15 @@ class ToolLimiter:
             self.paused_until = max(self.paused_until, moment)
 
 
-def tool_limiters(settings: Settings, catalog: Catalog) -> dict[str, ToolLimiter]:
+def tool_limiters(settings: Settings, catalog: Catalog) -> dict[str, Limiter]:
     """A limiter for each tool and each configured model, by name."""
     return {
-        name: ToolLimiter(limits.concurrency or math.inf, Pace(limits.rate) if limits.rate else None)
+        name: Limiter(limits.concurrency or math.inf, Pace(limits.rate) if limits.rate else None)
         for source in (settings.model, catalog)
         for name, limits in source.items()
     }
+
+
+def tenant_limiters(settings: Settings) -> dict[str, Limiter]:
+    """A limiter for each tenant that has a limit."""
+    return {name: Limiter(tenant.concurrency) for name, tenant in settings.tenants.items() if tenant.concurrency}

@@ -25,8 +25,9 @@ class Pace:
         self._interval = rate_interval(rate)
         permits = max(1, int(min(calls, LOOKAHEAD / self._interval + 1e-9)))
         # A whole number of windows must fill the rate's period, or a period could hold part of one window more.
-        self._window = self._interval if permits == 1 else self._interval * calls / (calls // permits)
-        self._permits = permits
+        self.window = self._interval if permits == 1 else self._interval * calls / (calls // permits)
+        self._permits = self.allowed = permits
+        """`allowed` is all of them, or this server's share."""
         self._taken: set[int] = set()
         """The tickets of the calls that were dispatched and are not known to have begun."""
         self._returning: deque[float] = deque()
@@ -36,10 +37,25 @@ class Pace:
     @property
     def ready_at(self) -> float:
         """When the next call may be dispatched. Infinite while every permit waits for its call to begin."""
-        left = self._permits - len(self._taken)
+        left = self.allowed - len(self._taken)
         if left <= 0:
             return math.inf
         return max(self._next_dispatch, self._returning[-left] if len(self._returning) >= left else -math.inf)
+
+    @property
+    def running(self) -> int:
+        """How many permits wait for their calls to begin."""
+        return len(self._taken)
+
+    @property
+    def free_at(self) -> float:
+        """When all the other permits are free."""
+        return self._returning[-1] if self._returning else -math.inf
+
+    def cool(self, permits: int, until: float, now: float) -> None:
+        """These permits come from another server, whose calls keep them in use until then."""
+        if until > now:
+            self._returning = deque(sorted([*self._returning, *[until] * permits])[-self._permits :])
 
     def dispatched(self, ticket: int, now: float) -> None:
         self._taken.add(ticket)
@@ -49,7 +65,7 @@ class Pace:
         """The call has begun by now, or never will."""
         if ticket in self._taken:
             self._taken.remove(ticket)
-            self._returning.append(now + self._window)
+            self._returning.append(now + self.window)
             if len(self._returning) > self._permits:
                 self._returning.popleft()
 
@@ -62,4 +78,4 @@ class Pace:
     def restart(self, now: float) -> None:
         """Word of some calls may have been lost, so assume that every permit has just been used."""
         self._taken.clear()
-        self._returning = deque([now + self._window] * self._permits)
+        self._returning = deque([now + self.window] * self._permits)

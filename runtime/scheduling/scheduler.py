@@ -6,6 +6,7 @@ An attempt holds a place in every limit from its dispatch until its `Release`, o
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from planray.contracts.events import Limit
@@ -36,7 +37,8 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime.messaging.links import FIRST_GENERATION
 from planray.runtime.scheduling.fair_queue import FairQueue, Lane
-from planray.runtime.scheduling.limits import ToolLimiter, tool_limiters
+from planray.runtime.scheduling.limits import Limiter, tenant_limiters, tool_limiters
+from planray.runtime.scheduling.shares import Shares
 from planray.runtime.scheduling.suspects import Trials
 
 REPORT_INTERVAL = 0.2
@@ -66,10 +68,15 @@ class _ExecutorState:
 class SchedulerCore:
     """Queues attempts, and places each on an executor when every limit allows. It reads no clock and does no I/O."""
 
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, owner: str | None = None) -> None:
+        """`owner` names this server, if it shares its limits with others."""
         self._settings = settings
-        self._limiters = defaultdict(ToolLimiter, tool_limiters(settings, catalog))
+        self._limiters = defaultdict(Limiter, tool_limiters(settings, catalog))
         """By tool or model. Their pauses and rates last across generations; their counts of running calls do not."""
+        self._tenants = tenant_limiters(settings)
+        shares = Shares(owner, settings, catalog, self._limiters, self._tenants) if owner else None
+        self.shares = shares if shares and shares.all else None
+        """Its driver keeps them up to date while `has_reset`."""
         self._pool_limits = {name: pool.limit for name, pool in settings.specialists.items() if pool.limit}
         """The most attempts at once, for each pool that sets a limit."""
         self._generation: int | None = None
@@ -80,11 +87,11 @@ class SchedulerCore:
     def _clear(self) -> None:
         """Forget every attempt. In a new generation the Orchestrator sends them all again."""
         self.wake_at: float | None = None
-        self._has_reset = False
+        self.has_reset = False
         """Whether this generation's `Reset` has said what is already running. Nothing is dispatched before that."""
         self._begun_before_reset: set[int] = set()
         """The tickets of each `Begun` that overtook the `Reset` which lists its attempt."""
-        self._queue = FairQueue(shared_limit=self._settings.concurrency is not None)
+        self._queue = FairQueue(self._settings.concurrency is not None, self._tenants)
         """The attempts received and not yet placed or withdrawn. None of them is in `_placed`."""
         self._executors: dict[str, _ExecutorState] = {}
         """By address, each executor on the roster, including draining ones and the Replanner."""
@@ -101,7 +108,7 @@ class SchedulerCore:
         self._reported: Loads | None = None
         self._changed = True
         """Whether the loads may have changed since they were last compared with `_reported`."""
-        for limiter in self._limiters.values():
+        for limiter in (*self._limiters.values(), *self._tenants.values()):
             limiter.running = 0
 
     def handle(self, sender: str, message: Message, now: float) -> None:
@@ -121,7 +128,7 @@ class SchedulerCore:
                 elif message.abort and (executor := self._placed.get(ticket)):
                     self._outbox.append((executor.member.address, Abort(ticket=ticket)))
             case Begun(ticket=ticket):
-                if not self._has_reset:
+                if not self.has_reset:
                     self._begun_before_reset.add(ticket)
                 elif executor := self._placed.get(ticket):
                     self._note_begun(executor.attempts[ticket], now)
@@ -141,9 +148,11 @@ class SchedulerCore:
 
     def dispatch(self, now: float) -> list[tuple[str, Message]]:
         """Start all that can start, and return the messages to send, each with its address."""
-        if not self._has_reset:
+        if not self.has_reset:
             return []
         self._queue.advance(now)
+        if self.shares:
+            self.shares.expire(now)
         trials = [executor.trials for executor in self._executors.values()]
         for each in trials:
             each.advance(now)
@@ -152,10 +161,15 @@ class SchedulerCore:
             for each in trials:
                 each.owes_turn = False
             self._start_all(now)
-        self._report(now)
         lanes = self._queue.lanes()
+        if self.shares:
+            self.shares.note_demand(self._demand(lanes), now)
+        self._report(now)
         self._obstacles = {lane.tool: self._limiters[lane.tool].obstacle(now) for lane in lanes}
         moments = [self._limiters[lane.tool].ready_at for lane in lanes]
+        if self.shares:
+            # A rate of which it holds no permit is never ready, and none is asked for during a pause.
+            moments += [self._limiters[lane.tool].paused_until for lane in lanes]
         moments += [self._queue.next_due or now, self._next_report if self._changed else now]
         moments += [end for each in trials for end in each.ends.values()]
         if any(lane.cohort for lane in lanes):
@@ -176,7 +190,7 @@ class SchedulerCore:
                 continue
             if obstacle := self._obstacles.get(attempt.tool):
                 self._outbox.append((self._orchestrator, Held(attempt.ticket, obstacle)))
-            executor = startable[Lane.of(attempt)]
+            executor = startable[Lane.of(attempt, self._tenants)]
             if limiter.pace:
                 limiter.pace.dispatched(attempt.ticket, now)
                 attempt = replace(attempt, paced=True)
@@ -202,8 +216,10 @@ class SchedulerCore:
             self._pools.setdefault(member.pool, []).append(executor)
 
     def _apply_reset(self, reset: Reset, now: float) -> None:
-        self._has_reset = True
+        self.has_reset = True
         if self._generation != FIRST_GENERATION:
+            if self.shares:
+                self.shares.recheck()
             for limiter in self._limiters.values():
                 if limiter.pace:
                     limiter.pace.restart(now)
@@ -222,6 +238,8 @@ class SchedulerCore:
         """Each lane that may start an attempt now, with the executor that would get it."""
         waiting = self._queue.lanes()
         lanes = [lane for lane in waiting if self._room(lane.pool) and self._limiters[lane.tool].room(now)]
+        if self._tenants:
+            lanes = [lane for lane in lanes if not lane.tenant or self._tenants[lane.tenant].room(now)]
         choices = {pool: self._least_loaded(pool) for pool in {lane.pool for lane in lanes}}
         suspects = [lane for lane in waiting if lane.cohort and self._limiters[lane.tool].paused_until <= now]
         reserved = self._reserved(suspects) if suspects else set()
@@ -254,12 +272,18 @@ class SchedulerCore:
         return sorted(free, key=lambda executor: len(executor.attempts))
 
     def _is_limited(self, tool: str) -> bool:
-        return bool(self._limiters[tool].pace) or self._limiters[tool].concurrency < math.inf
+        return bool(self._limiters[tool].pace) or self._limiters[tool].allowed < math.inf
 
     def _room(self, pool: str) -> float:
         """How many more attempts the pool's limit and the runtime's limit allow."""
         in_runtime = (self._settings.concurrency or math.inf) - len(self._placed)
         return max(0, min(in_runtime, self._pool_limits.get(pool, math.inf) - self._running[pool]))
+
+    def _demand(self, lanes: list[Lane]) -> Iterator[tuple[Lane, int, float]]:
+        for lane in lanes:
+            if executors := self._pools.get(lane.pool):
+                slots = sum(each.member.slots - len(each.attempts) for each in executors if each.has_room)
+                yield lane, self._queue.waiting(lane), min(slots, self._room(lane.pool))
 
     def _place(self, executor: _ExecutorState, attempt: Attempt, now: float) -> None:
         executor.attempts[attempt.ticket] = attempt
@@ -267,6 +291,10 @@ class SchedulerCore:
         self._placed[attempt.ticket] = executor
         self._running[attempt.pool] += 1
         self._limiters[attempt.tool].running += 1
+        if attempt.tenant in self._tenants:
+            self._tenants[attempt.tenant].running += 1
+        if self.shares:
+            self.shares.started(attempt.tool, attempt.tenant)
         self._changed = True
 
     def _note_begun(self, attempt: Attempt, now: float) -> None:
@@ -281,6 +309,8 @@ class SchedulerCore:
         del self._placed[ticket]
         self._running[attempt.pool] -= 1
         self._limiters[attempt.tool].running -= 1
+        if attempt.tenant in self._tenants:
+            self._tenants[attempt.tenant].running -= 1
         self._queue.ended(attempt)
 
     def _report(self, now: float) -> None:
@@ -297,8 +327,15 @@ class SchedulerCore:
 
     def _loads(self, now: float) -> Loads:
         ready: dict[str, float] = defaultdict(float)
+        # A server asks only for the permits that it has slots for, so those that it could get count too.
+        room_in = self.shares.room_in if self.shares else Limiter.room
+        counted: dict[Limiter, float] = defaultdict(float)
         for lane in self._queue.lanes():
-            ready[lane.pool] += min(self._queue.waiting(lane), self._limiters[lane.tool].room(now))
+            limiters = [self._limiters[lane.tool], *([self._tenants[lane.tenant]] if lane.tenant else [])]
+            count = min(self._queue.waiting(lane), *(room_in(each, now) - counted[each] for each in limiters))
+            ready[lane.pool] += count
+            for each in limiters:
+                counted[each] += count
         queued = self._queue.queued
         return Loads(
             pools={

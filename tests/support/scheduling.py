@@ -14,8 +14,8 @@ def executor(address, slots=1, pool="default", draining=False):
 class SchedulerHarness:
     """A `SchedulerCore`, with the test in the place of the Orchestrator, the host and the clock."""
 
-    def __init__(self, *executors, tools=(), generation=1, reset=True, **settings):
-        self.core = SchedulerCore(Settings(**settings), {tool.name: tool for tool in tools})
+    def __init__(self, *executors, tools=(), generation=1, reset=True, owner=None, **settings):
+        self.core = SchedulerCore(Settings(**settings), {tool.name: tool for tool in tools}, owner)
         self.now = 1000.0
         self.tickets = count(1)
         self.running = {}

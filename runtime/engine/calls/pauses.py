@@ -6,7 +6,8 @@ because one run's answer must not stop every tenant for a day.
 
 from planray.contracts.events import ToolPaused
 from planray.contracts.protocol import Attempt, Throttle
-from planray.runtime.engine.active_run import ActiveRun
+from planray.runtime.engine.active_run import ActiveRun, EngineContext
+from planray.runtime.journal.interface import Pauses
 from planray.runtime.state.call import CallState
 
 LONGEST_PAUSE = 30.0
@@ -21,8 +22,18 @@ def pause(run: ActiveRun, call: CallState, until: float) -> float:
     tool, scope = call.tool, spec.scope(call.args) if spec else ""
     context.pauses = {key: end for key, end in context.pauses.items() if end > run.now}
     context.pauses[tool, scope] = max(until, context.pauses.get((tool, scope), 0))
+    context.new_pauses[tool, scope] = context.pauses[tool, scope]
     run.send(Throttle(tool=tool, scope=scope, until=until))
     return until
+
+
+def adopt_pauses(context: EngineContext, pauses: Pauses, now: float) -> list[Throttle]:
+    """Take note of other servers' pauses, and return what the Scheduler has yet to hear."""
+    ends = {key: now + min(left, LONGEST_PAUSE) for key, left in pauses.items()}
+    news = {key: end for key, end in ends.items() if end > context.pauses.get(key, 0)}
+    if news:
+        context.pauses = {key: end for key, end in context.pauses.items() if end > now} | news
+    return [Throttle(tool=tool, scope=scope, until=end) for (tool, scope), end in news.items()]
 
 
 def show_pause(run: ActiveRun, attempt: Attempt) -> None:

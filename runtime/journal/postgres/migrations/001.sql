@@ -171,6 +171,12 @@ CREATE INDEX budget_waits_of ON budget_waits (tenant, least_cost);
 -- Each live owner's lease: when it ends by `clock()`, and how many seconds it lasts.
 CREATE TABLE owners (name text PRIMARY KEY, expires double precision NOT NULL, length double precision NOT NULL);
 
+-- Each limit that servers share, with the permits that each holds and wants. The name and the state are JSON.
+CREATE TABLE limits (name text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL, state text NOT NULL);
+
+-- Until when, by `clock()`, a service has asked to be left alone. `calls` is a tool and a scope, as JSON.
+CREATE TABLE pauses (calls text NOT NULL, writer text NOT NULL, until double precision NOT NULL);
+
 CREATE FUNCTION clock() RETURNS double precision LANGUAGE sql RETURN extract(epoch FROM clock_timestamp());
 CREATE FUNCTION uptime() RETURNS double precision LANGUAGE sql
 RETURN extract(epoch FROM clock_timestamp() - pg_postmaster_start_time());
