@@ -29,6 +29,8 @@ PROMISES = [text for name, text in list(globals().items()) if name.isupper()]
 
 KEEPS_DOUBTS = "A conversation keeps its doubts"
 """Only seeds with `threads` reach it."""
+SHARED_LIMITS = "Limits hold across servers"
+"""Only seeds with `servers` reach it."""
 
 reached = Counter()
 """How often each has been checked in the current seed."""

@@ -10,16 +10,19 @@ from planray.contracts.errors import PlanrayError
 from planray.server.lifecycle import Lifecycle
 from simulation.loop import HOME, Machine
 from simulation.runtime import Runtime
+from simulation.shared_limits import SharedLimits
 
 LEASE = 2
 BOUND = 12
 """`assume_stopped_after`, in the seeds that set it. No process is paused for as long as half of it."""
 
 
-def fleet_settings(settings):
+def fleet_settings(settings, seed):
     bound = settings.server.assume_stopped_after
     server = {"lease": LEASE, "drain": 3, "assume_stopped_after": BOUND if isinstance(bound, float | int) else bound}
-    return settings.model_copy(update={"server": settings.server.model_copy(update=server)})
+    at_once = [None, 1, 2][seed % 3]
+    tenants = settings.tenants | {"north": settings.tenant("north").model_copy(update={"concurrency": at_once})}
+    return settings.model_copy(update={"server": settings.server.model_copy(update=server), "tenants": tenants})
 
 
 class _NoSchedules:
@@ -47,7 +50,7 @@ class Server(Runtime):
 
     async def _sweep(self):
         try:
-            await self.lifecycle.sweep()
+            await self.lifecycle.sweep("http://simulated")
         except PlanrayError:
             self.die("because its actors cannot be started")
 
@@ -67,6 +70,7 @@ class Fleet:
         """The owners whose lease has run out at some time."""
         self._expiries = {}
         self._places = []
+        self.limits = SharedLimits(sim)
 
     def servers(self):
         """One for each place in the fleet, started again if it has exited or been told to stop."""
@@ -89,6 +93,7 @@ class Fleet:
         """Catch up with a write to the leases."""
         self.lapsed.update(owner for owner, expires in self._expiries.items() if expires < self.sim.now)
         self._expiries = dict(self.sim.journal.sqlite.execute("SELECT name, expires FROM owners"))
+        self.limits.on_leases(self._expiries)
 
     def is_alive(self, owner):
         return self._expiries.get(owner, 0) > self.sim.now

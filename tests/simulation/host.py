@@ -78,7 +78,7 @@ class Actor(Process):
         """The shipped actor."""
         self.core = None
         """An Orchestrator's core."""
-        self.slots = Slots(sim.settings, runtime.last_dispatch) if member.role == "scheduler" else None
+        self.slots = Slots(sim.settings, runtime.last_dispatch, bool(sim.fleet)) if member.role == "scheduler" else None
         self.attempts = {}
         """By ticket, those that an executor has been given and not told to forget."""
         self.unbegun = set()

@@ -186,9 +186,10 @@ class StoredRuns:
         self.value = cache(self._journal.blobs.read)
 
     def share(self, clock, uptime):
-        """Add what only PostgreSQL has: the leases, and the clock that they go by."""
+        """Add what only PostgreSQL has: the leases, the shared limits, and the clock that they go by."""
         script = (files("planray.runtime.journal.postgres") / "migrations" / "001.sql").read_text()
-        self.sqlite.execute(re.search(r"CREATE TABLE owners .*?;", script, re.DOTALL)[0])
+        for table in re.findall(r"CREATE TABLE (?:owners|limits|pauses) .*?;", script, re.DOTALL):
+            self.sqlite.execute(table.replace(' COLLATE "C"', ""))
         self.sqlite.create_function("clock", 0, clock)
         self.sqlite.create_function("uptime", 0, uptime)
 

@@ -133,8 +133,12 @@ class Promises:
         elif isinstance(message, msg.Forget):
             for deed in self.sim.ledger.running_in(actor):
                 require(deed.ticket != message.ticket, LIMITS_HOLD, deed.run, f"{deed.step} lost its slot as it ran")
+            if self.sim.fleet:
+                self.sim.fleet.limits.on_forgotten(actor, message.ticket)
 
     def on_said(self, actor, to, message):
+        if self.sim.fleet:
+            self.sim.fleet.limits.on_said(actor, to, message)
         if actor.slots:
             actor.slots.said(to, message, self.sim.now)
             self._on_dispatched(actor, message)
@@ -205,6 +209,8 @@ class Promises:
 
     def on_begun(self, executor, attempt):
         """No window has more beginnings than the rate allows. A rate over 10/s is kept over a tenth of a second."""
+        if self.sim.fleet:
+            self.sim.fleet.limits.on_begun(executor, attempt)
         rate = (CATALOG.get(attempt.tool) or self.sim.settings.model[attempt.tool]).rate
         if rate and not executor.cut_off:
             interval, began = rate_interval(rate), executor.runtime.began[attempt.tool]

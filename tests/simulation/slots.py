@@ -11,8 +11,8 @@ from simulation.tools import CATALOG
 
 
 class Slots:
-    def __init__(self, settings, last_dispatch):
-        self._settings = settings
+    def __init__(self, settings, last_dispatch, shared):
+        self._settings, self._shared = settings, shared
         self._last_dispatch = last_dispatch
         """By tool. It outlives a Scheduler, as a rate limit must."""
         self._paused = {}
@@ -61,6 +61,8 @@ class Slots:
         for attempt in self.queued.values():
             if attempt.pool in clearing or self._interval(attempt.tool):
                 continue
+            if self._shared and (self._limits(attempt.tool).concurrency or self._tenant_limit(attempt)):
+                continue  # Another server may have the permit.
             pool = [at for at, member in self._executors.items() if member.pool == attempt.pool and not member.draining]
             free = any(at not in self._stuck and self._has_room(at) for at in pool)
             held = not free or self._limit_on(attempt, now - 1e-6)
@@ -73,6 +75,9 @@ class Slots:
     def _limits(self, tool):
         return CATALOG.get(tool) or self._settings.model[tool]
 
+    def _tenant_limit(self, attempt):
+        return self._settings.tenant(attempt.tenant).concurrency
+
     def _interval(self, tool):
         rate = self._limits(tool).rate
         return rate_interval(rate) if rate else 0
@@ -83,6 +88,7 @@ class Slots:
         counts = {
             "the runtime's limit": (len(running), self._settings.concurrency),
             "its tool's limit": (sum(one.tool == tool for one in running), self._limits(tool).concurrency),
+            "its tenant's limit": (sum(one.tenant == attempt.tenant for one in running), self._tenant_limit(attempt)),
             "its run's limit": (sum(one.run == attempt.run for one in running), attempt.run_limit),
             "its pool's limit": (
                 sum(one.pool == attempt.pool for one in running),

@@ -54,7 +54,7 @@ class Simulation:
         self.conversation = Conversation(self) if threads else None
         self.fleet = Fleet(self, servers) if servers else None
         if self.fleet:
-            self.settings = fleet_settings(self.settings)
+            self.settings = fleet_settings(self.settings, seed)
             self.journal.share(lambda: self.now, lambda: self.now - self.fleet.database_started_at)
         self.loop = None
         self.over = self._lingered = False
