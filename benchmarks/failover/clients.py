@@ -20,6 +20,8 @@ def plan(run: str) -> list[dict[str, object]]:
         {"id": "b", "tool": "send", "args": {"name": f"{run}b", "statement": "${read}"}, "depends_on": "a"},
         {"id": "go", "wait_for": "go", "depends_on": "b"},
         {"id": "c", "tool": "pay", "args": {"name": "${go}"}},
+        {"id": "alone", "tool": "alone", "depends_on": "c"},
+        {"id": "paced", "tool": "paced", "depends_on": "c"},
     ]
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from benchmarks.failover.fleet import Fleet, Server
+from benchmarks.failover.limits import Span
 
 _RUNNING = "SELECT id FROM runs WHERE status = 'running' AND owner LIKE %s"
 _NOT_CARRIED_ON = (
@@ -22,6 +23,7 @@ class Faults:
         """After trouble with the database, servers take nobody's runs for one lease."""
         self.during_takeover = 0
         """How many restarts found a run that had been taken, and that its new Orchestrator did not have yet."""
+        self.pauses: list[Span] = []
         self.kinds: dict[str, Callable[[], Awaitable[float]]] = {
             "kill": self.kill,
             "pause": self.pause,
@@ -47,10 +49,12 @@ class Faults:
 
     async def pause(self) -> float:
         victim = await self._victim()
+        began = time.monotonic()
         victim.send(signal.SIGSTOP)
         took = await self._until_carried_on(victim)
         await self._linger()
         victim.send(signal.SIGCONT)
+        self.pauses.append(Span(began, time.monotonic(), victim.log.stem))
         return took
 
     async def stall(self) -> float:
