@@ -54,5 +54,5 @@ def test_every_command_prints_what_the_tutorial_shows(tmp_path, ray_address):
 
 
 @pytest.mark.ray
-def test_the_example_in_the_readme_waits_and_then_ends(tmp_path, ray_address):
-    assert follow((ROOT / "README.md").read_text("utf-8"), tmp_path, PLANRAY_ADDRESS=ray_address) == [3, 0, 0]
+def test_the_example_in_the_readme_waits_and_outlives_a_denial(tmp_path, ray_address):
+    assert follow((ROOT / "README.md").read_text("utf-8"), tmp_path, PLANRAY_ADDRESS=ray_address) == [3, 0, 0, 1]
