@@ -44,7 +44,9 @@ async def test_a_table_and_deps_go_through_the_server(server):
         [echoing("a", "${inputs.frame}")], inputs={"frame": frame}, deps={"user": 7}
     )
     pandas.testing.assert_frame_equal((await run.result()).output["a"], frame, check_exact=True)
-    assert (await anext(run.events())).deps == {"user": 7}
+    async with planray.Home() as home:  # A server sends its clients no deps.
+        [stored] = await home.runs()
+        assert (await anext((await home.get(stored.run)).events())).deps == {"user": 7}
     shown = (await server.http("ann").get(f"/v1/runs/{run.id}")).json()["output"]["a"]
     assert (shown["shape"], shown["head"][0]) == ([10_000, 2], {"n": 0, "at": "2030-01-02T00:00:00+09:00"})
 
