@@ -24,7 +24,7 @@ PROGRESS = 100
 def _run(options, seed):
     """What happened in the seed, the processor time that it took, and its account if it failed."""
     began = time.process_time()
-    sim = Simulation(seed, dict.fromkeys(options.without, 0), options.threads, options.servers)
+    sim = Simulation(seed, dict.fromkeys(options.without, 0), options.threads, options.servers, options.budgets)
 
     def spinning(*_):
         sim.fail(error := TimeoutError(f"the seed has used {SPIN} s of processor time"))
@@ -52,6 +52,7 @@ def _options():
     parser.add_argument("--counts", action="store_true", help="also count each kind of event, death and refusal")
     parser.add_argument("--threads", action="store_true", help="hold a conversation, in place of plans and goals")
     parser.add_argument("--servers", type=int, default=0, help="run so many servers on one database")
+    parser.add_argument("--budgets", action="store_true", help="give each tenant a small budget")
     faults = RATES | FLEET_RATES
     parser.add_argument("--without", action="append", default=[], choices=faults, metavar="FAULT", help="leave it out")
     options = parser.parse_args()

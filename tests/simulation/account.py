@@ -24,6 +24,7 @@ def account(sim, error, lines=30, messages=False):
     ]
     cause = str(error) if isinstance(error, Broken) else "".join(traceback.format_exception(error, limit=-4)).strip()
     kind = (" --threads" if sim.conversation else "") + (f" --servers {sim.fleet.size}" if sim.fleet else "")
+    kind += " --budgets" if sim.budgets else ""
     return "\n".join(
         [
             f"seed {sim.seed}: {cause}",

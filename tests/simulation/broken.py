@@ -31,6 +31,8 @@ KEEPS_DOUBTS = "A conversation keeps its doubts"
 """Only seeds with `threads` reach it."""
 SHARED_LIMITS = "Limits hold across servers"
 """Only seeds with `servers` reach it."""
+TENANT_BUDGET = "A tenant's budget holds"
+"""Only seeds with `budgets` reach it."""
 
 reached = Counter()
 """How often each has been checked in the current seed."""

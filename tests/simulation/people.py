@@ -144,7 +144,7 @@ class People:
     def _answer(self, run, opened):
         wait, random, ledger = opened.wait, self.random, self.sim.ledger
         contrary = not self.sim.faults.stopped and random.random() < 0.3
-        if wait.kind in ("timer", "earlier_message"):
+        if wait.kind in ("timer", "earlier_message", "budget"):
             return
         if wait.kind == "signal":
             self._signal(run, wait.signal)

@@ -266,6 +266,8 @@ class Promises:
         spent = {"model_calls": 1, "tokens": usage.tokens, "cost": usage.cost}
         self._check_budget(run, **spent)
         self.sim.ledger.spent[run].update(spent)
+        if self.sim.budgets:
+            self.sim.budgets.on_model_call(executor, attempt, usage)
         if self.sim.conversation:
             self._check_inputs_are_stored(attempt, request)
             self.sim.conversation.check_turn(run, request)
@@ -324,6 +326,8 @@ class Promises:
         results = {run: report(self.sim.journal.state(run)) for run in self.stories}
         for run, result in results.items():
             self._check_report(run, result)
+        if self.sim.budgets:
+            self.sim.budgets.at_the_end(results)
         require(not remnant, MEMORY_RETURNED, None, f"every run has ended, and there is still {remnant}")
         for first, second in self.sim.people.twins:
             if first not in results or second not in results:

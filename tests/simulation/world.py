@@ -6,6 +6,7 @@ from random import Random
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import in_bulk
 from simulation import broken, stand_ins
+from simulation.budgets import Budgets
 from simulation.faults import Faults, Injected, usual_rates
 from simulation.fleet import Fleet, fleet_settings
 from simulation.journal import StoredRuns
@@ -25,10 +26,11 @@ LINGER = 10
 
 
 class Simulation:
-    def __init__(self, seed, rates=None, threads=False, servers=0):
+    def __init__(self, seed, rates=None, threads=False, servers=0, budgets=False):
         """`rates` fixes how often some faults strike, in place of the seed's own choice.
 
         With `threads`, the runs are the messages of one conversation. With `servers`, so many share a database.
+        With `budgets`, each tenant has one.
         """
         self.seed = seed
         self.random = random = Random(seed)
@@ -56,6 +58,7 @@ class Simulation:
         if self.fleet:
             self.settings = fleet_settings(self.settings, seed)
             self.journal.share(lambda: self.now, lambda: self.now - self.fleet.database_started_at)
+        self.budgets = Budgets(self) if budgets else None
         self.loop = None
         self.over = self._lingered = False
         self._failure = None
@@ -167,6 +170,8 @@ class Simulation:
         self.promises.check_quarantines()
         self._strike()
         self.people.attend()
+        if self.budgets:
+            self.budgets.attend()
         self.world.later(BEAT * self.random.uniform(0.2, 1.8), self._beat)
 
     def _strike(self):
