@@ -14,7 +14,7 @@ from planray.contracts.errors import InvalidPlan, PlanrayError, Problem
 from planray.contracts.settings.server import MSGPACK, TOKEN_FILE
 from planray.contracts.values import pack, unpack, unpacker
 
-_TRANSIENT_CODES = ("server_unreachable", "server_stopping", "runtime_closed")
+_TRANSIENT_CODES = ("server_unreachable", "server_stopping", "runtime_closed", "run_too_new")
 _RETRY_INTERVAL = 0.5
 _CONNECT_TIMEOUT = 10
 _READ_TIMEOUT = 90

@@ -10,4 +10,8 @@ configMapGenerator:
   - name: grafana-providers
     files: [grafana/provisioning/dashboards/planray.yaml]
   - name: grafana-dashboards
-    files: [grafana/dashboards/overview.json, grafana/dashboards/planning.json, grafana/dashboards/executors.json]
+    files:
+      - grafana/dashboards/overview.json
+      - grafana/dashboards/planning.json
+      - grafana/dashboards/executors.json
+      - grafana/dashboards/fleet.json

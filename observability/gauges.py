@@ -5,6 +5,7 @@ from typing import get_args
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from planray.contracts.fleet import BudgetUse, ServerSummary
 from planray.contracts.protocol import Role
 from planray.contracts.results import RunCounts, RunStatus, WaitKind
 from planray.observability.instruments import Counter, gauge
@@ -17,6 +18,11 @@ _POOLS = {
     "slots": ("executor_slots", "Attempts that the pool can run at once."),
     "running": ("attempts_running", "Attempts that hold a slot."),
     "queued": ("attempts_queued", "Attempts that wait for a slot, a limit or a backoff."),
+}
+_BUDGETS = {
+    "cost": ("tenant_budget_dollars", "A tenant's budget for each period."),
+    "spent": ("tenant_spent_dollars", "What it has spent or reserved in this period."),
+    "waiting": ("tenant_waiting_runs", "Its runs that wait for that budget."),
 }
 
 
@@ -47,6 +53,33 @@ def of_runs(
         gauge("waits", "Open waits: for a person, a time or a signal.", "kind", waits),
         gauge("oldest_wait_age_seconds", "The age of the oldest open wait.", "kind", oldest),
         GaugeMetricFamily("planray_unknown_outcomes", "Writes that may or may not have taken effect.", unknown),
+    ]
+
+
+def of_servers(
+    servers: Sequence[ServerSummary], own: str, takeovers: int, stranded: int, lateness: float
+) -> list[Metric]:
+    """`own` is this process's name as an owner."""
+    statuses = {status: sum(each.status == status for each in servers) for status in ("serving", "stopping", "lost")}
+    lease = GaugeMetricFamily("planray_lease_left_seconds", "Until this server's lease runs out.")
+    for each in servers:
+        if each.name == own and each.lease is not None:
+            lease.add_metric([], each.lease)
+    taken = Counter("takeovers", "Interrupted runs that this process has gone on with.")
+    taken.counts[()] = takeovers
+    return [
+        gauge("servers", "Servers that share the journal.", "status", statuses),
+        lease,
+        taken.family(),
+        GaugeMetricFamily("planray_stranded_runs", "Runs that no server can take.", stranded),
+        GaugeMetricFamily("planray_timer_lateness_seconds", "How overdue the latest unfired timer is.", lateness),
+    ]
+
+
+def of_budgets(budgets: Sequence[BudgetUse]) -> list[Metric]:
+    return [
+        gauge(name, meaning, "tenant", {each.tenant: getattr(each, field) for each in budgets})
+        for field, (name, meaning) in _BUDGETS.items()
     ]
 
 

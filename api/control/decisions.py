@@ -15,7 +15,7 @@ from planray.runtime import clock
 from planray.runtime.engine.faults import diagnose, quarantined
 from planray.runtime.engine.offline import OfflineRun, stand_in
 from planray.runtime.engine.steps.waiting import check_signal
-from planray.runtime.journal.interface import Commit, Ownership, process_of
+from planray.runtime.journal.interface import FORMAT, Commit, Ownership, process_of, too_new
 from planray.runtime.journal.journal import Journal
 
 P = ParamSpec("P")
@@ -47,15 +47,17 @@ async def deliver(journal: Journal, run: str, decision: Decision, nudge: Callabl
             raise PlanrayError(refusal.code, refusal.message)
         if answered:
             return
-        owner = (await journal.index.head(run)).owner
-        if owner is None:
+        head = await journal.index.head(run)
+        if head.owner is None and head.format <= FORMAT:
             await _stand_in(journal, run)
         elif clock.monotonic() < deadline:
             await asyncio.sleep(pause)
+        elif head.owner is None:
+            raise PlanrayError("decision_pending", f"{too_new(run)}. The decision is stored for that release to apply")
         else:
             raise PlanrayError(
                 "decision_pending",
-                f"process {process_of(owner)} owns the run {run} and does not answer. "
+                f"process {process_of(head.owner)} owns the run {run} and does not answer. "
                 "The decision is stored, and will be applied when that process goes on or the run is resumed",
             )
 
@@ -69,9 +71,9 @@ async def _stand_in(journal: Journal, run: str) -> None:
         done = await off_loop(len(stored.events), stand_in, run, stored, inbox, journal.blobs.read, clock.now())
         if done.cancelled_unloaded:
             await journal.leases.cancel_unloaded(run, stored.epoch)
-        await journal.commit(done.commit)
+        await _commit(journal, done.commit)
     except PlanrayError as error:
-        if error.code not in ("run_busy", "fenced"):
+        if error.code not in ("run_busy", "fenced", "run_too_new"):
             raise
     finally:
         await owner.close()
@@ -95,13 +97,19 @@ async def answer_inbox(journal: Journal, owner: str, run: OfflineRun) -> None:
     inbox = await journal.inbox.unanswered(owner)
     async with _quarantining(journal, run.state.id, run.epoch):
         ready = run.answer_inbox(inbox, clock.now())
-    await journal.commit(ready)
+    await _commit(journal, ready)
 
 
 async def resume_offline(journal: Journal, run: OfflineRun, resume: Resume) -> None:
     async with _quarantining(journal, run.state.id, run.epoch):
         ready = run.decide(resume, clock.now())
-    await journal.commit(ready)
+    await _commit(journal, ready)
+
+
+async def _commit(journal: Journal, commit: Commit) -> None:
+    for append in commit.appends:
+        await journal.leases.raise_format(append.run)
+    await journal.commit(commit)
 
 
 @asynccontextmanager

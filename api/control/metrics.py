@@ -32,6 +32,7 @@ class Metrics:
     def __init__(self, journal: Journal, live: LiveRuns, settings: Settings, catalog: Catalog) -> None:
         self._journal = journal
         self._live = live
+        self._budgets = settings.tenant_budgets()
         self._counters = Counters(settings, catalog)
         self._tail = JournalTail(journal, live.owner, self._counters)
         self._probing: asyncio.Task[None] | None = None
@@ -55,7 +56,11 @@ class Metrics:
         statuses, open_runs = await self._journal.index.census()
         trackers = await self._tail.trackers_of(open_runs)
         stats = host.stats() if host else Stats(pools={}, restarts={})
+        servers, spending = self._journal.servers, self._journal.spending
+        stranded, lateness = len(await servers.stranded(limit=2**31)), await self._journal.index.lateness(clock.now())
         return [
+            *gauges.of_servers(await servers.listed(), self._live.owner, self._live.takeovers, stranded, lateness),
+            *gauges.of_budgets([await spending.use_of(*each) for each in self._budgets.items()]),
             *gauges.of_runs(statuses, trackers, await self._journal.index.resting_counts(), clock.now()),
             *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
             *self._counters.families(),

@@ -33,6 +33,7 @@ from planray.runtime.journal.database import Owner
 from planray.runtime.journal.interface import Head, NewRun
 from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.leased_owners import Lease
+from planray.runtime.journal.queue_bound import QueueFull
 from planray.specialists.models.local.serve import serve_local_models
 from planray.specialists.planning.interface import Planner
 from planray.specialists.tools.registry import Toolbox
@@ -65,6 +66,8 @@ class LiveRuns(StoredRuns):
         self.host: Host | None = None
         self.take_up: Callable[[str], Coroutine[Any, Any, None]] | None = None
         """In a server: resumes a served run that has no live owner, if it can."""
+        self.takeovers = 0
+        """How many interrupted runs this process has gone on with."""
         self._owner = owner
         self._deployment = Deployment(
             journal.home, self._owner.name, settings, toolbox, planner, self._listeners, journal.url
@@ -144,8 +147,10 @@ class LiveRuns(StoredRuns):
                     if not stored.done():
                         stored.set_result(firsts[new.run] is new and new.run not in taken)
             except Exception as error:
-                for _, stored in waiting:
-                    if not stored.done():
+                failed = error.runs if isinstance(error, QueueFull) else firsts
+                self._unstored[:0] = [(new, stored) for new, stored in waiting if new.run not in failed]
+                for new, stored in waiting:
+                    if new.run in failed and not stored.done():
                         stored.set_exception(error)
         self._storing, self._being_stored = False, ()
 
@@ -197,6 +202,7 @@ class LiveRuns(StoredRuns):
             in_hand = head.adopted or run in self._being_stored or (self.host is not None and self.host.holds(run))
             if head.owner != self.owner or run in self._unreleased or not in_hand:
                 await self.journal.blobs.unblocked(self._take_over(run, by, budget, accept_changes, unpause))
+                self.takeovers += head.status == "interrupted"
                 return
             if not (budget or unpause):
                 return
@@ -284,10 +290,12 @@ class LiveRuns(StoredRuns):
     async def _head_to_wait_on(self, run: str) -> Head:
         """A server first takes up a served run that has work to do and no owner, as its next sweep would."""
         head = await self.head(run)
-        unowned = head.served and not head.owner
-        if self.take_up and unowned and (head.status == "interrupted" or head.has_own_work(clock.now())):
+        if self.take_up and head.needs_a_server(clock.now()):
             await self._shielded(self.take_up(run))
-            return await self.head(run)
+            head = await self.head(run)
+            # This server would not have it. It is as good as running for as long as another may.
+            if head.needs_a_server(clock.now()) and await self.journal.servers.may_take(run) - {self.owner}:
+                return replace(head, status="running")
         return head
 
     async def _deliver(self, run: str, decision: Decision) -> None:

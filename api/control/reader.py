@@ -1,8 +1,8 @@
 """Serves a `Run` handle from the journal alone. It needs no Ray, no tools and no model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
@@ -20,7 +20,7 @@ from planray.control.stream import Entry, Interleaving
 from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED, quarantined
 from planray.runtime.engine.offline import OfflineRun
-from planray.runtime.journal.interface import Head, NewRun
+from planray.runtime.journal.interface import FORMAT, Head, NewRun, too_new
 from planray.runtime.journal.journal import Journal
 from planray.runtime.messaging.listeners import Listeners
 from planray.runtime.state.blobs import BlobCache
@@ -90,7 +90,8 @@ class StoredRuns:
         head = await self.head(run)
         if head.quarantine and not head.owner:
             return await self._status_in_quarantine(run, head)
-        state = await self.state(run)
+        with _reading(run, head):
+            state = await self.state(run)
         try:
             result = await off_loop(state.event_count, lambda: self._with_blobs_loaded(report(state)))
         except PlanrayError as error:
@@ -100,6 +101,9 @@ class StoredRuns:
             return Result(run=run, status="cancelled", error=Failure(code=error.code, message=error.message))
         if head.status == "interrupted" and head.events == state.event_count:
             result.status = "interrupted"
+        if head.served and not head.owner and head.status not in ENDED:
+            for each in await self.journal.servers.stranded(run=run):
+                result.error = Failure(code="stranded", message=f"no server can take this run: {each.reason}")
         return result
 
     async def _status_in_quarantine(self, run: str, head: Head) -> Result:
@@ -139,7 +143,8 @@ class StoredRuns:
         while True:
             # The run may end between these two reads. Reading the status first ensures that no event is missed.
             head = await self._head_to_wait_on(run)
-            fresh = await self.journal.log.events(run, after) if head.events > after else []
+            with _reading(run, head):
+                fresh = await self.journal.log.events(run, after) if head.events > after else []
             yield list(enumerate(fresh, after + 1))
             after += len(fresh)
             # The caller may have answered a wait among these events, which makes the run active again. So stop only
@@ -271,6 +276,17 @@ class StoredRuns:
         for wait in result.waiting:
             wait.args = _loaded(wait.args, load)
         return result
+
+
+@contextmanager
+def _reading(run: str, head: Head) -> Iterator[None]:
+    """Events that cannot be decoded are not damaged if a newer release wrote them."""
+    try:
+        yield
+    except PlanrayError as error:
+        if head.format > FORMAT and error.code in DAMAGED:
+            raise too_new(run) from None
+        raise
 
 
 _MAY_HOLD_A_REF = (Ref, dict, list)

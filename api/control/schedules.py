@@ -21,6 +21,8 @@ from planray.runtime.journal.schedules import ScheduleRow
 from planray.runtime.scheduling.firings import first_firing, may_start, nominal, queue_due
 
 TICK = 0.25
+OTHERS_TURN = 3.0
+"""Seconds for which a firing that this server refuses is left to the others, whose tools or tokens may differ."""
 SCHEDULED_AT = "scheduled_at"
 """The input that has a firing's nominal time."""
 _PASSING = ("journal_failed", "actor_failed", "runtime_closed", "closed")
@@ -97,6 +99,8 @@ class Ticker:
         self._start = start
         self._stored_as = stored_as
         self._broken: set[ScheduleRow] = set()
+        self._refused: dict[tuple[str, str], tuple[str, float]] = {}
+        """By tenant and schedule, the last firing that this process refused, and when it first did."""
 
     async def run(self) -> None:
         while True:
@@ -140,6 +144,15 @@ class Ticker:
         except PlanrayError as error:
             if error.code in _PASSING:
                 raise
+            if await self._is_left_to_others(stored, id):
+                return
             schedule.error = f"the firing of {nominal(time)} was refused: {error}"
             log.warning("In the schedule %s, %s", schedule.name, schedule.error)
         await self._journal.schedules.put(stored, revision)
+
+    async def _is_left_to_others(self, stored: StoredSchedule, id: str) -> bool:
+        key, now = (stored.principal.tenant, stored.shown.name), clock.monotonic()
+        if self._refused.get(key, ("", 0))[0] != id:
+            self._refused[key] = id, now
+        early = stored.source != "runtime" and now < self._refused[key][1] + OTHERS_TURN
+        return early and len(await self._journal.servers.serving()) > 1

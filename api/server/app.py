@@ -82,7 +82,7 @@ async def readiness(service: Served) -> dict[str, str]:
 
 @probes.get("/metrics", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
 async def metrics(service: Served) -> Response:
-    """Prometheus metrics. They name tools, specialists and models, and no run or tenant."""
+    """Prometheus metrics. They name tools, specialists, models and the tenants that have budgets, and no run."""
     return Response(await service.metrics(), media_type=MEDIA_TYPE)
 
 

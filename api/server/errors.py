@@ -25,7 +25,7 @@ _CODES = {
     413: "body_too_large signal_too_large",
     429: "queue_full too_many_signals",
     500: "journal_damaged",
-    503: "actor_failed closed cluster_lost decision_pending internal_error journal_failed runtime_closed "
+    503: "actor_failed closed cluster_lost decision_pending internal_error journal_failed run_too_new runtime_closed "
     "server_starting server_stopping server_unready value_missing",
 }
 _STATUS = {code: status for status, codes in _CODES.items() for code in codes.split()}

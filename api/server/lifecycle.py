@@ -54,17 +54,20 @@ class Lifecycle:
         Raises if the actors cannot be started or restarted, so that the process exits and its supervisor restarts it.
         """
         host = await self._runs.start()
-        await self._control.journal.servers.add(self._runs.owner, url, planray.__version__)
         firing = asyncio.create_task(self._ticker.run())
         try:
-            await self._sweep(host)
+            await self._sweep(host, url)
         finally:
             firing.cancel()
 
-    async def _sweep(self, host: Host) -> None:
+    async def _sweep(self, host: Host, url: str) -> None:
         journal, budgets = self._control.journal, self._control.settings.tenant_budgets()
+        listed = False
         while not host.failure:
             try:
+                if not listed:
+                    await journal.servers.add(self._runs.owner, url, planray.__version__)
+                    listed = True
                 runs = await journal.index.served_with_work(self._runs.owner, clock.now())
                 runs += await journal.spending.affordable(budgets, None)
                 for first in range(0, len(runs), RESUMED_AT_ONCE):
@@ -97,9 +100,18 @@ class Lifecycle:
             self._refused_until[run] = clock.monotonic() + RETRY_INTERVAL
             if error.code not in ("run_busy", "run_quarantined", "journal_failed", "fenced"):
                 with suppress(PlanrayError):
-                    self._refused_at[run] = (await self._runs.head(run)).events
+                    await self._refuse(run, error)
             if error.code != "run_busy":  # Another server was quicker.
                 log.warning("The run %s was not resumed: %s", run, error)
+
+    async def _refuse(self, run: str, error: PlanrayError) -> None:
+        """Leave the run to the other servers, and say so in the journal, which shows a run that all have refused."""
+        # The run's tenant reads the reason, and other messages may name the server's files.
+        told = error.code in ("tools_changed", "run_too_new")
+        reason = error.message if told else f"{error.code}; the server's log says more"
+        events = (await self._runs.head(run)).events
+        await self._control.journal.servers.refuse(self._runs.owner, run, events, reason)
+        self._refused_at[run] = events
 
     async def require_ready(self) -> None:
         """Raises, with the reason, unless a run that was submitted now would be stored and started."""

@@ -79,8 +79,9 @@ async def result(
 ) -> Response:
     """Where the run stands once it has ended or can only wait, if that is within `wait` seconds."""
     head = await service.control.runs.head(run)
+    may_go_on = head.status in ACTIVE or head.has_own_work(clock.now()) or head.needs_a_server(clock.now())
     try:
-        async with asyncio.timeout(wait if head.status in ACTIVE or head.has_own_work(clock.now()) else None):
+        async with asyncio.timeout(wait if may_go_on else None):
             found = await service.lifecycle.unless_stopping(service.control.runs.result(run))
             return reply(request, shown(found))
     except TimeoutError:

@@ -141,7 +141,7 @@ class Service:
     async def fork(self, caller: Caller, run: str, wanted: schemas.Fork) -> str:
         await self._require_author(caller, run)
         id = run_id(wanted.id)
-        async with self._quota.reserve(caller.tenant):
+        async with self._quota.reserve(caller.tenant, recount=True):
             fork = await self.run_ids.find(caller.tenant, id) or await self.run_ids.new(caller.tenant, id)
             await self.control.runs.fork_as(run, wanted.at, fork, caller.name)
             await self._mark_served(caller, fork)
@@ -149,7 +149,7 @@ class Service:
 
     async def retry(self, caller: Caller, run: str) -> str:
         await self._require_author(caller, run)
-        async with self._quota.reserve(caller.tenant):
+        async with self._quota.reserve(caller.tenant, recount=True):
             retried = await self.control.runs.retry(run, caller.name)
             await self._mark_served(caller, retried)
         return public(retried)

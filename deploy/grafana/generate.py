@@ -37,6 +37,12 @@ def spread(histogram: str) -> dict[str, str]:
     return {"median": quantile(0.5, histogram), "95th percentile": quantile(0.95, histogram)}
 
 
+def shared(gauge: str, by: str = "") -> str:
+    """A gauge that comes from the journal. Every server reports the same, so they are not added up."""
+    summed = f"sum by ({by}) " if by else "sum"
+    return f"{summed}(max without (instance, pod) (planray_{gauge}))"
+
+
 def by_pool(gauge: str) -> str:
     return f"sum by (specialist) (planray_{gauge})"
 
@@ -93,29 +99,30 @@ def overview() -> list[stat.Panel | timeseries.Panel]:
         "{{status}}": rate('runs_ended_total{phase="none"}', "status"),
         "{{status}} in {{phase}}": rate('runs_ended_total{phase!="none"}', "status, phase"),
     }
+    people = '{kind=~"approval|plan_review|question|outcome_unknown"}'
     failed = 'runs_ended_total{status=~"failed|partial", phase="%s"}'
     return [
-        figure("Runs under way", 'sum(planray_runs{status=~"planning|running"})'),
+        figure("Runs under way", shared('runs{status=~"planning|running"}')),
         figure("Runs that failed in planning", total(failed % "planning"), alarm=PLANNING),
         figure("Runs that failed in execution", total(failed % "execution"), alarm=EXECUTION),
-        figure("Unknown outcomes", "sum(planray_unknown_outcomes)", alarm=EXECUTION),
-        figure("Oldest wait for a person", "max(planray_oldest_wait_age_seconds)", "s", "orange", 3600),
+        figure("Unknown outcomes", shared("unknown_outcomes"), alarm=EXECUTION),
+        figure("Oldest wait for a person", f"max(planray_oldest_wait_age_seconds{people})", "s", "orange", 3600),
         figure("Actor restarts", total("actor_restarts_total"), alarm="orange"),
         graph(
             "Unfinished runs",
             "short",
-            {"{{status}}": 'sum by (status) (planray_runs{status!~"succeeded|partial|failed|cancelled"})'},
+            {"{{status}}": shared('runs{status!~"succeeded|partial|failed|cancelled"}', "status")},
         ),
         graph("Runs that ended", "ops", ended),
         graph("Run time", "s", spread("run_duration_seconds")),
-        graph("Steps of unfinished runs", "short", {"{{state}}": "sum by (state) (planray_run_steps)"}),
+        graph("Steps of unfinished runs", "short", {"{{state}}": shared("run_steps", "state")}),
         graph("Steps that finished", "ops", {"{{status}}": rate("steps_total", "status")}),
         graph(
             "Failed steps",
             "ops",
             {"{{tool}} in {{phase}}": rate('steps_total{status="failed"}', "tool, phase") + " > 0"},
         ),
-        graph("Waits for a person", "short", {"{{kind}}": "sum by (kind) (planray_waits)"}),
+        graph("Waits", "short", {"{{kind}}": shared("waits", "kind")}),
         graph("Time to a decision, median", "s", {"{{kind}}": quantile(0.5, "wait_duration_seconds", "kind")}),
         graph(
             "Effects of writes",
@@ -182,8 +189,36 @@ def executors() -> list[stat.Panel | timeseries.Panel]:
     ]
 
 
+def fleet() -> list[stat.Panel | timeseries.Panel]:
+    server, tenant, late = "{{instance}}", "{{tenant}}", "max(planray_timer_lateness_seconds)"
+    spent, budget = shared("tenant_spent_dollars", "tenant"), shared("tenant_budget_dollars", "tenant")
+    commits = quantile(0.95, "journal_commit_duration_seconds", "instance")
+    return [
+        figure("Servers", shared('servers{status="serving"}')),
+        figure("Servers lost in the last hour", shared('servers{status="lost"}'), alarm="orange"),
+        figure("Runs taken over", total("takeovers_total")),
+        figure("Runs that no server can take", shared("stranded_runs"), alarm=EXECUTION),
+        figure("Quarantined runs", shared('runs{status="quarantined"}'), alarm=EXECUTION),
+        figure("Latest timer", late, "s", "orange", 10),
+        graph("Servers by status", "short", {"{{status}}": shared("servers", "status")}),
+        graph("Lease left", "s", {server: "planray_lease_left_seconds"}),
+        graph("Takeovers", "ops", {server: rate("takeovers_total", "instance")}),
+        graph("Commit time, 95th percentile", "s", {server: commits}),
+        graph("Steps that finished", "ops", {server: rate("steps_total", "instance")}),
+        graph("Timer lateness", "s", {"most overdue": late}),
+        graph("Tenants' spend in this period", "currencyUSD", {tenant: spent, f"{tenant}: budget": budget}),
+        graph("Share of the budget", "percentunit", {tenant: f"{spent} / ({budget} > 0)"}),
+        graph("Runs that wait for a budget", "short", {tenant: shared("tenant_waiting_runs", "tenant")}),
+    ]
+
+
 def write(folder: Path) -> None:
-    titles = {overview: "overview", planning: "planning and cost", executors: "executors and scaling"}
+    titles = {
+        overview: "overview",
+        planning: "planning and cost",
+        executors: "executors and scaling",
+        fleet: "servers and tenants",
+    }
     for panels, title in titles.items():
         built = board(panels.__name__, title, panels()).build()
         (folder / f"{panels.__name__}.json").write_text(JSONEncoder(sort_keys=True, indent=1).encode(built) + "\n")

@@ -12,6 +12,7 @@ from planray.runtime.journal.tables import EACH, Tables
 
 _SERVED_UNFINISHED = "served AND status IN ('planning', 'running', 'waiting', 'paused')"
 """The condition of the index `served_unfinished`, which a statement must repeat to use it."""
+SERVED_COUNT = f"SELECT count(*) FROM runs WHERE {_SERVED_UNFINISHED} AND tenant = ?"
 
 
 class Index(Tables):
@@ -31,11 +32,8 @@ class Index(Tables):
 
     async def head(self, run: str) -> Head:
         timer, behind = _waits_for(*TIMED), _waits_for("earlier_message")
-        head = Head(
-            *await self._row(
-                f"status, events, tenant, submission, owner, quarantine, served, wake, {timer}, adopted, {behind}", run
-            )
-        )
+        columns = f"status, events, tenant, submission, owner, quarantine, served, wake, {timer}, adopted, {behind}"
+        head = Head(*await self._row(f"{columns}, format", run))
         if head.owner and await self.owners.alive([head.owner]):
             return head
         # The owner may have committed the run's end, and died, after the row was read. Then the row is read again, so
@@ -146,8 +144,19 @@ class Index(Tables):
 
     async def served_count(self, tenant: str) -> int:
         """How many unfinished runs of the tenant a server answers for."""
-        count = f"SELECT count(*) FROM runs WHERE {_SERVED_UNFINISHED} AND tenant = ?"
-        return int((await self._database.rows(count, [tenant]))[0][0])
+        return int((await self._database.rows(SERVED_COUNT, [tenant]))[0][0])
+
+    async def lateness(self, now: float) -> float:
+        """For how long the most overdue run has been due, of those that a server or a live process answers for."""
+        due = "wake <= :now AND quarantine IS NULL AND status IN ('planning', 'running', 'waiting')"
+        # A run that is simply to be loaded again has the wake time 0, and has been due since its last commit.
+        since = "CASE WHEN wake > updated THEN wake ELSE updated END AS since"
+        rows = await self._database.rows(
+            f"SELECT min(since) FROM (SELECT {since} FROM runs INDEXED BY served_waking WHERE served AND {due} "
+            f"UNION ALL SELECT {since} FROM runs WHERE {due} AND owner IN (SELECT value FROM json_each(:alive))) AS d",
+            {"now": now, "alive": json.dumps(list(await self.owners.alive()))},
+        )
+        return max(now - float(rows[0][0] or now), 0)
 
     async def served_with_work(self, except_of: str, now: float) -> list[str]:
         """The served runs that have no live owner, and are active, due, or have a decision to answer.

@@ -11,6 +11,8 @@ from planray.contracts.results import ACTIVE, Failure, RunCounts, RunStatus
 from planray.contracts.tools import Principal
 from planray.runtime.journal.checks import StoredEvents
 
+FORMAT = 4
+"""Of the events that this release writes: the number of the journal's last SQLite migration."""
 UNLISTED = "/"
 """A run whose name starts with this is in no list, and no id leads to it over HTTP."""
 _SERVER_PATIENCE = 3.0
@@ -154,11 +156,16 @@ class Head:
     behind: bool = False
     """Whether it waits for an earlier message of its thread. `StoredRuns.head` leaves this true only if news of that
     message will come without anyone's decision."""
+    format: int = 0
+    """That of the newest release that may have written its events."""
 
     def has_own_work(self, now: float) -> bool:
         """Whether it is waiting, but needs no decision or signal to get further."""
         due = self.wake is not None and self.wake <= now
         return self.status == "waiting" and (self.has_timer or self.behind or due)
+
+    def needs_a_server(self, now: float) -> bool:
+        return self.served and not self.owner and (self.status == "interrupted" or self.has_own_work(now))
 
     def goes_on(self, now: float) -> bool:
         """Whether the run is active, or has work of its own and a process that will do it."""
@@ -269,6 +276,10 @@ class LimitsRead:
     """By owner, the seconds that are left of its lease. Negative once that has run out."""
     pauses: Pauses
     """Those that other servers were asked for."""
+
+
+def too_new(run: str) -> PlanrayError:
+    return PlanrayError("run_too_new", f"the run {run} has been written by a newer release of Planray than this one")
 
 
 def process_of(owner: str) -> str:

@@ -23,12 +23,13 @@ from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, SLOW, Connecti
 from planray.runtime.journal.feed import Feed
 from planray.runtime.journal.inbox import ANSWER, Inbox
 from planray.runtime.journal.index import Index
-from planray.runtime.journal.interface import Append, Commit, Fenced, NewRun
+from planray.runtime.journal.interface import FORMAT, Append, Commit, Fenced, NewRun
 from planray.runtime.journal.leased_owners import LeasedOwners
 from planray.runtime.journal.leases import Leases
 from planray.runtime.journal.limits import Limits
 from planray.runtime.journal.log import Log
 from planray.runtime.journal.plan_memory import Memories
+from planray.runtime.journal.queue_bound import QueueBound
 from planray.runtime.journal.schedules import Schedules
 from planray.runtime.journal.servers import Servers
 from planray.runtime.journal.spending import Spending, store_spending
@@ -57,6 +58,7 @@ class Journal(Tables):
         self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
         self.threads, self.limits = Threads(database, owners), Limits(database, owners)
         self.servers, self.spending = Servers(database, owners), Spending(database, owners)
+        self.queue_bound: QueueBound | None = None
         self._writer = clock.token(6) if database.shared else ""
 
     @classmethod
@@ -84,14 +86,16 @@ class Journal(Tables):
         """Store new runs, each with a distinct id, in one commit. Returns the ids that were taken already.
 
         A message whose thread has had another since it was read is not stored either, and its id is among them.
+        Raises `QueueFull` if some of them would pass the `queue_bound`.
         """
         now = clock.now()
         prepared = [(new, _run_row(new, now), _append_row(_first_append(new), now)) for new in runs]
 
         def store(db: Connection) -> set[str]:
-            columns = "id, tenant, principal, objective, submission, created, updated, status, owner, served"
-            rows, unless_taken = [row for _, row, _ in prepared], "ON CONFLICT (id) DO NOTHING RETURNING id"
-            stored = {run for (run,) in insert(db, f"INSERT INTO runs ({columns})", rows, unless_taken)}
+            columns = "id, tenant, principal, objective, submission, created, updated, status, owner, served, format"
+            rows, unless_taken = [row for _, row, _ in prepared], "ON CONFLICT (id) DO NOTHING RETURNING id, number"
+            numbers = dict(insert(db, f"INSERT INTO runs ({columns})", rows, unless_taken))
+            stored = set(numbers)
             for new in runs:
                 if new.message and new.run in stored and not add_message(db, new.run, new.message, now):
                     db.execute("DELETE FROM runs WHERE id = ?", [new.run])
@@ -103,6 +107,8 @@ class Journal(Tables):
                 if new.parent:
                     shared = "INSERT INTO links SELECT ?, digest FROM links WHERE run = ? ON CONFLICT DO NOTHING"
                     db.execute(shared, [new.run, new.parent])
+            if self.queue_bound:
+                self.queue_bound.check(db, [(numbers[new.run], row[1], new.run) for new, row, _ in fresh if new.served])
             return {new.run for new in runs} - stored
 
         try:
@@ -219,8 +225,8 @@ def _run_row(new: NewRun, now: float) -> tuple[Any, ...]:
     assert isinstance(created, RunCreated)
     objective = new.objective and storable(new.objective[:200])
     submission = "" if new.parent else created.submission
-    principal = created.principal
-    return new.run, principal.tenant, principal.name, objective, submission, now, now, new.status, new.owner, new.served
+    tenant, principal = created.principal.tenant, created.principal.name
+    return new.run, tenant, principal, objective, submission, now, now, new.status, new.owner, new.served, FORMAT
 
 
 def _first_append(new: NewRun) -> Append:

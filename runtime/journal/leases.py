@@ -9,7 +9,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.results import ENDED
 from planray.runtime import clock
 from planray.runtime.journal.checks import StoredBatch, StoredEvents
-from planray.runtime.journal.interface import Adopted, process_of
+from planray.runtime.journal.interface import FORMAT, Adopted, process_of, too_new
 from planray.runtime.journal.tables import EACH, Tables
 
 OWNER_PATIENCE = 2.0
@@ -27,7 +27,8 @@ class Leases(Tables):
     async def adopt(self, owner: str, runs: Collection[str]) -> dict[str, Adopted]:
         """Start a new epoch for those of `runs` that `owner` owns, and read them. This ends a quarantine."""
         adopt = (
-            f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL, adopted = TRUE WHERE id IN {EACH} AND +owner = ?"
+            f"UPDATE runs SET epoch = epoch + 1, quarantine = NULL, adopted = TRUE, format = {FORMAT} "
+            f"WHERE id IN {EACH} AND +owner = ?"
         )
         return await self._begin_epoch(adopt, [json.dumps(list(runs)), owner])
 
@@ -55,9 +56,14 @@ class Leases(Tables):
         """Make `owner` the owner of a run that has no other live one. Raises `run_busy` if it has."""
         deadline = clock.monotonic() + (OWNER_PATIENCE if patience is None else patience)
         while True:
-            holder, epoch = await self._row("owner, epoch", run)
+            holder, epoch, format = await self._row("owner, epoch, format", run)
+            if format > FORMAT:
+                raise too_new(run)
             if holder in (None, owner) or not await self.owners.alive([holder]):
-                swap = "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = FALSE WHERE id = ? AND epoch = ?"
+                swap = (
+                    "UPDATE runs SET owner = ?, epoch = epoch + 1, adopted = FALSE "
+                    f"WHERE id = ? AND epoch = ? AND format <= {FORMAT}"
+                )
                 # An owner that has renewed since we looked does not know of any lapse, and would not end its executors.
                 swap += _UNLEASED if self._database.shared and holder != owner else ""
                 if taken := await self._begin_epoch(swap, [owner, run, epoch]):
@@ -93,6 +99,10 @@ class Leases(Tables):
     async def held_by_others(self, owner: str, runs: Collection[str]) -> list[str]:
         held = f"SELECT id FROM runs WHERE id IN {EACH} AND owner != ? AND adopted"
         return [run for (run,) in await self._database.rows(held, [json.dumps(list(runs)), owner])]
+
+    async def raise_format(self, run: str) -> None:
+        """Before events are added to a run that is taken but not adopted. One that is only looked at keeps its own."""
+        await self._database.rows(f"UPDATE runs SET format = {FORMAT} WHERE id = ? AND format < {FORMAT}", [run])
 
     async def cancel_unloaded(self, run: str, epoch: int) -> None:
         """End a run that cannot be loaded, in its row alone, so that it can be pruned."""

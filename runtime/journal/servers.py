@@ -77,7 +77,7 @@ class Servers(Tables):
 
     async def may_take(self, run: str) -> set[str]:
         """The servers that are serving and have not refused the run."""
-        serving = await self._serving()
+        serving = await self.serving()
         read = f"SELECT server {_REFUSED} AND run = :run"
         return set(serving).difference(*await self._database.rows(read, {"servers": json.dumps(serving), "run": run}))
 
@@ -86,7 +86,7 @@ class Servers(Tables):
         only = "AND run = :run" if run else ""
         if not await self._database.rows(f"SELECT 1 FROM refusals WHERE TRUE {only} LIMIT 1", {"run": run}):
             return []
-        serving = await self._serving()
+        serving = await self.serving()
         rows = await self._database.rows(
             f"SELECT run, min(reason) {_REFUSED} {only} AND tenant = coalesce(:tenant, tenant) "
             "AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL "
@@ -103,5 +103,5 @@ class Servers(Tables):
         )
         return [StrandedRun(run=run, reason=reason) for run, reason in rows]
 
-    async def _serving(self) -> list[str]:
+    async def serving(self) -> list[str]:
         return [server.name for server in await self.listed() if server.status == "serving"]

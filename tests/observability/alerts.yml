@@ -94,3 +94,90 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: planray}
             exp_annotations: {summary: The server does not answer.}
+
+  - name: a lost lease is one alert however many servers report it, and a server that is stopping is none
+    interval: 1m
+    input_series:
+      - {series: 'planray_servers{status="stopping", instance="a"}', values: 1 1 0}
+      - {series: 'planray_servers{status="lost", instance="a"}', values: 0 0 1}
+      - {series: 'planray_servers{status="lost", instance="b"}', values: 0 0 1}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PlanrayLeaseLost}
+      - eval_time: 2m
+        alertname: PlanrayLeaseLost
+        exp_alerts:
+          - exp_labels: {severity: warning, status: lost}
+            exp_annotations: {summary: "Servers whose lease has run out in the last hour: 1. See `planray servers`."}
+
+  - name: takeovers fire when they go on, and not for one round of replacements
+    interval: 1m
+    input_series:
+      - {series: 'planray_takeovers_total{instance="a"}', values: 0+50x10 500x29 500+1x40}
+    alert_rule_test:
+      - {eval_time: 35m, alertname: PlanrayTakeoverLoop}
+      - eval_time: 75m
+        alertname: PlanrayTakeoverLoop
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: Runs have been changing servers for half an hour.}
+
+  - name: a stranded run fires unless a server soon comes that takes it
+    interval: 1m
+    input_series:
+      - {series: planray_stranded_runs, values: 0 1 1 0 2 2 2 2}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: PlanrayStrandedRun}
+      - eval_time: 7m
+        alertname: PlanrayStrandedRun
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Runs that no server can take: 2. `planray servers` gives the reasons."}
+
+  - name: commits are slow on the server where one in ten is, and not where one in fifty is
+    interval: 1m
+    input_series:
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="a", le="0.1"}', values: 0+90x20}
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="a", le="0.5"}', values: 0+100x20}
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="b", le="0.1"}', values: 0+98x20}
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="b", le="0.5"}', values: 0+100x20}
+      - {series: 'planray_journal_commit_duration_seconds_bucket{instance="b", le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: PlanraySlowCommits
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: One commit in twenty takes more than 100 ms. Look at the database or the disk.}
+
+  - name: a timer may be late by a takeover, and not by a minute
+    interval: 1m
+    input_series:
+      - {series: planray_timer_lateness_seconds, values: 0 12 72}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: PlanrayLateTimer}
+      - eval_time: 2m
+        alertname: PlanrayLateTimer
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A timer is more than a minute overdue.}
+
+  - name: a budget fires for the tenant that stays near or at it, and not for a passing reservation
+    interval: 1m
+    input_series:
+      - {series: 'planray_tenant_budget_dollars{tenant="acme"}', values: 100x8}
+      - {series: 'planray_tenant_spent_dollars{tenant="acme"}', values: 95x8}
+      - {series: 'planray_tenant_waiting_runs{tenant="acme"}', values: 3x8}
+      - {series: 'planray_tenant_budget_dollars{tenant="rival"}', values: 100x8}
+      - {series: 'planray_tenant_spent_dollars{tenant="rival"}', values: 85x4 100x3}
+      - {series: 'planray_tenant_waiting_runs{tenant="rival"}', values: 0x4 1x3}
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: PlanrayBudgetNearlySpent
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme}
+            exp_annotations: {summary: The tenant acme has spent more than 90% of its budget.}
+      - eval_time: 7m
+        alertname: PlanrayRunsWaitForBudget
+        exp_alerts:
+          - exp_labels: {severity: warning, tenant: acme}
+            exp_annotations: {summary: "Runs of acme that wait for its budget: 3."}

@@ -13,13 +13,17 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 from ruamel.yaml import YAML
 
 import planray
+from planray import tool
 from support.model_server import ModelServer
 from support.scraping import DEPLOY, TOOLS, scrape, step
+from support.servers import ServerProcess, serving
 from support.shop import patch, until
+from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
 needs_prometheus = pytest.mark.skipif(
     not (shutil.which("prometheus") and shutil.which("promtool")), reason="Prometheus is not installed"
@@ -45,22 +49,33 @@ class Prometheus:
         points = [point for one in series for point in one.get("values") or [one["value"]]]
         return [float(value) for _, value in points if value != "NaN"]
 
-    async def scraped(self):
-        """Wait for a scrape that began after this call."""
+    async def peaks(self, dashboards, since):
+        """By title, the highest value of each panel's first query. Every query must have data."""
+        window, peaks = {"start": since, "end": time.time() + 1, "step": 0.1}, {}
+        for name in dashboards:
+            for panel in json.loads((DASHBOARDS / f"{name}.json").read_text())["panels"]:
+                queries = [re.sub(r"\$__\w+", "5m", target["expr"]) for target in panel["targets"]]
+                values = [await self.values(query, **window) for query in queries]
+                assert all(values) and max(values[0]) > 0 and "vector(" not in str(queries), panel["title"]
+                peaks[panel["title"]] = max(values[0])
+        return peaks
+
+    async def scraped(self, targets=1):
+        """Wait for scrapes that began after this call."""
         since = time.time()
         async with asyncio.timeout(60):
             while True:
                 with suppress(httpx.HTTPError):
-                    if await self.values(f"timestamp(planray_runs_created_total) > {since}"):
+                    if len(await self.values(f"timestamp(planray_runs_created_total) > {since}")) >= targets:
                         return
                 await asyncio.sleep(0.1)
 
 
 @asynccontextmanager
-async def prometheus(folder, target):
+async def prometheus(folder, *targets, interval="500ms"):
     config = YAML(typ="safe").load(DEPLOY / "prometheus" / "prometheus.yml")
-    config["global"]["scrape_interval"] = "500ms"
-    config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
+    config["global"]["scrape_interval"] = interval
+    config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     (folder / "prometheus.yml").write_text(json.dumps(config))
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -127,13 +142,7 @@ async def test_every_panel_has_data_and_the_totals_are_the_journals(ray_address,
             # Twice, because a series that first appears with a count has no rate until it grows.
             runs = [run for round in "ab" for run in await workload(runtime, server, tmp_path / round)]
 
-            window = {"start": began, "end": time.time() + 1, "step": 0.1}
-            panels = [panel for path in DASHBOARDS.glob("*.json") for panel in json.loads(path.read_text())["panels"]]
-            assert len(panels) > 30
-            for panel in panels:
-                queries = [re.sub(r"\$__\w+", "5m", target["expr"]) for target in panel["targets"]]
-                values = [await server.values(query, **window) for query in queries]
-                assert all(values) and max(values[0]) > 0 and "vector(" not in str(queries), panel["title"]
+            assert len(await server.peaks(["overview", "planning", "executors"], began)) > 30
 
             events = [event for run in runs async for event in run.events(follow=False)]
             kinds = Counter(event.type for event in events)
@@ -161,7 +170,73 @@ async def test_every_panel_has_data_and_the_totals_are_the_journals(ray_address,
             totals = {name: (await server.values(f"sum(planray_{name})"))[0] for name in expected}
             assert totals == pytest.approx(expected)
 
-            text = (await scrape(runtime.metrics_url)).text
+            promtool("check", "metrics", text=(await scrape(runtime.metrics_url)).text)
+
+
+@tool(effect="read", name="look")
+async def look_as_it_was() -> None:
+    pass
+
+
+async def strand_a_run(client, **config):
+    """Only a server that then stops has its tool."""
+    async with serving(tools=[look_as_it_was], **config) as old:
+        steps = [{"id": "go", "wait_for": "go"}, step("look", depends_on="go")]
+        await (await old.client().submit(steps, id="stranded")).result()
+    await (await client.get("stranded")).signal("go")
+
+
+@needs_prometheus
+async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANRAY_DATABASE", url := postgres.new_database())
+    till = Path(__file__).parents[1] / "api" / "server" / "late_till.py"
+    (tmp_path / "planray.toml").write_text('server.lease = "5s"')
+    with ModelServer(lambda request: "done", usage=False) as model:
+        config = model.config(A_DOLLAR, tenants=tenants(2))
+        async with (
+            serving(tools=[till], **config) as one,
+            serving(tools=[till], **config) as two,
+            prometheus(
+                tmp_path, *(httpx.URL(each.url).netloc.decode() for each in (one, two)), interval="2s"
+            ) as server,
+        ):
+            began = time.time()
+            await server.scraped(2)
+            words = "serve", "--port", 0, "--in-process", "--tools", till
+            doomed = ServerProcess(tmp_path / "log", *words, cwd=tmp_path)
+            await asyncio.to_thread(doomed.__enter__)
+            with doomed:
+                async with planray.Client(doomed.url) as client:
+                    await client.submit([step("pay", args={"folder": str(tmp_path), "hold": "after"})], id="paying")
+                await until((tmp_path / "held").exists)
+            for each in (one, two):
+                await (await each.client().submit([{"id": "a", "output": 1}])).result()
+            assert (await (await one.client().get("paying")).result()).status == "succeeded"
+            await budget_wait(await two.client("ann").submit(tasks(3)))
+            await strand_a_run(one.client())
+            with psycopg.connect(url) as database:
+                database.execute("UPDATE runs SET quarantine = 'by hand', status = 'running' WHERE id = 'paying'")
+            while not (await one.client().servers()).stranded:
+                await asyncio.sleep(0.05)
+            await server.scraped(2)
+
+            peaks = await server.peaks(["fleet"], began)
+            for title in ("Servers lost in the last hour", "Runs that no server can take", "Quarantined runs"):
+                assert peaks[title] == 1, "both servers report it, and it is counted once"
+            assert (peaks["Tenants' spend in this period"], peaks["Share of the budget"]) == (2, 1)
+            assert await server.values("sum(planray_takeovers_total)") == [1]
+            (group,) = YAML(typ="safe").load(DEPLOY / "prometheus" / "alerts.yml")["groups"]
+            met = {rule["alert"][7:]: len(await server.values(rule["expr"])) for rule in group["rules"]}
+            expected = [
+                "LeaseLost",
+                "TakeoverLoop",
+                "StrandedRun",
+                "QuarantinedRun",
+                "BudgetNearlySpent",
+                "RunsWaitForBudget",
+            ]
+            assert {name: met[name] for name in expected} == dict.fromkeys(expected, 1)
+            text = (await scrape(f"{one.url}/metrics")).text
     promtool("check", "metrics", text=text)
     for name in re.findall(r"planray_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()):
         assert re.search(rf"^{name}\b", text, re.MULTILINE), name
@@ -176,7 +251,7 @@ def test_each_alert_fires_when_it_should_and_only_then():
 def test_the_dashboards_are_what_their_script_writes(tmp_path):
     subprocess.run([sys.executable, DEPLOY / "grafana" / "generate.py", tmp_path], check=True)
     written, kept = ({path.name: path.read_text() for path in place.glob("*.json")} for place in (tmp_path, DASHBOARDS))
-    assert written == kept and len(kept) == 3
+    assert written == kept and len(kept) == 4
 
 
 def test_compose_and_kubernetes_mount_every_file_in_the_same_place():

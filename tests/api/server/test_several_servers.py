@@ -1,15 +1,19 @@
 """Two servers on one PostgreSQL database. The first is a process, so that it can be killed and paused."""
 
 import asyncio
+import json
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
 
 import planray
 from benchmarks.postgres import PASSWORD, Link, Postgres
+from support.model_server import MODEL, ModelServer
 from support.servers import ServerProcess, serving
+from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
 TILL = Path(__file__).with_name("late_till.py")
 
@@ -154,3 +158,24 @@ async def test_while_the_database_is_down_a_server_says_503_and_keeps_a_finished
             assert ((await run.result()).output, pair.payments) == ({"pay": "receipt"}, 1)
     finally:
         own.close()
+
+
+async def test_a_tenants_budget_holds_when_a_server_is_killed_with_calls_under_way(pair, url):
+    gate = threading.Event()
+    with ModelServer(lambda request: gate.wait(600) and "done", usage=False) as model:
+        config = model.config(A_DOLLAR, tenants={"default": tenants(5)["acme"]})
+        environment = os.environ | {
+            f"PLANRAY_{name.upper()}": json.dumps(config[name]) for name in ("models", "tenants")
+        }
+        options = "\n".join(f"{name} = {value!r}" for name, value in config["model"][MODEL].items())
+        (pair.folder / "planray.toml").write_text(f'server.lease = "2s"\n[model."{MODEL}"]\n{options}')
+        words = "serve", "--port", 0, "--in-process"
+        with ServerProcess(pair.folder / "log", *words, cwd=pair.folder, env=environment) as first:
+            async with planray.Client(first.url) as client:
+                await client.submit(tasks(3), id="r")
+            await until(lambda: len(model.requests) == 3)
+        gate.set()
+        async with serving(**config) as second:
+            await budget_wait(await second.client().get("r"))
+            (use,) = (await second.client().usage()).budgets
+    assert (len(model.requests), use.spent, use.reserved) == (5, 5, 0), "the three lost calls stay charged"

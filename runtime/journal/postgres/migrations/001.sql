@@ -144,6 +144,8 @@ CREATE TABLE servers (
 
 CREATE TABLE refusals (run text COLLATE "C", server text, events bigint NOT NULL, reason text NOT NULL, PRIMARY KEY (run, server));
 
+CREATE TABLE queues (tenant text PRIMARY KEY);
+
 CREATE TABLE spend (
     tenant text COLLATE "C",
     since double precision,

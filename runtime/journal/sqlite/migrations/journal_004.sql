@@ -143,3 +143,6 @@ CREATE TABLE budget_waits (
 ) STRICT;
 
 CREATE INDEX budget_waits_of ON budget_waits (tenant, least_cost);
+
+-- A server locks a tenant's row while it counts that tenant's queue.
+CREATE TABLE queues (tenant TEXT PRIMARY KEY) STRICT;
