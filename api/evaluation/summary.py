@@ -44,6 +44,8 @@ class Summary(Model):
     model_calls: float | None
     tool_calls: float | None
     tokens: float | None
+    cached_tokens: float | None = None
+    """Those of `tokens` that the provider read from its cache."""
     cost: float | None
     planning: PlanningSummary | None
     user_model: str | None
@@ -118,6 +120,7 @@ def _summary(trials: list[Trial]) -> Summary:
         model_calls=_mean(trial.usage.model_calls for trial in judged),
         tool_calls=_mean(trial.usage.tool_calls for trial in judged),
         tokens=_mean(trial.usage.tokens for trial in judged),
+        cached_tokens=_mean(trial.usage.cached_tokens for trial in judged),
         cost=_mean(trial.usage.cost for trial in judged),
         planning=planning if plans else None,
         user_model=talks[0].user_model if talks else None,
@@ -154,6 +157,7 @@ _ROWS: dict[str, Callable[[Summary], str | None]] = {
     "Model calls a task": lambda s: _shown(s.model_calls, ".2f"),
     "Tool calls a task": lambda s: _shown(s.tool_calls, ".2f"),
     "Tokens a task": lambda s: _shown(s.tokens, ",.0f"),
+    "Of those, cached": lambda s: _shown(s.cached_tokens or None, ",.0f"),
     "US dollars a task": lambda s: _shown(s.cost or None, ".4f"),
 }
 _PLANNING_ROWS: dict[str, Callable[[PlanningSummary], str | None]] = {

@@ -20,7 +20,7 @@ async def main(data: Path) -> None:
     with tempfile.TemporaryDirectory() as home, ModelServer(lambda _: {"kind": "impossible"}) as model:
         config = model.config(planning={"memory": False})
         async with Runtime(Office(data).tools, home=home, in_process=True, config=config) as runtime:
-            for task in tasks({"data": data, "split": "test"})[::10]:
+            for task in tasks({"data": data, "split": "dev"})[::10]:
                 await (await runtime.submit(goal=Goal(objective=task["goal"], constraints=constraints))).result()
     sizes = [len(json.dumps(request.body, separators=(",", ":"))) / 4 for request in model.requests]
     shared = len(model.requests[0].messages[0]["content"]) / 4

@@ -10,7 +10,7 @@ from planray.specialists.models.calls import ModelCall
 from planray.specialists.models.functions import decoded
 from planray.specialists.models.messages import CUT_OFF, ChatMessage, ModelReply, Prompt, redacted
 from planray.specialists.models.model_name import ModelName
-from planray.specialists.planning.parse_reply import StepStream, read_proposal
+from planray.specialists.planning.parse_reply import UNREADABLE, StepStream, read_proposal
 from planray.specialists.planning.prompt import EXAMPLES, system_text, user_text
 from planray.specialists.planning.reply_schemas import exact_schema, flat_schema
 from planray.specialists.planning.simple_plans import SimplePlans, suits
@@ -35,15 +35,27 @@ def prepare_plan(
         simple = SimplePlans(request, tools)
         return ModelCall(name, simple.prompt(), simple.read)
     messages = [*(EXAMPLES if name.local else ()), ChatMessage("user", user_text(request))]
-    schema = exact_schema(request, tools) if name.local else flat_schema(request)
+    structured = None
+    if _needs_schema(name, request):
+        schema = exact_schema(request, tools) if name.local else flat_schema(request)
+        structured = Prompt(system_text(request, tools, flat=not name.local), messages, schema=schema)
     return ModelCall(
         name,
         Prompt(system_text(request, tools, flat=False), messages),
         lambda reply: _read(reply, request),
-        structured=Prompt(system_text(request, tools, flat=not name.local), messages, schema=schema),
+        structured=structured,
         on_text=StepStream(on_step).feed if on_step else None,
         after_cut=any(CUT_OFF in problem for rejection in request.rejections[-1:] for problem in rejection.problems),
     )
+
+
+def _needs_schema(model: ModelName, request: PlanRequest) -> bool:
+    """The flat schema and its pairs add about 400 tokens to a call, and ensure only that the reply can be read.
+
+    So a model gets it once it has shown the need. One on the user's own machine, whose tokens are free, always does.
+    """
+    problems = (problem for rejection in request.rejections for problem in rejection.problems)
+    return model.provider in ("local", "ollama") or any(UNREADABLE in each and CUT_OFF not in each for each in problems)
 
 
 def _read(reply: ModelReply, request: PlanRequest) -> Proposal:

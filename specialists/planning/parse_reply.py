@@ -14,6 +14,7 @@ from planray.contracts.planning import Proposal
 from planray.contracts.values import from_json, jsonable
 from planray.specialists.models.messages import CUT_OFF, JSON_START, ModelReply, json_in
 
+UNREADABLE = "The reply could not be read"
 _STRUCTURED = frozenset({"returns", "retry", "fallback", "undo", "estimate", "budget", "inputs", "steps"})
 """Fields that are never text, so text in one of them is JSON."""
 _NEVER_BLOCKS = ("tool", "task", "goal", "ask", "sleep", "wait_for", "steps")
@@ -31,7 +32,7 @@ def read_proposal(reply: ModelReply, replanning: bool) -> Proposal:
         problem = f"it is not complete, valid JSON ({error})"
     except ValueError as error:
         problem = str(error)
-    return Proposal(kind="unreadable", body=reply.text, reason=f"The reply could not be read: {problem}")
+    return Proposal(kind="unreadable", body=reply.text, reason=f"{UNREADABLE}: {problem}")
 
 
 def _proposal(reply: Any, replanning: bool) -> Proposal:

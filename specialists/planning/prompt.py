@@ -16,42 +16,39 @@ _LANGUAGE = """\
 Write a plan that reaches the goal. It runs without you, each step once those it names are done.
 
 A step has an `id` (snake_case; not output or index) and one of:
-- `tool`, `args`: a call
-- `output`: a computed value
-- `steps`, `output`: a block, to give each item several steps
+`tool`, `args`: a call
+`output`: a computed value
+`steps`, `output`: a block, to give each item several steps
 {kinds}\
 It may add:
-- `for_each`: "${{a_list}}" runs it for each `item`, giving a list (None where `when` skipped an item)
-- `when`: a condition. If false it is skipped, and so are steps that name it or list it in `depends_on`, unless \
-their `after` is "any" (they, and the plan's `output`, see None)
-- `depends_on`: ids to wait for
-- `until`: repeat until true of `output` (`max_iterations`, `interval`), giving the last round's result. `previous` \
-lists earlier rounds' results, in `args` too
-- `ensures`: a condition on `output` (each item's; the last round's). If false, you see the result and repair the plan
-- `fallback`: {{tool, args}}; `on_failure`: "continue"
+`for_each`: "${{a_list}}" runs it for each `item`, giving a list (None where `when` skipped one)
+`when`: a condition. If false it is skipped, as are steps that name it or have it in `depends_on` (ids to wait for), \
+unless their `after` is "any" (they, and the plan's `output`, see None)
+`until`: repeat until true of `output` (`max_iterations`, `interval`), giving the last result. `previous` lists \
+earlier ones, in `args` too
+`ensures`: a condition on `output` (each item's; the last round's). If false, you see it and repair the plan
+`fallback`: {{tool, args}}; `on_failure`: "continue"
 
-Conditions are Python expressions. Elsewhere write ${{expression}}: alone in a string it keeps its type. A step's id \
-is its result; a.b reads key b. You have comprehensions, str and dict methods, common builtins, key=lambda, \
-now (the real clock), date(text), and times as in \
-(datetime(text)+timedelta(hours=1)).strftime('%H:%M'). Quote with '.
+Conditions are Python expressions. Elsewhere write ${{expression}}, which alone keeps its type. A step's id is its \
+result; a.b reads key b. You have comprehensions, key=lambda, common builtins, str and dict methods, \
+now (the real clock), date(text) and (datetime(text)+timedelta(hours=1)).strftime('%H:%M'). Quote with '.
 
-Use the fewest steps; filter and compute in expressions. Never guess what a tool can look up. Allow for empty results, \
-and put what you assume of one (how many, that it is complete) in `ensures`. Write inputs.NAME, not its value. Make \
-only the writes that the goal asks for. The plan's `output` is the answer; with nothing to do, give it and no steps.
+Use few steps; compute in expressions. Never guess what a tool can look up. Allow for empty results; put what you \
+assume of one (how many, that it is complete) in `ensures`. Write inputs.NAME, not its value. Make only the writes \
+asked for. The plan's `output` is the answer; with nothing to do, give it and no steps.
 """
 
-_ASK = "- `ask`, `choices`: a question for the user; `sleep`: a duration (2d) or a time; `wait_for`: a signal's name\n"
+_ASK = "`ask`, `choices`: ask the user; `sleep`: 2d, or a time; `wait_for`: a signal's name\n"
 _TASK = """\
-- `task`: instructions for a model, only where no expression will do. It sees the steps it names, may call its \
-`tools` (names), and gives text or fits `returns` (JSON Schema)
+`task`: words for a model, if no expression will do. It sees the steps it names, may call its `tools`, and gives text \
+or fits `returns` (JSON Schema)
 """
-_GOAL = "- `goal`: a sub-goal, for what cannot be planned before seeing results\n"
+_GOAL = "`goal`: a sub-goal, planned once results are known\n"
 
 _PLAIN = """\
-Reply with JSON only:
-{"steps":[{"id":"found","tool":"TOOL","args":{"NAME":"VALUE"}}],"output":"${found}"}
-Only if you must: {"kind":"question","text":…} to ask the user first, or {"kind":"impossible","text":why} if the tools \
-cannot do it."""
+Reply with compact JSON only:
+{"steps":[{"id":"a","tool":"TOOL","args":{"NAME":"VALUE"}}],"output":"${a}"}
+Only if you must: {"kind":"question" or "impossible","text":…}"""
 
 _FLAT = """\
 Reply with JSON. `args` and `more` (all other fields) are pairs; unused fields are empty. A value step:

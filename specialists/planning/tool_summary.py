@@ -1,16 +1,24 @@
 """Tools as one-line signatures, which cost a fraction of their JSON Schemas."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from planray.contracts.tools import ToolSpec
 from planray.specialists.models.messages import compact
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
-_SHORTER = re.compile(r'(?P<quoted>"(?:[^"\\]|\\.)*")|: str(?=[,)}]| =)|\bstr\((?P<format>[\w-]+)\)')
+_SHORTER = re.compile(
+    r'(?P<choice>"[^"\\|<>]+"(?:\|"[^"\\|<>]+")+)|(?P<quoted>"(?:[^"\\]|\\.)*")'
+    r"|: str(?=[,)}]| =)| -> str$|\bstr\((?P<format>[\w-]+)\)"
+)
+_LEGEND = 'Tools (.b under a is a.b; no type means str; <x|y> is "x" or "y"; reads unless marked):'
+_BETWEEN_SENTENCES = re.compile(r"(?<=[a-z)]\.) (?=[A-Z])")
 _MANY = 12
 _WORTH_A_NAME = 24
+_WORTH_A_NOTE = 60
 _DEEPEST = 4
 _LONGEST_TEXT = 1000
 
@@ -28,11 +36,27 @@ def tool_list(tools: list[ToolSpec]) -> str:
             name = f"T{len(named) + 1}"
             heads, named = ([line.replace(text, name) for line in lines] for lines in (heads, named))
             named.append(f"{name} = {text}")
+    notes = [[part for note in _notes(tool) for part in _BETWEEN_SENTENCES.split(note)] for tool in tools]
+    repeated = _footnotes(Counter(sentence for own in notes for sentence in own))
     lines = [
-        _joined(head, _marks(tool).replace("[read]", ""), *_notes(tool))
-        for head, tool in zip(heads, tools, strict=True)
+        _joined(head, _marks(tool).replace("[read]", ""), *(repeated.get(sentence, sentence) for sentence in own))
+        for head, tool, own in zip(heads, tools, notes, strict=True)
     ]
-    return "\n".join(["Tools (no type means str; each only reads unless marked):", *lines, *named])
+    named += [f"{mark} {sentence}" for sentence, mark in repeated.items()]
+    return "\n".join([_LEGEND, *_grouped(tools, lines), *named])
+
+
+def _footnotes(sentences: Counter[str]) -> dict[str, str]:
+    """A mark for each sentence that is repeated enough to be worth looking up."""
+    worth = [text for text, count in sentences.items() if (count - 1) * (len(text) - len("[^1]")) > _WORTH_A_NOTE]
+    return {text: f"[^{number}]" for number, text in enumerate(worth, 1)}
+
+
+def _grouped(tools: list[ToolSpec], lines: list[str]) -> Iterator[str]:
+    """Where neighbours share the start of their names, as the tools of one server do, it is written once."""
+    for group, members in groupby(zip(tools, lines, strict=True), lambda pair: pair[0].name.rpartition(".")[0]):
+        own = [line for _, line in members]
+        yield from [group, *(line.removeprefix(group) for line in own)] if group and len(own) > 1 else own
 
 
 def signature(tool: ToolSpec) -> str:
@@ -61,8 +85,14 @@ def _joined(*parts: str) -> str:
 
 
 def _terse(text: str) -> str:
-    """`a: str, b: str(date)` as `a, b: date`. What stands in quotes is left alone."""
-    return _SHORTER.sub(lambda found: found["quoted"] or found["format"] or "", text)
+    """`a: str, b: str(date), c: "x"|"y"` as `a, b: date, c: <x|y>`. What stands in quotes is left alone."""
+
+    def shorter(found: re.Match[str]) -> str:
+        if found["choice"]:
+            return "<{}>".format(found["choice"].replace('"', ""))
+        return found["quoted"] or found["format"] or ""
+
+    return _SHORTER.sub(shorter, text)
 
 
 def _types(tool: ToolSpec) -> Iterator[str]:

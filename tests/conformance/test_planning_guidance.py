@@ -3,6 +3,7 @@
 import pytest
 
 from planray import tool
+from support.model_server import Cut
 from support.shop import events, price
 
 SEARCH = {"kind": "search", "text": "pay"}
@@ -31,6 +32,14 @@ async def test_a_plan_written_as_the_instructions_say_gives_what_they_say(shop, 
     assert (reached.status, reached.output) == ("succeeded", result)
 
 
+@pytest.mark.parametrize(
+    ("first", "held"), [("I would look it up.", True), ([{"id": "a", "tool": "prise"}], False), (Cut("{"), False)]
+)
+async def test_a_reply_is_held_to_a_schema_only_after_one_that_could_not_be_read(shop, first, held):
+    _, result = await shop.reach([first, [price("tea")]])
+    assert (result.status, [bool(request.schema) for request in shop.model.requests]) == ("succeeded", [False, held])
+
+
 @tool(effect="read", name="web.get")
 def get(url: str) -> str:
     """A page."""
@@ -55,9 +64,28 @@ async def test_the_planner_asks_for_a_tool_that_it_was_not_shown_and_that_is_no_
     plan = {"steps": [{"id": "a", "tool": "pay", "args": {"amount": 5}}]}
     run, result = await shop.reach([SEARCH, plan], goal="五ドル払って", planning=SHORT | {"repairs": 0})
     first, second = shop.model.requests
-    assert 'kind "search"' in first.text and "search" in first.schema["properties"]["kind"]["enum"]
+    assert 'kind "search"' in first.text
     assert "pay(amount" not in first.text and "pay(amount" in second.text
     assert (result.status, shop.made("pay"), await events(run, "plan_rejected")) == ("succeeded", [5], [])
+
+
+async def test_a_search_is_still_allowed_once_the_reply_is_held_to_a_schema(shop):
+    await shop.reach(["Let me see", [price("tea")]], planning=SHORT)
+    assert "search" in shop.model.requests[1].schema["properties"]["kind"]["enum"]
+
+
+async def test_a_search_finds_no_tool_that_the_principal_or_a_sub_plan_may_not_use(shop):
+    @tool(name="vault.open", permissions=["vault"])
+    def open_vault() -> str:
+        """Pay from the vault."""
+
+    search = {"kind": "search", "text": "pay from the safe, open it"}
+    outer = [{"id": "g", "goal": "Price tea", "tools": ["price", "hold"]}]
+    script = [search, outer, search, [price("tea")]]
+    _, result = await shop.reach(script, tools=[open_vault], planning=SHORT, principal={"permissions": []})
+    texts = [request.text for request in shop.model.requests]
+    assert (result.status, "pay(amount" in texts[1]) == ("succeeded", True)
+    assert "vault" not in "".join(texts) and "pay(amount" not in texts[3]
 
 
 async def test_a_planner_that_only_searches_is_stopped(shop):

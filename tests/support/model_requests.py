@@ -1,9 +1,10 @@
 """Requests for a planner, and one call to the scripted model with them."""
 
-from planray.contracts.planning import Goal, PlanRequest
+from planray.contracts.planning import Goal, PlanRequest, Rejection
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.specialists.planning.model_planner import prepare_plan
+from planray.specialists.planning.parse_reply import UNREADABLE
 from support.model_server import MODEL
 
 WEATHER = ToolSpec(
@@ -14,6 +15,8 @@ WEATHER = ToolSpec(
 )
 STEP = {"id": "oslo", "tool": "weather", "args": {"city": "Oslo"}}
 PLAN = {"steps": [STEP]}
+GARBLED = Rejection(proposal='{"steps": [', problems=[UNREADABLE])
+"""After this, a reply is held to a schema."""
 
 
 def plan_request(objective="What is the weather in Oslo?", **fields):

@@ -15,7 +15,7 @@ from planray.contracts.usage import Budget
 from planray.specialists.planning.tool_search import select_tools
 from planray.specialists.planning.tool_summary import signature, tool_list
 from planray.specialists.tools.tool import tool
-from support.model_requests import PLAN, STEP, WEATHER, plan_request, planner_call
+from support.model_requests import GARBLED, PLAN, STEP, WEATHER, plan_request, planner_call
 from support.model_server import Error, ModelServer
 
 
@@ -72,7 +72,9 @@ async def test_arguments_survive_a_provider_that_refuses_open_objects_and_large_
         return reply
 
     with ModelServer(strict) as server:
-        done = await planner_call(server, plan_request(tools=many_tools(50)), model=model).send(None)
+        done = await planner_call(server, plan_request(tools=many_tools(50), rejections=[GARBLED]), model=model).send(
+            None
+        )
     assert len(server.requests) == 1
     intact = {"filter": {"city": "Oslo", "ids": [1, 2]}, "limit": 5}
     assert done.value.body == {"steps": [{"id": "rows", "tool": "table_49", "args": intact}]}
@@ -80,7 +82,7 @@ async def test_arguments_survive_a_provider_that_refuses_open_objects_and_large_
 
 async def test_the_example_in_the_prompt_fits_the_schema():
     with ModelServer([PLAN]) as server:
-        await planner_call(server).send(None)
+        await planner_call(server, plan_request(rejections=[GARBLED])).send(None)
     (request,) = server.requests
     example = next(line for line in request.text.splitlines() if line.startswith('{"kind"'))
     jsonschema.validate(json.loads(example), request.schema)
@@ -89,9 +91,16 @@ async def test_the_example_in_the_prompt_fits_the_schema():
 async def test_a_provider_that_refuses_schemas_is_asked_for_plain_json_from_then_on():
     with ModelServer(lambda request: Error(400, "response_format is unknown") if request.schema else PLAN) as server:
         for _ in range(2):
-            assert (await planner_call(server, model="openai-chat:old").send(None)).value.body == PLAN
+            call = planner_call(server, plan_request(rejections=[GARBLED]), model="openai-chat:old")
+            assert (await call.send(None)).value.body == PLAN
     assert [bool(request.schema) for request in server.requests] == [True, False, False]
     assert "pairs" in server.requests[0].text and "pairs" not in server.requests[1].text
+
+
+async def test_ollama_always_gets_the_schema_and_the_limit_on_tokens_that_it_reads():
+    with ModelServer([PLAN]) as server:
+        await planner_call(server, model="ollama:small", options={"max_tokens": 77}).send(None)
+    assert server.requests[0].schema and server.requests[0].body["max_tokens"] == 77
 
 
 async def test_a_step_arrives_while_the_model_is_still_writing():
@@ -203,3 +212,19 @@ def test_a_long_list_of_tools_leaves_out_what_its_legend_says_and_names_what_rep
     assert lines[1] == 'find(placed: date, note: "a: str, b" = "a: str, b", id = "") -> [T1] Find them.'
     assert lines[2] == "place(id) -> T1 [write] Place one."
     assert lines[-1] == "T1 = {id, placed: date, parts: [any]}"
+
+
+def test_a_long_list_of_tools_says_once_what_a_servers_tools_share():
+    @tool(name="disk.read", effect="read")
+    def read(mode: Literal["text", "raw bytes"], split: Literal["|", "<br>"]) -> str:
+        """Read a file. It works only inside the folders that the operator allowed, and follows no link."""
+
+    others = [read.spec.model_copy(update={"name": name, "parameters": {}}) for name in ("disk.peek", "net.get")]
+    lines = tool_list([read.spec, *others, *many_tools(10)]).splitlines()
+    assert lines[1:5] == [
+        "disk",
+        '.read(mode: <text|raw bytes>, split: "|"|"<br>") Read a file. [^1]',
+        ".peek() Read a file. [^1]",
+        "net.get() Read a file. [^1]",
+    ]
+    assert lines[-1] == "[^1] It works only inside the folders that the operator allowed, and follows no link."
