@@ -37,6 +37,7 @@ def completed(settings: Settings) -> Settings:
 
 def _secrets(settings: Settings, configured: Iterable[McpServer]) -> list[str]:
     names = list(settings.secrets)
+    names += [options.api_key_env for options in settings.model.values() if options.api_key_env]
     for server in configured:
         names += secrets_in([server.url or "", *server.args, *server.env.values(), *server.headers.values()])
     for api in settings.openapi.values():

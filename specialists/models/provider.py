@@ -4,9 +4,11 @@ Importing this module takes seconds, so import it only to use it.
 """
 
 import asyncio
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from pydantic import TypeAdapter
 from pydantic_ai import direct, exceptions, messages
@@ -24,6 +26,10 @@ from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import price
 
 _MESSAGE_KEYS = ("error", "Error", "message", "Message")
+_KEY_VARIABLES = ("_API_KEY", "_AUTH_TOKEN", "_BEARER_TOKEN_BEDROCK", "HF_TOKEN")
+"""The ends of the names from which providers read their keys."""
+_SHORTEST_KEY = 8
+"""Anything shorter stands in for a key that the server does not want, and may be an ordinary word."""
 _RESPONSE = TypeAdapter(messages.ModelResponse)
 
 # A client's connections work only on the event loop that opened them, so each loop has its own clients.
@@ -60,17 +66,19 @@ async def request(
         "model_request_parameters": _parameters(prompt),
         "instrument": False,
     }
+    begun = asyncio.Event()
     delivery.leave()
     try:
         if on_text and _can_stream(client):
-            response = await _streamed(client, conversation, options, on_text)
+            response = await _streamed(client, conversation, options, on_text, begun)
         else:
             response = await direct.model_request(client, conversation, **options)
     except (exceptions.AgentRunError, exceptions.UserError, exceptions.FallbackExceptionGroup) as raised:
         errors = raised.exceptions if isinstance(raised, ExceptionGroup) else [raised]
-        delivery.billable = not all(map(cost_nothing, errors))
+        delivery.billable = not all(cost_nothing(error, begun.is_set()) for error in errors)
         raise explained(model, client, errors[-1]) from None
-    if response.state == "incomplete" and response.finish_reason is None:
+    ended_in_a_fault = response.finish_reason == "error" and (response.text or response.tool_calls)
+    if ended_in_a_fault or (response.state == "incomplete" and response.finish_reason is None):
         raise TransientError(f"the reply of {model} broke off", code="model_unavailable")
     return _reply(model, response)
 
@@ -94,11 +102,16 @@ def _can_stream(client: Model) -> bool:
 
 
 async def _streamed(
-    client: Model, conversation: list[messages.ModelMessage], options: dict[str, Any], on_text: Callable[[str], None]
+    client: Model,
+    conversation: list[messages.ModelMessage],
+    options: dict[str, Any],
+    on_text: Callable[[str], None],
+    begun: asyncio.Event,
 ) -> messages.ModelResponse:
     answers: set[int] = set()
     async with direct.model_request_stream(client, conversation, **options) as stream:
         async for event in stream:
+            begun.set()
             match event:
                 case messages.PartStartEvent(part=messages.TextPart() as part) if not _is_commentary(part):
                     answers.add(event.index)
@@ -198,17 +211,20 @@ def _arguments(call: messages.ToolCallPart) -> str:
     return call.args if isinstance(call.args, str) and call.args else call.args_as_json_str()
 
 
-def cost_nothing(error: Exception) -> bool:
-    """Whether the request never left, or was answered with an error status. After a reply has begun, neither holds."""
+def cost_nothing(error: Exception, begun: bool = True) -> bool:
+    """Whether the request never left, or was turned away. `begun` is false if the model has written nothing.
+
+    A provider may open a stream with the status 200, and only then find that it has no room.
+    """
     if isinstance(error, exceptions.ModelAPIError) and error.in_stream:
-        return False
+        return not begun and isinstance(error, exceptions.ModelOverloadedError | exceptions.ModelRateLimitError)
     if isinstance(error, exceptions.ModelConnectionError) and error.phase in ("pool", "connect"):
         return True
     return isinstance(error, exceptions.ModelHTTPError | exceptions.UserError)
 
 
 def explained(model: ModelName, client: Model, error: Exception) -> Exception:
-    said = _provider_message(error)
+    said = _shortened(_without_keys(model, _provider_message(error)))
     status = error.status_code if isinstance(error, exceptions.ModelHTTPError) else None
     for kind, code, cause in _REFUSALS:
         if isinstance(error, kind):
@@ -216,9 +232,9 @@ def explained(model: ModelName, client: Model, error: Exception) -> Exception:
     if isinstance(error, exceptions.ModelTimeoutError | exceptions.ModelRequestTimeout):
         return TransientError(f"{model} did not answer in time", code="model_timeout")
     if isinstance(error, exceptions.ModelConnectionError):
-        return TransientError(f"no connection to {model} at {client.base_url}", code="model_unreachable")
+        return TransientError(f"no connection to {model} at {_address(client)}", code="model_unreachable")
     if status == 404:
-        return ToolError(f"{model} is not known at {client.base_url}: {said}", code="unknown_model")
+        return ToolError(f"{model} is not known at {_address(client)}: {said}", code="unknown_model")
     if isinstance(error, exceptions.UserError) or (status and status < 500 and status not in (408, 409, 429)):
         return ToolError(f"{model} refused the request: {said}", code="model_refused")
     retry_after = error.retry_after if isinstance(error, exceptions.ModelAPIError) else None
@@ -231,7 +247,22 @@ def _provider_message(error: Exception) -> str:
     body = getattr(error, "body", None)
     while isinstance(body, dict) and (inner := next(filter(None, map(body.get, _MESSAGE_KEYS)), None)):
         body = inner
-    return _shortened(str(body or getattr(error, "message", error)))
+    return str(body or getattr(error, "message", error))
+
+
+def _without_keys(model: ModelName, text: str) -> str:
+    """A gateway may quote the key that it refuses, and errors are stored."""
+    for name, value in os.environ.items():
+        is_key = name == model.options.api_key_env or name.endswith(_KEY_VARIABLES)
+        if is_key and len(key := value.strip()) >= _SHORTEST_KEY:
+            text = text.replace(key, f"[secret {name}]")
+    return text
+
+
+def _address(client: Model) -> str:
+    """Without a password or a query, which may hold a key."""
+    url = urlsplit(client.base_url or "")
+    return url._replace(netloc=url.netloc.rpartition("@")[2], query="").geturl()
 
 
 def _shortened(text: str) -> str:

@@ -36,6 +36,11 @@ async def test_an_overload_is_waited_out_and_uses_up_no_attempt(shop):
     assert not any(event.counted for event in await events(run, "attempt_ended"))
 
 
+async def test_an_overload_does_not_use_up_a_budget_of_model_calls(shop):
+    _, result = await run_of(shop, [*[Error(529)] * 3, "Done"], budget={"model_calls": 1})
+    assert (result.status, result.usage.model_calls) == ("succeeded", 1)
+
+
 async def test_every_task_gets_through_a_rate_limit(shop):
     asked = Counter()
 
@@ -69,9 +74,10 @@ async def test_a_server_that_takes_no_connection_gets_less_patience_by_default(l
     monkeypatch.setattr(patience, "FOR_A_CONNECTION", 0.5)
     with ModelServer() as closed:
         config = closed.config(retry={"backoff": 0})
-    result = await (await (await local_runtime(config=config)).submit([TASK])).result()
+    run = await (await local_runtime(config=config)).submit([TASK])
+    result = await run.result()
     assert (result.error.code, result.usage.tokens) == ("model_unreachable", 0)
-    assert result.usage.model_calls > 3
+    assert len(await events(run, "attempt_ended")) > 3
 
 
 # The length of a reply
@@ -139,6 +145,18 @@ async def test_settings_and_a_key_of_its_own_reach_the_provider(shop, monkeypatc
     (request,) = shop.model.requests
     assert (request.body["temperature"], request.body["user"]) == (0, "u")
     assert request.headers["authorization"] == "Bearer team"
+
+
+async def test_a_models_own_key_is_a_secret(shop, monkeypatch):
+    monkeypatch.setenv("TEAM", "sk-4711")
+
+    @tool(effect="read")
+    async def environment() -> str:
+        return "TEAM=sk-4711"
+
+    step = {"id": "e", "tool": "environment"}
+    _, result = await run_of(shop, [], step, tools=[environment], options={"api_key_env": "TEAM"})
+    assert result.output == {"e": "TEAM=[secret TEAM]"}
 
 
 @pytest.mark.parametrize(

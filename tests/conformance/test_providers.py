@@ -7,6 +7,8 @@ asserts only what any capable model would do.
 import asyncio
 import json
 import os
+import signal
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -16,7 +18,7 @@ from planray import ToolError, tool
 from planray.contracts.planning import Rejection
 from planray.contracts.settings.core import Settings
 from planray.specialists.planning.model_planner import prepare_plan
-from support.model_requests import plan_request
+from support.model_requests import GARBLED, plan_request
 from support.model_server import calls
 from support.providers import ENVIRONMENT, PROVIDERS, StandIn
 
@@ -54,6 +56,12 @@ def flat(tool, **args):
     return {"kind": "plan", "steps": [step], "output": "${a}", "text": "", "more": []}
 
 
+def toml(value):
+    if not isinstance(value, dict):
+        return json.dumps(value)
+    return "{" + ", ".join(f'"{key}" = {toml(member)}' for key, member in value.items()) + "}"
+
+
 @tool(effect="read")
 async def weather(city: str) -> str:
     """The weather in a city."""
@@ -70,12 +78,13 @@ async def test_a_goal_is_planned_and_run(configure, local_runtime):
     assert result.usage.tokens > 100
 
 
-async def test_a_refused_plan_is_repaired(configure):
+@pytest.mark.parametrize("earlier", [[], [GARBLED]], ids=["plain", "held to a schema"])
+async def test_a_refused_plan_is_repaired(configure, earlier):
     settings = Settings(**configure([flat("weather", city="Oslo")]))
     wrong = {"steps": [{"id": "a", "tool": "wether", "args": {"city": "Oslo"}}]}
     rejection = Rejection(proposal=json.dumps(wrong), problems=["steps[0].tool: there is no tool 'wether'"])
     proposal = (
-        await prepare_plan(settings.models.planner, plan_request(rejections=[rejection]), settings).send()
+        await prepare_plan(settings.models.planner, plan_request(rejections=[*earlier, rejection]), settings).send()
     ).value
     assert (proposal.kind, proposal.body["steps"][0]["tool"]) == ("plan", "weather")
 
@@ -86,6 +95,33 @@ async def test_a_failed_step_is_replanned_even_if_the_first_new_plan_is_invalid(
     result = await (await live.submit({"objective": "Find the weather in Norway's capital", "steps": [step]})).result()
     assert (result.status, result.error, result.plan_version) == ("succeeded", None, 2)
     assert "sleet" in str(result.output).lower()
+
+
+BOX = [calls(("open_box", {"colour": "red"})), calls(("read_card", {"card": "K7"})), "juniper"]
+TASK = {
+    "id": "t",
+    "task": "Open the red box, read the card in it, and give its word.",
+    "tools": ["open_box", "read_card"],
+}
+KILLED_ON_READING = """
+import os, signal
+from planray import tool
+
+@tool
+def open_box(colour: str) -> str:
+    "Open a box, which holds a card."
+    with open("opened", "a") as opened:
+        print(colour, file=opened)
+    return "card K7"
+
+@tool(effect="read")
+def read_card(card: str) -> str:
+    "The word on a card."
+    if not os.path.exists("killed"):
+        open("killed", "w").close()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "juniper"
+"""
 
 
 async def test_an_agent_whose_runtime_dies_in_mid_loop_carries_on_with_its_reasoning(configure):
@@ -104,14 +140,9 @@ async def test_an_agent_whose_runtime_dies_in_mid_loop_carries_on_with_its_reaso
         await restarted.wait()
         return "juniper"
 
-    config = configure([calls(("open_box", {"colour": "red"})), calls(("read_card", {"card": "K7"})), "juniper"])
-    task = {
-        "id": "t",
-        "task": "Open the red box, read the card in it, and give its word.",
-        "tools": ["open_box", "read_card"],
-    }
+    config = configure(BOX)
     async with planray.Runtime([open_box, read_card], in_process=True, config=config) as first:
-        run = await first.submit([task])
+        run = await first.submit([TASK])
         waits = [asyncio.create_task(reading.wait()), asyncio.create_task(run.result())]
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         assert reading.is_set(), waits[1].result().steps
@@ -122,3 +153,21 @@ async def test_an_agent_whose_runtime_dies_in_mid_loop_carries_on_with_its_reaso
         result = await (await second.resume(run.id)).result()
     assert (result.status, result.error, opened) == ("succeeded", None, ["red"])
     assert "juniper" in result.output["t"].lower()
+
+
+@pytest.mark.parametrize("configure", [LIVE or "anthropic"], indirect=True)
+async def test_an_agent_whose_process_is_killed_carries_on_in_another(configure, tmp_path):
+    (tmp_path / "box.py").write_text(KILLED_ON_READING)
+    (tmp_path / "plan.json").write_text(json.dumps([TASK]))
+    (tmp_path / "planray.toml").write_text("".join(f"{key} = {toml(value)}\n" for key, value in configure(BOX).items()))
+
+    async def command(*arguments):
+        words = (sys.executable, "-m", "planray", *arguments, "--in-process", "--json")
+        process = await asyncio.create_subprocess_exec(*words, cwd=tmp_path, stdout=asyncio.subprocess.PIPE)
+        output, _ = await process.communicate()
+        return process.returncode, output
+
+    assert (await command("run", "plan.json", "--tools", "box.py", "--id", "r1"))[0] == -signal.SIGKILL
+    code, output = await command("resume", "r1")
+    assert (code, (tmp_path / "opened").read_text()) == (0, "red\n")
+    assert "juniper" in json.loads(output)["output"]["t"].lower()

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from random import Random
 
+from planray.contracts.errors import TransientError
 from planray.contracts.planning import Proposal, TurnReply
 from planray.contracts.usage import Usage
 from planray.contracts.values import pack, unpack
@@ -50,7 +51,7 @@ class _ScriptedCall(ModelCall):
         if sim.faults.strikes("failed call") and random.random() < 0.5:
             error = failure(random.choice(["transient", "transient", "raised", "refused"]))
             self.delivery.billable = random.random() < 0.5
-            usage = usage if self.delivery.billable else Usage(model_calls=1)
+            usage = usage if self.delivery.billable else Usage(model_calls=not isinstance(error, TransientError))
         else:
             self._answer = self._script(sim, self._request)
             for step in self._answer["body"]["steps"] if self._on_step and self._answer["kind"] == "plan" else ():

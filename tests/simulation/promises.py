@@ -263,7 +263,7 @@ class Promises:
         run, story = attempt.run, self.stories[attempt.run]
         reserved = (executor.name, attempt.ticket) in story.claims
         require(reserved, LIMITS_HOLD, run, f"{attempt.step} calls a model with nothing reserved on disk")
-        spent = {"model_calls": 1, "tokens": usage.tokens, "cost": usage.cost}
+        spent = {"model_calls": usage.model_calls, "tokens": usage.tokens, "cost": usage.cost}
         self._check_budget(run, **spent)
         self.sim.ledger.spent[run].update(spent)
         if self.sim.budgets:

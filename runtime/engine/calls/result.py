@@ -125,9 +125,10 @@ def _end(
     fields = _reported(result)
     # A read can safely be made again, so with `retry`, a result that fails `ensures` is only a failed attempt.
     rereads = node.step.retry and started.effect == "read" and call.kind == "call"
+    waited_out = is_waited_out(run, node, result)
     if started.kind == "reconcile":
         _plan_next_reconcile(run, node, fields)
-    elif is_waited_out(run, node, result):
+    elif waited_out:
         if moment := next_try(run, node, result):
             fields["retry_at"] = moment
         else:
@@ -139,8 +140,9 @@ def _end(
         if not started.cached:  # A hit uses up no attempt: the tool itself is asked next.
             _plan_next_attempt(run, node, fields, blamed)
 
-    # Without `usage`, all that was reserved at the start stays charged.
-    if never_called or (outcome == "aborted" and started.effect != "read"):
+    # Without `usage`, all that was reserved at the start stays charged. Patience bounds the tries that it waits out,
+    # so they are not charged as model calls: an outage would use up that budget in seconds.
+    if never_called or waited_out or (outcome == "aborted" and started.effect != "read"):
         fields["usage"] = NOTHING
     elif started.reserved and call.tool and (result.usage or outcome in ("refused", "transient")):
         fields["usage"] = (result.usage or Usage()).model_copy(update={"model_calls": started.reserved.model_calls})

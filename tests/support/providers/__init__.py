@@ -5,7 +5,7 @@
 
 Each refuses what its provider is documented to refuse, in that provider's own form of error. Each reply comes with
 reasoning, and a later request is refused unless the reasoning before a tool call comes back exactly as it was sent.
-A script is as for `ModelServer`, and a reply may also be `Declined(text)`. Tokens are counted as characters / 4.
+A script is as for `ModelServer`, with the further replies in `rules.py`. Tokens are counted as characters / 4.
 """
 
 import json
@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.model_server import Calls, Cut, Error
 from support.providers import anthropic, bedrock, chat, gemini, responses
-from support.providers.rules import KEY, Answer, Declined, Refused
+from support.providers.rules import KEY, Aborted, Answer, Declined, Overloaded, Refused
 
 PROVIDERS = {"anthropic": anthropic, "responses": responses, "chat": chat, "gemini": gemini, "bedrock": bedrock}
 ENVIRONMENT = {
@@ -73,8 +73,8 @@ class StandIn:
                 answer.calls = [(f"call_{number}_{index}", *call) for index, call in enumerate(reply.calls)]
                 answer.end = "calls"
                 self._reasoning[answer.calls[0][0]] = self.api.reasoning(answer)
-            elif isinstance(reply, Cut | Declined):
-                answer.text, answer.end = reply.text, "cut" if isinstance(reply, Cut) else "declined"
+            elif isinstance(reply, Cut | Declined | Aborted | Overloaded):
+                answer.text, answer.end = reply.text, type(reply).__name__.lower()
             else:
                 answer.text = reply if isinstance(reply, str) else json.dumps(reply)
             prefix = json.dumps([request.system, request.tools])
@@ -100,9 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
             server.refusals.append(str(refusal))
             answer = Error(refusal.status, str(refusal))
         if isinstance(answer, Error):
-            body, headers = api.error(answer)
-            waits = {} if answer.retry_after is None else {"Retry-After": f"{answer.retry_after:g}"}
-            self._send(answer.status, "application/json", json.dumps(body).encode(), headers | waits)
+            status, body, headers = api.error(answer)
+            self._send(status, "application/json", json.dumps(body).encode(), headers)
         elif request.stream:
             self._send(200, api.STREAM, b"".join(api.stream(answer)), {})
         else:

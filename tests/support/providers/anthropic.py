@@ -2,21 +2,31 @@
 
 import json
 
-from support.providers.rules import KEY, SSE, Request, check_claude_output, check_claude_tool, require, sse
+from support.providers.rules import (
+    KEY,
+    SSE,
+    TOO_LONG,
+    Request,
+    check_claude_output,
+    check_claude_thinking,
+    check_claude_tool,
+    require,
+    retry_header,
+    sse,
+)
 
 MODEL, ROOT, STREAM = "anthropic:claude-sonnet-4-6", "", SSE
 LOST_REASONING = "`thinking` blocks in the assistant message cannot be modified or left out"
 
 _ENDS = {"stop": "end_turn", "calls": "tool_use", "cut": "max_tokens", "declined": "refusal"}
-_ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 503: "overloaded_error"}
+_ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 529: "overloaded_error"}
 
 
 def read(path, headers, body):
     require(path.startswith("/v1/messages"), "Not found", 404)
     require(headers["x-api-key"] == KEY or headers["Authorization"] == f"Bearer {KEY}", "invalid API key", 401)
     require("max_tokens" in body, "max_tokens: Field required")
-    budget = body.get("thinking", {}).get("budget_tokens", 0)
-    require(budget < body["max_tokens"], "`max_tokens` must be greater than `thinking.budget_tokens`")
+    check_claude_thinking(body.get("thinking", {}), body["max_tokens"], body.get("temperature"))
     marks = json.dumps(body).count('"cache_control"')
     require(marks <= 4, "A maximum of 4 blocks with cache_control may be provided")
     request = Request(body, bool(body.get("stream")), body["max_tokens"], caches=marks > 0)
@@ -60,13 +70,13 @@ def whole(answer):
         "output_tokens": answer.received,
     }
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL.partition(":")[2]}
-    return head | {"content": [reasoning(answer), *text, *calls], "stop_reason": _ENDS[answer.end], "usage": usage}
+    return head | {"content": [reasoning(answer), *text, *calls], "stop_reason": _ENDS.get(answer.end), "usage": usage}
 
 
 def stream(answer):
     message = whole(answer)
     yield sse({"type": "message_start", "message": message | {"content": [], "stop_reason": None}}, named=True)
-    for index, block in enumerate(message["content"]):
+    for index, block in enumerate(message["content"] if answer.text or answer.end != "overloaded" else ()):
         if block["type"] == "thinking":
             start = block | {"thinking": "", "signature": ""}
             deltas = [{"type": f"{key}_delta", key: block[key]} for key in ("thinking", "signature")]
@@ -79,10 +89,16 @@ def stream(answer):
         for delta in deltas:
             yield sse({"type": "content_block_delta", "index": index, "delta": delta}, named=True)
         yield sse({"type": "content_block_stop", "index": index}, named=True)
+    if answer.end == "overloaded":
+        yield sse({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, named=True)
+        return
     end = {"stop_reason": message["stop_reason"]}
     yield sse({"type": "message_delta", "delta": end, "usage": {"output_tokens": answer.received}}, named=True)
     yield sse({"type": "message_stop"}, named=True)
 
 
 def error(error):
-    return {"type": "error", "error": {"type": _ERRORS.get(error.status, "api_error"), "message": error.message}}, {}
+    status = 529 if error.status == 503 else error.status
+    message = "prompt is too long: 1000001 tokens > 1000000 maximum" if error is TOO_LONG else error.message
+    body = {"type": "error", "error": {"type": _ERRORS.get(status, "api_error"), "message": message}}
+    return status, body, retry_header(error)

@@ -4,21 +4,37 @@ import json
 import struct
 from zlib import crc32
 
-from support.providers.rules import KEY, Request, check_claude_output, check_claude_tool, require
+from support.providers.rules import (
+    KEY,
+    TOO_LONG,
+    Request,
+    check_claude_output,
+    check_claude_thinking,
+    check_claude_tool,
+    require,
+)
 
 MODEL, ROOT, STREAM = "bedrock:us.anthropic.claude-sonnet-4-6", "", "application/vnd.amazon.eventstream"
 LOST_REASONING = "`thinking` blocks in the assistant message cannot be modified or left out"
 
-_ENDS = {"stop": "end_turn", "calls": "tool_use", "cut": "max_tokens", "declined": "content_filtered"}
-_ERRORS = {400: "Validation", 401: "UnrecognizedClient", 429: "Throttling", 503: "ServiceUnavailable"}
+_ENDS = {
+    "stop": "end_turn",
+    "calls": "tool_use",
+    "cut": "max_tokens",
+    "declined": "content_filtered",
+    "aborted": "malformed_model_output",
+}
+_ERRORS = {400: "Validation", 403: "UnrecognizedClient", 429: "Throttling", 503: "ServiceUnavailable"}
 
 
 def read(path, headers, body):
     require(path.endswith(("/converse", "/converse-stream")), "Not found", 404)
-    require(f"Credential={KEY}/" in headers["Authorization"], "The security token in the request is invalid", 401)
+    require(f"Credential={KEY}/" in headers["Authorization"], "The security token in the request is invalid", 403)
     marks = json.dumps(body).count('"cachePoint"')
     require(marks <= 4, "A maximum of 4 blocks with cache_control may be provided")
     request = Request(body, path.endswith("stream"), body.get("inferenceConfig", {}).get("maxTokens"), caches=marks > 0)
+    thinking = body.get("additionalModelRequestFields", {}).get("thinking", {})
+    check_claude_thinking(thinking, request.max_tokens, body.get("inferenceConfig", {}).get("temperature"))
     request.system = "".join(block.get("text", "") for block in body.get("system", ()))
     for spec in (tool["toolSpec"] for tool in body.get("toolConfig", {}).get("tools", ()) if "toolSpec" in tool):
         require(spec.get("description") != "", "toolSpec.description must have a length of at least 1")
@@ -95,4 +111,7 @@ def _frame(kind, data):
 
 
 def error(error):
-    return {"message": error.message}, {"x-amzn-ErrorType": f"{_ERRORS.get(error.status, 'InternalServer')}Exception"}
+    """Bedrock does not say how long to wait."""
+    message = "Input is too long for requested model." if error is TOO_LONG else error.message
+    kind = f"{_ERRORS.get(error.status, 'InternalServer')}Exception"
+    return error.status, {"message": message}, {"x-amzn-ErrorType": kind}

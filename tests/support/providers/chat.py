@@ -2,7 +2,16 @@
 
 import json
 
-from support.providers.rules import KEY, SSE, Request, check_openai_output, check_openai_tool, require, sse
+from support.providers.rules import (
+    KEY,
+    SSE,
+    Request,
+    check_openai_output,
+    check_openai_tool,
+    require,
+    retry_header,
+    sse,
+)
 
 MODEL, ROOT, STREAM = "openai-chat:reasoner", "/v1", SSE
 LOST_REASONING = "Missing `reasoning_content` field in the assistant message"
@@ -15,6 +24,7 @@ def read(path, headers, body):
     require(path == "/v1/chat/completions", "Not found", 404)
     require(headers["Authorization"] == f"Bearer {KEY}", "Incorrect API key provided", 401)
     require(body.get("tools") != [], "'tools' is too short")
+    require(len(body.get("tools", ())) <= 128, "Invalid 'tools': array too long")
     request = Request(body, bool(body.get("stream")), body.get("max_completion_tokens"))
     for function in (tool["function"] for tool in body.get("tools", ())):
         check_openai_tool(function["name"], function["parameters"])
@@ -74,5 +84,6 @@ def stream(answer):
 
 
 def error(error):
-    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(error.status)
-    return {"error": {"message": error.message, "type": "invalid_request_error", "code": code}}, {}
+    code = {401: "invalid_api_key", 429: "rate_limit_exceeded"}.get(error.status, error.code)
+    kind = "server_error" if error.status >= 500 else "invalid_request_error"
+    return error.status, {"error": {"message": error.message, "type": kind, "code": code}}, retry_header(error)

@@ -2,27 +2,30 @@
 
 import re
 
-from support.providers.rules import KEY, SSE, Request, require, sse
+from support.providers.rules import KEY, SSE, TOO_LONG, Request, require, sse
 
 MODEL, ROOT, STREAM = "google:gemini-3.8-flash", "", SSE
 LOST_REASONING = "Function call is missing a thought_signature in functionCall parts"
 
-_ENDS = {"stop": "STOP", "calls": "STOP", "cut": "MAX_TOKENS", "declined": "SAFETY"}
-_ERRORS = {400: "INVALID_ARGUMENT", 401: "UNAUTHENTICATED", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
+_BAD_KEY = "API key not valid. Please pass a valid API key."
+_OVER_CONTEXT = "The input token count (1048577) exceeds the maximum number of tokens allowed (1048576)."
+_ENDS = {"stop": "STOP", "calls": "STOP", "cut": "MAX_TOKENS", "declined": "SAFETY", "aborted": "LANGUAGE"}
+_ERRORS = {400: "INVALID_ARGUMENT", 429: "RESOURCE_EXHAUSTED", 503: "UNAVAILABLE"}
 
 
 def read(path, headers, body):
     require(re.match(r"/v1beta/models/[\w.-]+:(generateContent|streamGenerateContent)", path), "Not found", 404)
-    require(headers["x-goog-api-key"] == KEY, "API key not valid. Please pass a valid API key.", 401)
+    require(headers["x-goog-api-key"] == KEY, _BAD_KEY)
     config = body.get("generationConfig", {})
     request = Request(body, "stream" in path, config.get("maxOutputTokens"), schema=config.get("responseJsonSchema"))
     require(not request.schema or config.get("responseMimeType") == "application/json", "a schema needs JSON output")
     request.system = "".join(part["text"] for part in body.get("systemInstruction", {}).get("parts", ()))
     for function in (each for tool in body.get("tools", ()) for each in tool["functionDeclarations"]):
-        require(re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}", function["name"]), "Invalid function name")
+        require(re.fullmatch(r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}", function["name"]), "Invalid function name")
         schema = function.get("parametersJsonSchema") or function["parameters_json_schema"]
         require(schema.get("type") == "object", "parameters schema should be of type OBJECT")
         request.tools[function["name"]] = schema
+    require(len(request.tools) <= 512, "At most 512 function declarations can be specified")
     require(body["contents"][-1]["role"] == "user", "Please ensure that requests end with a user role")
     unanswered = 0
     for content in body["contents"]:
@@ -71,5 +74,11 @@ def stream(answer):
 
 
 def error(error):
-    status = _ERRORS.get(error.status, "INTERNAL")
-    return {"error": {"code": error.status, "message": error.message, "status": status}}, {}
+    """A wrong key is a 400, and only the details tell it from others. They also hold the time to wait."""
+    details = []
+    if error.message == _BAD_KEY:
+        details.append({"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": "API_KEY_INVALID"})
+    if error.retry_after is not None:
+        details.append({"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": f"{error.retry_after:g}s"})
+    message, status = _OVER_CONTEXT if error is TOO_LONG else error.message, _ERRORS.get(error.status, "INTERNAL")
+    return error.status, {"error": {"code": error.status, "message": message, "status": status, "details": details}}, {}

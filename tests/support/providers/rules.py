@@ -1,8 +1,14 @@
-"""What the stand-ins share: a request and an answer in no provider's terms, and the rules for schemas."""
+"""What the stand-ins share: a request and an answer in no provider's terms, and the rules for schemas.
+
+Statuses, limits and the forms of errors follow Anthropic's pages on errors and on thinking, boto's model of Bedrock,
+the types in OpenAI's and Google's SDKs, and errors that users have quoted in public reports.
+"""
 
 import json
 import re
 from dataclasses import dataclass, field
+
+from support.model_server import Error
 
 KEY = "stand-in-key"
 SSE = "text/event-stream"
@@ -13,6 +19,24 @@ class Declined:
     """Text, perhaps none, that a refusal or a content filter ends."""
 
     text: str = ""
+
+
+@dataclass
+class Aborted:
+    """Text that the provider ends with a fault of its own, in a reply whose status is 200. Not every API can."""
+
+    text: str
+
+
+@dataclass
+class Overloaded:
+    """Anthropic's overload inside a stream whose status was 200, after `text` if there is any."""
+
+    text: str = ""
+
+
+TOO_LONG = Error(400, "the prompt is over the context", code="context_length_exceeded")
+"""Each stand-in puts it in its provider's words."""
 
 
 class Refused(Exception):
@@ -67,6 +91,10 @@ def sse(data, named=False):
     return f"{name}data: {json.dumps(data)}\n\n".encode()
 
 
+def retry_header(error):
+    return {} if error.retry_after is None else {"Retry-After": f"{error.retry_after:g}"}
+
+
 def parts_of(schema):
     """The schema, and every schema inside it."""
     if isinstance(schema, dict):
@@ -92,6 +120,14 @@ def check_openai_output(schema):
         if part.get("type") == "object":
             require(part.get("additionalProperties") is False, "'additionalProperties' is required to be false")
             require(set(part.get("required", ())) == set(part["properties"]), "'required' must include every key")
+
+
+def check_claude_thinking(thinking, max_tokens, temperature):
+    if thinking.get("type") == "enabled":
+        require(thinking["budget_tokens"] >= 1024, "budget_tokens: Input should be greater than or equal to 1024")
+        require(thinking["budget_tokens"] < max_tokens, "`max_tokens` must be greater than `thinking.budget_tokens`")
+    if thinking.get("type") in ("enabled", "adaptive"):
+        require(temperature in (None, 1), "`temperature` may only be set to 1 when thinking is enabled")
 
 
 def check_claude_tool(name, schema):
