@@ -9,7 +9,7 @@ COPY contracts contracts
 COPY observability observability
 COPY runtime runtime
 COPY specialists specialists
-RUN python -m venv /opt/planray && /opt/planray/bin/pip install --no-cache-dir -c constraints.txt .
+RUN python -m venv /opt/planray && /opt/planray/bin/pip install --no-cache-dir -c constraints.txt '.[postgres]'
 
 FROM python:3.11-slim
 # KubeRay's probes call wget. Its start command may run in a login shell, which resets PATH.
@@ -22,6 +22,7 @@ WORKDIR /app
 # Put your own tools and settings here, and install what they import above.
 COPY --chown=1000:1000 examples/licences examples/licences
 COPY --chown=1000:1000 deploy/planray.toml deploy/planray.toml
+COPY --chown=1000:1000 deploy/postgresql/planray.toml deploy/postgresql/planray.toml
 ENV PATH=/opt/planray/bin:$PATH PLANRAY_HOME=/data RAY_USAGE_STATS_ENABLED=0
 USER 1000:1000
 EXPOSE 8000

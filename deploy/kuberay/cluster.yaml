@@ -1,4 +1,4 @@
-# A Ray cluster that autoscales, with the Planray server beside its head. It needs the KubeRay operator and a secret:
+# A Ray cluster that autoscales, with the Planray server beside its head. It needs KubeRay 1.7 or later, and a secret:
 #   kubectl create secret generic planray-ray --from-literal=auth_token=$(openssl rand -hex 32)
 apiVersion: v1
 kind: PersistentVolumeClaim

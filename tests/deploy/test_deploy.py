@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +16,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from benchmarks.postgres import INITDB, PASSWORD
 from planray import Client
 from support.nodes import Nodes
 from support.servers import ServerProcess
@@ -27,6 +29,12 @@ MANIFESTS = [each for path in sorted(DEPLOY.glob("kuberay/*.yaml")) for each in 
 (CLUSTER,) = [manifest for manifest in MANIFESTS if manifest["kind"] == "RayCluster"]
 (JOB,) = [manifest for manifest in MANIFESTS if manifest["kind"] == "RayJob"]
 HEAD = {each["name"]: each for each in CLUSTER["spec"]["headGroupSpec"]["template"]["spec"]["containers"]}
+SHARED = YAML(typ="safe").load(DEPLOY / "postgresql/compose.yaml")
+(PAIR,) = [
+    each["spec"]
+    for each in YAML(typ="safe").load_all(DEPLOY / "postgresql/kubernetes.yaml")
+    if each["kind"] == "Deployment"
+]
 
 
 def commands(program, command):
@@ -81,11 +89,12 @@ def test_the_check_of_manifests_notices_a_misspelt_key(kinds):
         kinds["ray.io/v1", "RayCluster"].validate(misspelt)
 
 
-def test_the_compose_file_fits_the_compose_schema():
+@pytest.mark.parametrize("compose", [COMPOSE, SHARED], ids=["one server", "two servers"])
+def test_a_compose_file_fits_the_compose_schema(compose):
     schema = json.loads((files("check_jsonschema") / "builtin_schemas/vendor/compose-spec.json").read_text())
-    jsonschema.validate(COMPOSE, schema)
+    jsonschema.validate(compose, schema)
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(json.loads(json.dumps(COMPOSE).replace("stop_grace_period", "stop_grace")), schema)
+        jsonschema.validate(json.loads(json.dumps(compose).replace("stop_grace_period", "stop_grace")), schema)
 
 
 def test_the_image_runs_as_a_user_and_has_the_ray_that_the_manifest_names():
@@ -155,3 +164,58 @@ def test_the_jobs_entrypoint_runs_its_plan(app, environment, tmp_path):
     done = subprocess.run(command, cwd=app, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "planray" in report.read_text()
+
+
+@pytest.mark.ray
+async def test_two_servers_share_a_token_and_one_finishes_the_run_of_the_other(app, postgres, tmp_path):
+    """One is started as Compose would start it, and the other as Kubernetes would."""
+    service, (container,) = SHARED["services"]["planray-1"], PAIR["template"]["spec"]["containers"]
+    given = [(service["command"], service["environment"]["PLANRAY_DATABASE"])]
+    given.append((container["command"], container["env"][0]["value"]))
+    postgres.sql(f"CREATE ROLE planray LOGIN PASSWORD '{PASSWORD}'")
+    postgres.sql("DROP DATABASE IF EXISTS planray WITH (FORCE)")
+    postgres.sql("CREATE DATABASE planray OWNER planray")
+    token = "a-token-that-both-servers-know"
+
+    with ExitStack() as exits:
+        servers = []
+        for number, (command, url) in enumerate(given):
+            words = [*(word.replace("0.0.0.0", "127.0.0.1") for word in command[1:]), "--port", "0"]
+            variables = os.environ | {
+                "PLANRAY_DATABASE": url.replace("@postgresql/", f"@127.0.0.1:{postgres.port}/"),
+                "PLANRAY_HOME": str(tmp_path / f"home{number}"),
+                "PLANRAY_TOKEN": token,
+                "PGPASSWORD": PASSWORD,
+            }
+            servers.append(
+                exits.enter_context(ServerProcess(tmp_path / f"log{number}", *words, cwd=app, env=variables))
+            )
+        plan = [{"id": "go", "ask": "Go?"}, {"id": "packages", "tool": "list_packages", "depends_on": "go"}]
+        async with Client(servers[0].url, token) as client:
+            assert (await (await client.submit(plan, id="r")).result()).status == "waiting"
+        assert servers[0].stop() == 0
+        async with Client(servers[1].url, token) as client:
+            await (run := await client.get("r")).answer("go", "yes")
+            assert "planray" in (await run.result()).output["packages"]
+        assert servers[1].stop() == 0
+
+
+@pytest.mark.ray
+async def test_the_manuals_three_commands_start_a_server_on_postgresql(app, postgres, home, tmp_path):
+    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/postgresql.md").read_text(), re.DOTALL)[1]
+    postgres.sql(f"CREATE ROLE ann LOGIN CREATEDB PASSWORD '{PASSWORD}'")
+    postgres.sql("DROP DATABASE IF EXISTS planray WITH (FORCE)")
+    own = {"HOST": "127.0.0.1", "USER": "ann", "PASSWORD": PASSWORD, "tools.py": "examples/licences/tools.py"}
+    block = re.sub("|".join(own), lambda found: own[found[0]], block)
+    create, export, serve = (shlex.split(line, comments=True) for line in block.splitlines())
+    variables = os.environ | {"PGPORT": str(postgres.port)} | dict([export[1].split("=", 1)])
+
+    # A person would type the password at its prompt.
+    subprocess.run(
+        [Path(INITDB).with_name(create[0]), *create[1:]], env=variables | {"PGPASSWORD": PASSWORD}, check=True
+    )
+    with ServerProcess(tmp_path / "log", *serve[1:], "--port", "0", cwd=app, env=variables) as server:
+        async with Client(server.url) as client:
+            assert (await (await client.submit([{"id": "a", "tool": "list_packages"}])).result()).status == "succeeded"
+        assert server.stop() == 0
+    assert postgres.sql("SELECT status FROM runs", postgres.url("planray")) == [("succeeded",)]
