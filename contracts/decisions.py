@@ -79,6 +79,12 @@ class Pause(Decision):
     type = "pause"
 
 
+class Restore(Decision):
+    """The journal has been restored from a backup."""
+
+    type = "restore"
+
+
 class Resume(Decision):
     type = "resume"
     budget: Budget | None = None

@@ -119,6 +119,8 @@ class RunPaused(Event):
     type = "run_paused"
     by: str | None = None
     error: Failure | None = None
+    restored: bool = False
+    """The journal came from a backup, so the run may have made writes that it does not show."""
 
 
 class RunResumed(Event):

@@ -17,7 +17,7 @@ from planray.cli.remote import with_database, with_server
 from planray.cli.terminal import out, say
 from planray.contracts.errors import InvalidPlan, PlanrayError
 
-_LOCAL_ONLY = ("serve", "mcp", "schema", "eval", "verify", "migrate")
+_LOCAL_ONLY = ("serve", "mcp", "schema", "eval", "verify", "migrate", "backup", "restore")
 _WITHOUT_RUNS = ("schema", "eval")
 
 

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import ParamSpec, TypeVar
 
-from planray.contracts.decisions import Decision, Resume, Signal
+from planray.contracts.decisions import Decision, Signal
 from planray.contracts.errors import PlanrayError
 from planray.runtime import clock
 from planray.runtime.engine.faults import diagnose, quarantined
@@ -100,9 +100,9 @@ async def answer_inbox(journal: Journal, owner: str, run: OfflineRun) -> None:
     await _commit(journal, ready)
 
 
-async def resume_offline(journal: Journal, run: OfflineRun, resume: Resume) -> None:
+async def decide_offline(journal: Journal, run: OfflineRun, decision: Decision) -> None:
     async with _quarantining(journal, run.state.id, run.epoch):
-        ready = run.decide(resume, clock.now())
+        ready = run.decide(decision, clock.now())
     await _commit(journal, ready)
 
 

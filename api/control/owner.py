@@ -23,7 +23,7 @@ from planray.contracts.results import ACTIVE, ENDED, Result
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
-from planray.control.decisions import answer_inbox, deliver, off_loop, pauses, resume_offline, take_offline
+from planray.control.decisions import answer_inbox, decide_offline, deliver, off_loop, pauses, take_offline
 from planray.control.reader import StoredRuns
 from planray.control.threads import pass_on_news
 from planray.runtime import clock
@@ -227,7 +227,7 @@ class LiveRuns(StoredRuns):
             claimants = state.claimants()
             unconfirmed = await host.confirm_dead(claimants) if claimants else set()
             if state.status not in ENDED and (changed or budget or (unpause and state.pause)):
-                await resume_offline(self.journal, taken, Resume(by=by, budget=budget, tools=changed))
+                await decide_offline(self.journal, taken, Resume(by=by, budget=budget, tools=changed))
             # Starting may have taken seconds. A cancel that came meanwhile must be applied before anything runs.
             await answer_inbox(self.journal, self.owner, taken)
         except BaseException:

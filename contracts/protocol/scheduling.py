@@ -25,7 +25,7 @@ class Release(Message):
 
     ticket: int
     unused: bool = False
-    """Whether the cache answered it, so that it does not count against its tool's rate."""
+    """Whether the tool was not called, as when the cache answered. Then it does not count against its rate."""
 
 
 @message

@@ -161,6 +161,13 @@ def _pause(run: ActiveRun, decision: dec.Pause) -> None:
         run.emit(RunPaused, by=decision.by)
 
 
+def _restore(run: ActiveRun, decision: dec.Restore) -> None:
+    """Unlike a pause, this holds a run that is stopping too: its undo steps are writes."""
+    state = run.state
+    if state.status not in ENDED:
+        run.emit(RunPaused, by=decision.by, error=state.pause.error if state.pause else None, restored=True)
+
+
 def _resume(run: ActiveRun, decision: dec.Resume) -> None:
     state = run.state
     changed = {name for name, signature in (decision.tools or {}).items() if state.tools.get(name) != signature}
@@ -234,6 +241,7 @@ _DECIDERS: dict[type[dec.Decision], Callable[[ActiveRun, Any], None]] = {
     dec.LateResult: on_late_result,
     dec.Cancel: _cancel,
     dec.Pause: _pause,
+    dec.Restore: _restore,
     dec.Resume: _resume,
     dec.Amend: _amend,
     dec.Rollback: _rollback,

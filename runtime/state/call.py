@@ -163,6 +163,8 @@ class EffectState:
     fences: bool = False
     """Whether the tool's `reconcile` voided operation keys when the latest attempt was granted."""
     voided_keys: int = 0
+    checked_after: int = 0
+    """The run's `restores` when a person last said that this write was not made."""
 
 
 @dataclass(slots=True, eq=False)

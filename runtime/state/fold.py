@@ -113,6 +113,7 @@ def _run_halted(state: RunState, event: ev.RunHalted) -> None:
 
 def _run_paused(state: RunState, event: ev.RunPaused) -> None:
     state.pause = event
+    state.restores += event.restored
     state.affected += state.unfinished()
 
 

@@ -210,6 +210,8 @@ def close_call_wait(state: RunState, node: Node, opened: ev.WaitOpened, event: e
         call.retry.exhausted = True
     elif event.verdict == "applied":
         node.output, call.answered = event.value, True
+    elif event.verdict == "not_applied":
+        call.effect.checked_after = state.restores
 
 
 def reset_call(node: Node) -> None:

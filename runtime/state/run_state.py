@@ -92,6 +92,8 @@ class RunState:
         """The writes whose effect is `applied`, oldest first, except compensations and those of a fork's parent."""
         self.not_undone: dict[Node, str] = {}
         """Those of `applied` that the latest compensation left in place, each with the reason."""
+        self.restores = 0
+        """How often the run has been restored from a backup."""
         self.ensures_failed = False
         """Whether a step has failed its `ensures`. What a cache holds may be the cause, so none is used after that."""
         self.reusable_reads: dict[tuple[str, str], Node] = {}

@@ -8,7 +8,7 @@ begun, and a claim that was refused leaves nothing in doubt.
 from typing import Any
 
 from planray.contracts.events import CallDenied, CallInherited, CallMatched, RunPaused
-from planray.contracts.protocol import Claim, Grant, Release
+from planray.contracts.protocol import Claim, Finished, Grant, Release
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
 from planray.contracts.units import Risk, higher
@@ -17,7 +17,9 @@ from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownInWait
 from planray.runtime.engine.calls.attempts import StartFields, leave_flight, record_start
 from planray.runtime.engine.calls.caching import may_use_cache
+from planray.runtime.engine.calls.doubt import may_be_forgotten
 from planray.runtime.engine.calls.matching import equal_writes, restated_write
+from planray.runtime.engine.calls.result import on_finished
 from planray.runtime.engine.calls.spending import charge_start, wait_for_budget
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.policy import Circumstances, Ruling
@@ -108,7 +110,19 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         if claim.args != call.args:
             fields["args"] = claim.args
         record_start(sent, executor, run.now, **fields)
-        run.send(Grant(ticket=claim.ticket), executor)
+        if spec.effect != "read" and may_be_forgotten(run, call):
+            _take_as_unknown(sent, executor)
+        else:
+            run.send(Grant(ticket=claim.ticket), executor)
+
+
+def _take_as_unknown(sent: InFlightAttempt, executor: str) -> None:
+    """The attempt gets no grant. It stands for one that the journal may have lost, and ends as a crash would end it."""
+    run, ticket = sent.run, sent.attempt.ticket
+    error = Failure(code="restored", message="the run was restored from a backup, and may have made it since")
+    on_finished(sent, executor, Finished(ticket, "interrupted", started=run.now, ended=run.now, error=error))
+    run.send(Release(ticket=ticket, unused=True))
+    run.revisit(sent.node)
 
 
 def planned_risk(run: ActiveRun, node: Node, tool: str) -> Risk | None:

@@ -10,6 +10,9 @@ send it, and silence does not show otherwise. So `NOT_APPLIED` is believed only 
     fence       The reconciler voids the operation key as it looks, so the service would refuse the old attempt.
     time_bound  `assume_stopped_after` has passed since the executor was lost. The host times that, and the executor's
                 lease runs out within it (`actors/hosting/lease.py`).
+
+A run that was restored from a backup may have made any write since, perhaps under another operation key. So each of its
+writes starts out unknown, even an `idempotent` one, and is sent only once a person has said that it was not made.
 """
 
 from planray.contracts.events import EffectChanged, Ground
@@ -39,6 +42,11 @@ def set_effect(run: ActiveRun, node: Node, effect: Effect, ground: Ground | None
             run.emit(EffectChanged, step=node.key, effect=effect)
 
 
+def may_be_forgotten(run: ActiveRun, call: CallState) -> bool:
+    """Whether the write may have been made after the backup from which the run was restored."""
+    return call.effect.checked_after < run.state.restores
+
+
 def may_repeat(run: ActiveRun, node: Node) -> bool:
     """Whether the write is idempotent, both as it was granted and as its tool is now, and is still wanted.
 
@@ -47,7 +55,7 @@ def may_repeat(run: ActiveRun, node: Node) -> bool:
     call, spec = node.own_call, run.context.catalog.get(node.own_call.tool)
     idempotent = call.effect.declared == "idempotent" and spec is not None and spec.effect == "idempotent"
     idempotent = not call.question and (idempotent or bool(call.reply and call.reply["held"]))
-    no_more_attempts = call.retry.exhausted or node.finished or run.stops(node)
+    no_more_attempts = call.retry.exhausted or node.finished or run.stops(node) or may_be_forgotten(run, call)
     return idempotent and not (no_more_attempts or node in run.overdue or node.waits_for("outcome_unknown"))
 
 
@@ -81,7 +89,7 @@ def investigate(run: ActiveRun, node: Node) -> None:
         # With no ground it is still worth asking once, since the write may be found.
         if not run.hold:
             _reconcile(run, node, spec, ground)
-    elif _possible_writers(run, call) <= {"within_bound", "assumed_stopped"}:
+    elif _possible_writers(run, call) <= {"within_bound", "assumed_stopped"} and not may_be_forgotten(run, call):
         run.sleep(node, run.now + BOUND_CHECK_INTERVAL)
     else:
         _ask_a_person(run, node, call)
@@ -94,6 +102,8 @@ def _possible_writers(run: ActiveRun, call: CallState) -> set[Unproven]:
 
 
 def _ground(run: ActiveRun, call: CallState, spec: ToolSpec) -> Ground | None:
+    if may_be_forgotten(run, call):
+        return None
     if spec.fences:
         return "fence"
     if not (writers := _possible_writers(run, call)):

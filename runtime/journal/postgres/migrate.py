@@ -1,7 +1,7 @@
-"""Copies a home's journal and plan memory into an empty database.
+"""Copies a home's journal and plan memory into an empty database, and back.
 
-The home is closed first, by a format number that no release opens, and the copy is one transaction. So whenever this is
-cut short, its runs can be run from at most one place, and doing it again finishes the work.
+To migrate, the home is closed first, by a format number that no release opens, and the copy is one transaction. So
+whenever this is cut short, its runs can be run from at most one place, and doing it again finishes the work.
 """
 
 import hashlib
@@ -57,6 +57,55 @@ async def migrate(home: Path, url: str) -> int:
         await database.close()
 
 
+async def fill(home: Path, url: str) -> None:
+    """Copy a home that nothing else knows of into an empty database, all or nothing."""
+    for name in _TABLES:
+        await (await sqlite.Database.open(home, name)).close()
+    database = await Postgres.open(home, url)
+
+    def copy(session: Session) -> None:
+        session.execute("LOCK TABLE runs, owners")
+        _require_empty(database, session)
+        _copy(home, database, session)
+
+    try:
+        await database.call(partial(database.transaction, work=copy))
+    finally:
+        await database.close()
+
+
+async def dump(home: Path, url: str) -> None:
+    """Copy the database, as it is at one moment, into a new home. Servers may go on working."""
+    for name in _TABLES:
+        await (await sqlite.Database.open(home, name)).close()
+    database = await Postgres.open(home, url)
+    try:
+        await database.call(partial(_dump, home))
+    finally:
+        await database.close()
+
+
+def _dump(home: Path, session: Session) -> None:
+    session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    for name, tables in _TABLES.items():
+        with closing(sqlite3.connect(home / f"{name}.db")) as target, target:
+            for table in tables:
+                # A batch's position means something only in its own PostgreSQL cluster, so SQLite numbers them afresh.
+                columns = [column for column in _columns(target, table) if (table, column) != ("batches", "position")]
+                listed, order = ", ".join(columns), " ORDER BY run, first" * (table == "batches")
+                target.execute(f"DELETE FROM {table}")
+                with session.limited(24 * SLOW_PATIENCE):
+                    rows = session.raw.cursor(binary=True).stream(f"SELECT {listed} FROM {table}{order}".encode())
+                    with closing(rows):
+                        places = ", ".join("?" * len(columns))
+                        target.executemany(f"INSERT INTO {table} ({listed}) VALUES ({places})", rows)
+    session.execute("COMMIT")
+
+
+def _columns(home: sqlite3.Connection, table: str) -> list[str]:
+    return ["rowid"] * (table == "goals") + [row[1] for row in home.execute(f"PRAGMA table_info({table})")]
+
+
 def _migrate(home: Path, database: Postgres, session: Session) -> int:
     with closing(sqlite3.connect(home / "journal.db", isolation_level=None)) as journal:
         ours, theirs = (
@@ -79,7 +128,7 @@ def _migrate(home: Path, database: Postgres, session: Session) -> int:
 
 def _require_empty(database: Postgres, session: Session) -> None:
     if session.execute("SELECT 1 FROM runs UNION ALL SELECT 1 FROM schedules UNION ALL SELECT 1 FROM memories LIMIT 1"):
-        raise PlanrayError("database_not_empty", f"{database.name} is in use already; migrate into an empty one")
+        raise PlanrayError("database_not_empty", f"{database.name} is in use already; name an empty one")
     if session.execute("SELECT 1 FROM owners WHERE expires > clock()"):
         raise PlanrayError("database_not_empty", f"a server is running on {database.name}; stop it first")
 
@@ -121,9 +170,7 @@ def _copy(home: Path, database: Postgres, session: Session) -> None:
 
 def _copy_table(source: sqlite3.Connection, session: Session, table: str) -> None:
     """Raises `journal_damaged` unless what is read back is what was sent."""
-    columns = ", ".join(
-        ["rowid"] * (table == "goals") + [row[1] for row in source.execute(f"PRAGMA table_info({table})")]
-    )
+    columns = ", ".join(_columns(source, table))
 
     def sent() -> Iterator[list[Any]]:
         for row in source.execute(f"SELECT {columns} FROM {table}"):

@@ -1,8 +1,6 @@
 """`planray serve` as a process: killed, told to stop, backed up and restored."""
 
 import asyncio
-import os
-import re
 import socket
 import subprocess
 import sys
@@ -18,7 +16,6 @@ from support.probes import eventually, step
 from support.servers import ServerProcess, serving
 
 TILL = Path(__file__).with_name("till.py")
-OPERATIONS = Path(__file__).parents[3] / "docs" / "operations.md"
 
 
 @pytest.fixture
@@ -115,14 +112,11 @@ async def test_a_port_that_is_taken_is_refused_by_name():
             pass
 
 
-async def as_documented(heading, **variables):
-    script = re.search(rf"#+ {heading}\n.*?```sh\n(.*?)```", OPERATIONS.read_text(), re.DOTALL)[1]
-    environment = os.environ | {name: str(value) for name, value in variables.items()}
-    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
-    await asyncio.to_thread(subprocess.run, ["sh", "-ec", script], env=environment, check=True)
+async def command(*words):
+    await asyncio.to_thread(subprocess.run, [sys.executable, "-m", "planray", *words], check=True)
 
 
-async def test_a_live_journal_is_backed_up_and_restored_as_the_operations_page_says(desk, tmp_path, monkeypatch):
+async def test_a_live_journal_is_backed_up_and_restored(desk, tmp_path, monkeypatch):
     folder, backup = str(desk.folder), tmp_path / "the backup"
     gate = {"id": "gate", "tool": "pass_gate", "args": {"folder": folder, "gate": "go"}}
     later = {"id": "a", "tool": "ring", "args": {"folder": folder, "sale": "later"}, "depends_on": "gate"}
@@ -135,18 +129,19 @@ async def test_a_live_journal_is_backed_up_and_restored_as_the_operations_page_s
         ]
         await desk.sees("midwaya")
 
-        await as_documented("Back up", BACKUP=backup)
+        await command("backup", backup)
 
         desk.open("go")
         assert [(await run.result()).status for run in runs] == ["succeeded", "succeeded"]
 
     monkeypatch.setenv("PLANRAY_HOME", str(tmp_path / "new home"))
-    await as_documented("Restore", BACKUP=backup)
+    await command("restore", backup)
 
     async with serving(tools=[TILL]) as server:
         client = server.client("ann")
         assert await (await client.get("large")).result() == large
         # This run made its write after the backup. Unpaused, it would make it again.
         assert (await (await client.get("later")).result()).status == "paused"
+        assert (await (await client.resume("later")).result()).status == "succeeded"
         assert (await (await client.resume("midway")).result()).output == {"a": "midwaya"}
     assert desk.lines() == ["midwaya", "later"]
