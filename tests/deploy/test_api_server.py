@@ -33,7 +33,9 @@ def kubectl(tmp_path_factory):
     programs = [
         f"etcd --unsafe-no-fsync --listen-client-urls={store} --advertise-client-urls={store} "
         f"--listen-peer-urls={peers}",
-        f"kube-apiserver --etcd-servers={store} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
+        # The CRDs are large, and on a busy machine they may take longer than the usual limit on a request.
+        f"kube-apiserver --request-timeout=10m --etcd-servers={store} "
+        "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 "
         f"--secure-port={port} --cert-dir=. --endpoint-reconciler-type=none --token-auth-file=tokens.csv "
         "--service-account-issuer=test --service-account-key-file=accounts.key "
         "--service-account-signing-key-file=accounts.key --service-cluster-ip-range=10.0.0.0/24",
@@ -52,13 +54,18 @@ def kubectl(tmp_path_factory):
         while kubectl("get", "--raw=/readyz").returncode:
             assert process.poll() is None, (folder / "log").read_text()[-2000:]
             time.sleep(1)
-        kubectl("create", "--filename", CRDS).check_returncode()
-        kubectl("wait", "--for=condition=established", "--timeout=300s", "crd", "--all").check_returncode()
+        succeeded(kubectl("apply", "--server-side", "--filename", CRDS))
+        succeeded(kubectl("wait", "--for=condition=established", "--timeout=300s", "crd", "--all"))
         yield kubectl
 
 
+def succeeded(done):
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def applied(kubectl, namespace, *source, text=None):
-    kubectl("create", "namespace", namespace).check_returncode()
+    succeeded(kubectl("create", "namespace", namespace))
     strictly = ["--server-side", "--validate=strict", "--warnings-as-errors"]
     return kubectl("apply", "--namespace", namespace, *strictly, *source, text=text)
 
@@ -72,8 +79,7 @@ def applied(kubectl, namespace, *source, text=None):
     ],
 )
 def test_the_manifests_are_accepted_with_no_warning(kubectl, namespace, source, made):
-    done = applied(kubectl, namespace, *source)
-    assert (done.returncode, made in done.stdout) == (0, True), done.stderr
+    assert made in succeeded(applied(kubectl, namespace, *source))
 
 
 @pytest.mark.parametrize("file", ["kuberay/cluster.yaml", "postgresql/kubernetes.yaml"])

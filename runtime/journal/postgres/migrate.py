@@ -96,7 +96,7 @@ def _dump(home: Path, session: Session) -> None:
                 target.execute(f"DELETE FROM {table}")
                 with session.limited(24 * SLOW_PATIENCE):
                     rows = session.raw.cursor(binary=True).stream(f"SELECT {listed} FROM {table}{order}".encode())
-                    with closing(rows):
+                    with closing(rows):  # type: ignore[type-var]
                         places = ", ".join("?" * len(columns))
                         target.executemany(f"INSERT INTO {table} ({listed}) VALUES ({places})", rows)
     session.execute("COMMIT")
