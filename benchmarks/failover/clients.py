@@ -33,12 +33,14 @@ async def traffic(fleet: Fleet) -> AsyncIterator[list[str]]:
 
     async def client() -> None:
         while not stop.is_set():
+            await fleet.whole.wait()
+            await asyncio.sleep(fleet.random.uniform(0, 1))
             run = f"r{next(numbers)}"
             (await fleet.ask("POST", "/v1/runs", {"id": run, "plan": plan(run)})).raise_for_status()
             acknowledged.append(run)
             await asyncio.sleep(fleet.random.uniform(0, 2))
             (await fleet.ask("POST", f"/v1/runs/{run}/signals/go?id=once", f"{run}c")).raise_for_status()
-            await asyncio.sleep(fleet.random.uniform(1, 3))
+            await asyncio.sleep(fleet.random.uniform(1, 2))
 
     async with asyncio.TaskGroup() as clients:
         for _ in range(CLIENTS):

@@ -62,6 +62,8 @@ class Fleet:
     def __init__(self, random: Random, http: httpx.AsyncClient) -> None:
         self.random = random
         self.servers: list[Server] = []
+        self.whole = asyncio.Event()
+        """Clear while a server is starting. New runs wait for it: they would meet no fault, and only slow it down."""
         self.primary: Postgres
         self.standby: Postgres
         self._http = http
@@ -81,10 +83,14 @@ class Fleet:
         for server in self.servers:
             while True:
                 if server.process.poll() is not None:
+                    self.whole.clear()
                     server.start()
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self.ask("GET", "/readyz", of=server), 5)
                     break
+        if not self.whole.is_set():
+            self.whole.set()
+            await asyncio.sleep(self.random.uniform(0.5, 2))
 
     async def sql(self, statement: str, *parameters: Any) -> list[Any]:
         """By the suite's own link to the database, which no fault touches."""
