@@ -118,6 +118,8 @@ class LiveRuns(StoredRuns):
                 exits.push_async_callback(host.close, drain=True)
                 self._exits.push_async_exit(exits.pop_all())
                 self.host = host
+                if self._relay:
+                    self._relay.start()
                 if isinstance(self._owner, Lease):
                     self._owner.is_working, self._owner.on_lapse = host.is_working, host.limit_executors
             return self.host

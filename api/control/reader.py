@@ -53,11 +53,14 @@ class StoredRuns:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self._listeners = Listeners()
+        self._relay = journal.new_relay(self._listeners)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
+        if self._relay:
+            await self._relay.close()
 
     async def head(self, run: str) -> Head:
         head = await self.journal.index.head(run)
@@ -164,7 +167,7 @@ class StoredRuns:
     async def stream_batches(
         self, run: str, after: int, sleep: Callable[[bool], Awaitable[None]]
     ) -> AsyncGenerator[list[Entry], None]:
-        """As `entry_batches`, with the provisional items of the attempts that this process's executors make."""
+        """As `entry_batches`, with the provisional items that reach this process."""
         interleaving, has_text = Interleaving(), asyncio.Event()
         if await self.journal.threads.place(run):
             interleaving = Interleaving(BlobCache(self.journal.blobs.read).get)

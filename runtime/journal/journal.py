@@ -4,10 +4,10 @@ Events are appended and never edited. A commit is on disk before it returns, and
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
@@ -37,6 +37,10 @@ from planray.runtime.journal.sqlite import connection as sqlite
 from planray.runtime.journal.sqlite.locks import LockedOwners
 from planray.runtime.journal.tables import EACH, Tables
 from planray.runtime.journal.threads import Threads, add_message
+from planray.runtime.messaging.listeners import Listeners
+
+if TYPE_CHECKING:
+    from planray.runtime.journal.postgres.relay import Relay
 
 LATE_ANSWER = 0.5
 """Seconds. A commit whose answer took longer may have been followed by a takeover."""
@@ -53,6 +57,8 @@ class Journal(Tables):
     def __init__(self, database: Database, owners: Owners, url: str | None = None) -> None:
         super().__init__(database, owners)
         self.url = url
+        self.new_relay: Callable[[Listeners], Relay | None] = lambda listeners: None
+        """Joins a process's listeners to those of the others, if the database can."""
         self.log, self.blobs, self.index = Log(database, owners), Blobs(database, owners), Index(database, owners)
         self.leases, self.inbox, self.feed = Leases(database, owners), Inbox(database, owners), Feed(database, owners)
         self.cache, self.schedules = Cache(database, owners), Schedules(database, owners)
@@ -66,10 +72,13 @@ class Journal(Tables):
         """With the `url` of a PostgreSQL database, the home holds only what is this machine's own."""
         if not url:
             return cls(await sqlite.Database.open(home, "journal"), LockedOwners(home))
-        from planray.runtime.journal.postgres.connection import Postgres
+        from planray.runtime.journal.postgres.connection import Postgres, options_in
+        from planray.runtime.journal.postgres.relay import Relay
 
         database = await Postgres.open(home, url)
-        return cls(database, LeasedOwners(database, partial(Postgres, home, url), lease), url)
+        journal = cls(database, LeasedOwners(database, partial(Postgres, home, url), lease), url)
+        journal.new_relay = partial(Relay, database, options_in(url))
+        return journal
 
     async def close(self) -> None:
         await self._database.close()

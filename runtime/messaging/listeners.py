@@ -22,11 +22,20 @@ class Listeners:
         self._listeners: dict[str, list[_Listener]] = {}
         self._latest: dict[str, dict[str, list[Streamed]]] = {}
         """By run and step, the last item or the text so far of each attempt that is not known to have ended."""
+        self.on_change: Callable[[str, bool], None] = lambda run, listened_to: None
+        """Called when a run gets its first listener, and loses its last."""
+        self.on_item: Callable[[Streamed], None] = lambda streamed: None
+        """Called with all that this process's executors stream."""
+
+    def so_far(self, run: str) -> list[Streamed]:
+        return list(chain.from_iterable(self._latest.get(run, {}).values()))
 
     @contextmanager
     def listening(self, run: str, on_text: Callable[[], None] = lambda: None) -> Iterator[deque[Streamed]]:
         """A queue that begins with where each running step stands, and gets each new item."""
-        listener = _Listener(deque(chain.from_iterable(self._latest.get(run, {}).values()), MOST_ITEMS), on_text)
+        listener = _Listener(deque(self.so_far(run), MOST_ITEMS), on_text)
+        if run not in self._listeners:
+            self.on_change(run, True)
         self._listeners.setdefault(run, []).append(listener)
         try:
             yield listener.queue
@@ -34,8 +43,14 @@ class Listeners:
             self._listeners[run] = [other for other in self._listeners[run] if other is not listener]
             if not self._listeners[run]:
                 del self._listeners[run]
+                self.on_change(run, False)
 
     def publish(self, streamed: Streamed) -> None:
+        self.on_item(streamed)
+        self.deliver(streamed)
+
+    def deliver(self, streamed: Streamed) -> None:
+        """To this process's listeners alone."""
         latest = self._latest.setdefault(streamed.run, {})
         kept = latest.get(streamed.step, [])
         same_attempt = bool(kept) and kept[0].ticket == streamed.ticket
