@@ -114,9 +114,10 @@ class Link:
         except OSError:
             writer.close()
             return
-        await asyncio.gather(
-            self._pass(reader, far_writer, self.flowing), self._pass(far_reader, writer, self.answering)
-        )
+        with suppress(asyncio.CancelledError):  # Python 3.11 would log it.
+            await asyncio.gather(
+                self._pass(reader, far_writer, self.flowing), self._pass(far_reader, writer, self.answering)
+            )
 
     async def _pass(self, reader, writer, gate):
         self._writers.add(writer)

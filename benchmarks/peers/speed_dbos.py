@@ -1,11 +1,11 @@
-"""No-op steps on DBOS, with its SQLite system database. Steps run in the workflow's process, not through a queue."""
+"""No-op steps on DBOS, on SQLite or PostgreSQL. Steps run in the workflow's process, not through a queue."""
 
 import asyncio
 
 from dbos import DBOS
-from timing import FOLDER, LENGTH, WORK, measure
+from timing import DATABASE, FOLDER, LENGTH, WORK, measure
 
-DBOS(config={"name": "speed", "system_database_url": f"sqlite:///{FOLDER}/dbos.db", "log_level": "ERROR"})
+DBOS(config={"name": "speed", "system_database_url": DATABASE or f"sqlite:///{FOLDER}/dbos.db", "log_level": "ERROR"})
 
 
 @DBOS.step()

@@ -1,4 +1,4 @@
-"""No-op steps on LangGraph, with its SQLite checkpointer and `durability="sync"`.
+"""No-op steps on LangGraph, with its SQLite or PostgreSQL checkpointer and `durability="sync"`.
 
 The last two arguments choose the API (`graph` or `functional`) and the style (`threads` or `asyncio`).
 """
@@ -8,12 +8,15 @@ import operator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, TypedDict
 
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
-from timing import FOLDER, LENGTH, OPTIONS, WORK, measure
+from psycopg_pool import AsyncConnectionPool
+from timing import DATABASE, FOLDER, LENGTH, OPTIONS, WORK, measure
 
 API, ASYNC = OPTIONS[0], OPTIONS[1] == "asyncio"
 
@@ -80,7 +83,17 @@ async def drive(saver: Any) -> None:
 
 async def main() -> None:
     path = str(FOLDER / "langgraph.db")
-    if ASYNC:
+    if DATABASE and ASYNC:
+        # With a pool its calls do not take turns. The other saver's always do.
+        options = {"autocommit": True, "prepare_threshold": 0}
+        async with AsyncConnectionPool(DATABASE, min_size=8, kwargs=options, open=False) as pool:
+            await (saver := AsyncPostgresSaver(pool)).setup()
+            await drive(saver)
+    elif DATABASE:
+        with PostgresSaver.from_conn_string(DATABASE) as saver:
+            saver.setup()
+            await drive(saver)
+    elif ASYNC:
         async with AsyncSqliteSaver.from_conn_string(path) as saver:
             await drive(saver)
     else:

@@ -35,6 +35,7 @@ SUITES = {
         throughput.fanout,
         throughput.many,
         throughput.chains,
+        throughput.postgresql,
         metrics.metrics,
         traces.traces,
         scale.large,

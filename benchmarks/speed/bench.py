@@ -45,6 +45,8 @@ class Bench:
     peers: Path | None
     """The Python of the peers' environment."""
     data: Path | None
+    new_database: Callable[[], str] | None = None
+    """If everyone is to use PostgreSQL: gives the URL of an empty database."""
 
     def size(self, full: int, tiny: int) -> int:
         return tiny if self.tiny else full
@@ -54,7 +56,8 @@ class Bench:
 
     def runtime(self, home: Path | None = None, **options: Any) -> Runtime:
         """With metrics on, as a server has them."""
-        return Runtime(tools=[TOOLS], home=home or self.folder(), **{"metrics_port": 0} | options)
+        defaults = {"metrics_port": 0, "database": self.new_database and self.new_database()}
+        return Runtime(tools=[TOOLS], home=home or self.folder(), **defaults | options)
 
     async def timed(self, action: Callable[[], Awaitable[object]], repeats: int | None = None) -> list[float]:
         seconds = []

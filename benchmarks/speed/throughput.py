@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from benchmarks.speed.bench import Bench, Row, chain, fan_out, run
+from benchmarks.postgres import INITDB, Postgres
+from benchmarks.speed.bench import Bench, Row, Skipped, chain, fan_out, run
 from benchmarks.speed.contest import Seconds, contest
 from planray import Runtime
 
@@ -49,10 +51,13 @@ async def many(bench: Bench) -> list[Row]:
 
 
 async def chains(bench: Bench) -> list[Row]:
-    length = bench.size(100, 5)
     async with bench.runtime(in_process=True) as local, bench.runtime() as on_ray:
-        entries = {"in process": _entry(local, chain(length), length), "on Ray": _entry(on_ray, chain(length), length)}
-        ours, peers = await contest(bench, "chain", length, entries)
+        return await _chains(bench, local, on_ray, bench.size(100, 5))
+
+
+async def _chains(bench: Bench, local: Runtime, on_ray: Runtime, length: int) -> list[Row]:
+    entries = {"in process": _entry(local, chain(length), length), "on Ray": _entry(on_ray, chain(length), length)}
+    ours, peers = await contest(bench, "chain", length, entries)
     rows = []
     for host, theirs, meaning, limit in [
         ("in process", min(map(median, peers.values())), "times the best peer's time", 1.0),
@@ -63,3 +68,35 @@ async def chains(bench: Bench) -> list[Row]:
         work = f"Chain of {length} steps, {host}"
         rows.append(Row(work, "ms a step", samples, median(ours[host]) / theirs, meaning, at_most=limit))
     return rows
+
+
+async def postgresql(bench: Bench) -> list[Row]:
+    """The same three kinds of work, with everyone on one PostgreSQL server."""
+    if not INITDB:
+        raise Skipped("PostgreSQL is not installed")
+    size, runs, length, server = bench.size(1000, 10), bench.size(200, 2), bench.size(100, 5), Postgres()
+    bench = replace(bench, new_database=server.new_database, repeats=min(bench.repeats, 3))
+    try:
+        async with bench.runtime(in_process=True) as local, bench.runtime() as on_ray:
+            rows = []
+            for work, count, steps, title, entry in [
+                (
+                    "fan_out",
+                    size,
+                    size,
+                    f"Fan-out of {size:,} steps",
+                    _entry(on_ray, fan_out(size), [*range(1, size + 1)]),
+                ),
+                ("many", runs, runs * 10, f"{runs} runs of 10 steps", _entry(on_ray, chain(10), 10, runs)),
+            ]:
+                ours, peers = await contest(bench, work, count, {"Planray": entry})
+                rows.append(replace(_against_the_best(f"{title}, on Ray", steps, ours["Planray"], peers), at_least=5))
+            here, there = await _chains(bench, local, on_ray, length)
+            best = min(median(samples) for name, samples in there.samples.items() if name != "Planray")
+            rows += [
+                here,
+                replace(there, figure=median(there.samples["Planray"]) / best, meaning=here.meaning, at_most=1),
+            ]
+    finally:
+        server.close()
+    return [replace(row, work=f"{row.work} and PostgreSQL") for row in rows]
