@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import psycopg
@@ -48,20 +49,19 @@ class Session:
     def raw(self) -> psycopg.Connection[Any]:
         if self._raw is None or self._raw.closed:
             self._raw = psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
+            # The usual kind would parse each long statement again, in Python, and a new one would look up its adapters.
+            self._cursor = psycopg.RawCursor(self._raw)
         return self._raw
 
     def execute(self, sql: str, parameters: Parameters = (), /) -> Rows:
-        values = parameters.values() if isinstance(parameters, dict) else parameters
-        sent = sum(len(value) for value in values if type(value) is bytes)
-        given = (
-            {k: sendable(v) for k, v in parameters.items()}
-            if isinstance(parameters, dict)
-            else [*map(sendable, values)]
-        )
+        statement, names = _translated(sql)
+        values = [parameters[name] for name in names] if isinstance(parameters, dict) else parameters
+        given = [sendable(value) if type(value) is str else value for value in values]
+        sent = sum([len(value) for value in given if type(value) is bytes])
         with self.limited(SLOW_PATIENCE if sql.startswith(SLOW) else PATIENCE + sent / _BYTES_A_SECOND):
             # Text would double the size of each value and batch that is read.
-            cursor = self.raw.execute(_translated(sql), given or None, binary=bool(given))
-            return Rows(cursor.fetchall() if cursor.description else ())
+            cursor = self._cursor.execute(statement, given or None, binary=bool(given))
+            return Rows(() if cursor.rownumber is None else cursor.fetchall())
 
     @contextlib.contextmanager
     def limited(self, seconds: float) -> Iterator[None]:
@@ -108,10 +108,12 @@ _watchdog = _Watchdog()
 
 
 @lru_cache(maxsize=256)
-def _translated(sql: str) -> bytes:
-    """A statement with the library's placeholders, and without SQLite's hints."""
+def _translated(sql: str) -> tuple[bytes, list[str]]:
+    """A statement with PostgreSQL's placeholders and without SQLite's hints, and its parameters' names in order."""
     sql = re.sub(r" INDEXED BY \w+|CROSS (?=JOIN)|\+(?=owner)", "", sql)
-    return re.sub(r":([a-z_]+)", r"%(\1)s", sql.replace("?", "%s")).encode()
+    names, numbers = list(dict.fromkeys(re.findall(r":([a-z_]+)", sql))), count(1)
+    sql = re.sub(r"\?|:([a-z_]+)", lambda found: f"${names.index(found[1]) + 1 if found[1] else next(numbers)}", sql)
+    return sql.encode(), names
 
 
 def sendable(value: Any) -> Any:
