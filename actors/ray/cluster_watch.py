@@ -62,7 +62,8 @@ class ClusterWatch:
                 self._answer.set_result(None)
                 self._answer = asyncio.get_running_loop().create_future()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), INTERVAL)
+                async with asyncio.timeout(INTERVAL):
+                    await self._asked.wait()
 
     async def _check(self) -> str | None:
         """Why the cluster is lost, if it is."""

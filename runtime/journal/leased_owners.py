@@ -109,7 +109,9 @@ class Lease:
             late = asyncio.get_running_loop().call_later(interval, self._note_trouble)
             began = clock.monotonic()
             try:
-                await asyncio.wait_for(self._renew(), self.length / 2)
+                # Python 3.11's `wait_for` can swallow a cancellation, and this would then go on after `close`.
+                async with asyncio.timeout(self.length / 2):
+                    await self._renew()
             except (PlanrayError, TimeoutError) as error:
                 log.warning("The lease could not be renewed: %s", str(error) or "the database does not answer")
                 self._note_trouble()

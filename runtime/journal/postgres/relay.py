@@ -35,7 +35,8 @@ log = logging.getLogger("planray.journal")
 
 class Relay:
     def __init__(self, database: Database, options: dict[str, Any], listeners: Listeners) -> None:
-        self._database, self._options, self._listeners = database, _KEEPALIVES | options, listeners
+        self._database, self._listeners = database, listeners
+        self._options: dict[str, Any] = _KEEPALIVES | options
         self._channel = f"planray_{clock.token(8)}"
         self._ours: dict[str, str] = {}
         """The runs that are listened to here, each with a token that is new whenever listening begins."""

@@ -147,6 +147,20 @@ async def test_an_owner_that_stops_working_loses_its_lease_and_learns_of_it(home
     await asyncio.gather(ours.close(), theirs.close())
 
 
+async def test_a_lease_that_is_closed_as_a_renewal_ends_is_renewed_no_more(home, url):
+    """Its renewals would fail for ever, and a server in such trouble takes nobody's runs."""
+    journal = await Journal.open(home, url, lease=0.5)
+    owner, closing = await journal.owners.join(), asyncio.Queue()
+
+    async def renew():
+        closing.put_nowait(asyncio.create_task(owner.close()))
+
+    owner._renew = renew
+    await (await closing.get())
+    assert owner._renewing.done()
+    await journal.close()
+
+
 async def everything(home, url):
     async with planray.Home(home, database=url) as opened:
         return {each.run: (each, await (await opened.get(each.run)).status()) for each in await opened.runs()}
