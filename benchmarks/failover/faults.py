@@ -44,7 +44,7 @@ class Faults:
         victim = await self._victim()
         victim.process.terminate()
         took = await self._until_carried_on(victim)
-        await asyncio.to_thread(victim.process.wait)
+        await asyncio.to_thread(victim.process.join)
         return took
 
     async def pause(self) -> float:

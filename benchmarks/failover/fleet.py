@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import multiprocessing
 import os
+import runpy
 import signal
-import subprocess
+import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from random import Random
@@ -27,6 +29,21 @@ _SETTINGS = (
     "wal_keep_size=64MB",
 )
 
+# Servers are forked from a process that has only imported these, which saves most of the time of each restart.
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload(
+    [
+        __name__,
+        "planray.cli.commands.serve",
+        "planray.server.listening",
+        "planray.actors.hosting.in_process",
+        "planray.actors.orchestrator",
+        "planray.actors.scheduler",
+        "planray.actors.executor",
+        "planray.actors.replanner",
+    ]
+)
+
 Command = Callable[[int, str], list[Any]]
 """Gives the words that start a server, for its port and the URL of the database."""
 
@@ -38,24 +55,29 @@ class Server:
         self.start()
 
     def start(self) -> None:
-        environment = os.environ | {"PLANRAY_HOME": str(self._folder), "PYTHONPATH": str(ROOT)}
-        with self.log.open("a") as log:
-            self.process = psutil.Popen(
-                self._words,
-                cwd=self._folder.parent,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        self.process = _FORKS.Process(target=_become, args=(self._words, self._folder, self.log))
+        self.process.start()
 
     def send(self, number: signal.Signals) -> None:
         """To the whole machine: the server, and its Ray if it has one."""
         with contextlib.suppress(psutil.NoSuchProcess):
-            for process in [self.process, *self.process.children(recursive=True)]:
+            server = psutil.Process(self.process.pid) if self.process.is_alive() else None
+            for process in [server, *server.children(recursive=True)] if server else ():
                 with contextlib.suppress(psutil.NoSuchProcess):
                     process.send_signal(number)
+
+
+def _become(words: list[str], folder: Path, log: Path) -> None:
+    os.setsid()
+    os.chdir(folder.parent)
+    os.environ.update(PLANRAY_HOME=str(folder), PYTHONPATH=str(ROOT))
+    output = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    if words[0] != "planray":
+        os.execv(words[0], words)
+    sys.argv = words
+    runpy.run_module("planray", run_name="__main__")
 
 
 class Fleet:
@@ -82,11 +104,12 @@ class Fleet:
         """Start each server that has exited, as its supervisor would, until all are ready."""
         for server in self.servers:
             while True:
-                if server.process.poll() is not None:
+                if not server.process.is_alive():
                     self.whole.clear()
                     server.start()
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.ask("GET", "/readyz", of=server), 5)
+                    async with asyncio.timeout(5):
+                        await self.ask("GET", "/readyz", of=server)
                     break
         if not self.whole.is_set():
             self.whole.set()
@@ -136,5 +159,5 @@ async def running(scratch: Path, random: Random, command: Command) -> AsyncItera
             link = await exits.enter_async_context(Link(fleet.primary.port))
             fleet.servers.append(Server(scratch / f"server{number}", command, link.through(fleet.primary.url()), link))
             exits.callback(fleet.servers[-1].send, signal.SIGKILL)
-        await asyncio.wait_for(fleet.until_ready(), 300)
+        await asyncio.wait_for(fleet.until_ready(), 600)
         yield fleet

@@ -27,7 +27,7 @@ async def kill(fleet: Fleet, restart_database: bool) -> Counter[str]:
     while not await pending(fleet, victim := fleet.random.choice(fleet.servers)):
         await asyncio.sleep(0.05)
     victim.send(signal.SIGKILL)
-    await asyncio.to_thread(victim.process.wait)
+    await asyncio.to_thread(victim.process.join)
     await asyncio.sleep(0.2)  # Its last commit may be on its way.
     left = await pending(fleet, victim)
     await asyncio.sleep(DOWNTIME)
