@@ -27,7 +27,6 @@ INBOX_INTERVAL = 0.1
 """How often to look for decisions that other processes have left."""
 
 SWEEP_INTERVAL = 5.0
-"""How often to look whether the runs whose results are kept have ended, or have gone to another owner."""
 
 BUDGET_INTERVAL = 0.5
 """How often to look whether the runs that wait for their tenants' budgets now fit in them."""
@@ -116,11 +115,9 @@ class Orchestrator:
         if core.to_reload:
             core.reload(await self._persist(partial(journal.leases.reload, self._owner, core.to_reload)), clock.now())
         core.on_affordable(affordable)
-        if core.strays.attempts and clock.monotonic() >= self._sweep_at:
+        if clock.monotonic() >= self._sweep_at:
             self._sweep_at = clock.monotonic() + SWEEP_INTERVAL
-            kept = core.strays.with_results()
-            core.strays.drop_results(set(await self._persist(partial(journal.index.ended, kept))))
-            core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
+            await self._sweep(core, journal)
         if core.wants_inbox or clock.monotonic() >= self._inbox_at:
             self._inbox_at = clock.monotonic() + self.inbox_interval
             if self._is_shared:
@@ -131,6 +128,15 @@ class Orchestrator:
             core.decide(inbox, clock.now())
         if self._context.drawing:
             await self._draw(core, journal)
+
+    async def _sweep(self, core: OrchestratorCore, journal: Journal) -> None:
+        """Let go of what belongs to runs that have ended, or have gone to another owner."""
+        if kept := core.strays.with_results():
+            core.strays.drop_results(set(await self._persist(partial(journal.index.ended, kept))))
+            core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
+        if self._is_shared and core.runs:
+            # A run that only waits stores nothing, so no refused commit would show that another server has taken it.
+            core.check_epochs(await self._persist(partial(journal.leases.no_longer_of, self._owner, core.runs)))
 
     async def _affordable(self, journal: Journal) -> list[str]:
         budgets = self._context.tenant_budgets

@@ -113,9 +113,7 @@ class OrchestratorCore:
         elif isinstance(message, msg.Adopt):
             self.strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if not self._has(run)})
-            for run in filter(None, map(self.runs.get, message.runs)):
-                # Another owner may have had it meanwhile. Then this copy is refused, and the run is loaded again.
-                run.check_epoch, self._touched[run] = True, None
+            self.check_epochs(message.runs)
             self.wants_inbox = True
             if self._census:
                 self._census.awaited.discard(sender)
@@ -227,6 +225,11 @@ class OrchestratorCore:
             self._watchers.check(id)
             if id in adopted:
                 self._go_on_loading(id, Loading(id, adopted[id], self._load, self.context, reloaded=True))
+
+    def check_epochs(self, runs: Iterable[str]) -> None:
+        """Another owner may have had these runs. If so, the next commit is refused, and their copies here are let go."""
+        for run in filter(None, map(self.runs.get, runs)):
+            run.check_epoch, self._touched[run] = True, None
 
     def _has(self, id: str) -> bool:
         return id in self.runs or id in self._loading

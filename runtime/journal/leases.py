@@ -104,6 +104,10 @@ class Leases(Tables):
         """Before events are added to a run that is taken but not adopted. One that is only looked at keeps its own."""
         await self._database.rows(f"UPDATE runs SET format = {FORMAT} WHERE id = ? AND format < {FORMAT}", [run])
 
+    async def no_longer_of(self, owner: str, runs: Collection[str]) -> list[str]:
+        gone = f"SELECT id FROM runs WHERE id IN {EACH} AND coalesce(owner, '') != ?"
+        return [run for (run,) in await self._database.rows(gone, [json.dumps(list(runs)), owner])]
+
     async def cancel_unloaded(self, run: str, epoch: int) -> None:
         """End a run that cannot be loaded, in its row alone, so that it can be pruned."""
         cancel = (
