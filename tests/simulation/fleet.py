@@ -67,7 +67,7 @@ class Fleet:
         self.sim, self.size = sim, size
         self.database_started_at = -LEASE
         self.lapsed = set()
-        """The owners whose lease has run out at some time."""
+        """The owners whose lease has run out at some time, or who have lost a run to a statement that came late."""
         self._expiries = {}
         self._places = []
         self.limits = SharedLimits(sim)

@@ -101,9 +101,10 @@ class _FaultyConnection(_Connection):
         process, sim = self._process, self._process.sim
 
         def arrive():
-            changes = sim.journal.sqlite.total_changes
+            changes, before = sim.journal.sqlite.total_changes, sim.journal.rows
             with suppress(sqlite3.Error, PlanrayError):
                 do()
+            sim.fleet.lapsed.update(was.owner for run, was in before.items() if was.epoch < sim.journal.rows[run].epoch)
             if sim.journal.sqlite.total_changes != changes:
                 sim.note(process.name, "has a write stored after its error", "fault: write stored after its error")
 
