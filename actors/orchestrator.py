@@ -134,9 +134,9 @@ class Orchestrator:
         if kept := core.strays.with_results():
             core.strays.drop_results(set(await self._persist(partial(journal.index.ended, kept))))
             core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
-        if self._is_shared and core.runs:
+        if self._is_shared and (followed := core.followed()):
             # A run that only waits stores nothing, so no refused commit would show that another server has taken it.
-            core.check_epochs(await self._persist(partial(journal.leases.no_longer_of, self._owner, core.runs)))
+            core.on_taken(await self._persist(partial(journal.leases.no_longer_of, self._owner, followed)))
 
     async def _affordable(self, journal: Journal) -> list[str]:
         budgets = self._context.tenant_budgets

@@ -231,6 +231,16 @@ class OrchestratorCore:
         for run in filter(None, map(self.runs.get, runs)):
             run.check_epoch, self._touched[run] = True, None
 
+    def followed(self) -> list[str]:
+        """The runs that are in memory, and those that are unloaded while a client waits for them."""
+        return [*self.runs, *(id for id in self._watchers.runs() if id not in self.runs)]
+
+    def on_taken(self, runs: Collection[str]) -> None:
+        """These have another owner now, or none. Whoever waits for one is sent to the journal."""
+        self.check_epochs(runs)
+        for id in runs:
+            self._watchers.check(id)
+
     def _has(self, id: str) -> bool:
         return id in self.runs or id in self._loading
 

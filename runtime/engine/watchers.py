@@ -26,6 +26,9 @@ class Watchers:
         self._watches.setdefault(request.run, []).append(request.id)
         self.check(request.run)
 
+    def runs(self) -> Iterable[str]:
+        return self._watches.keys()
+
     def check(self, run: str) -> None:
         self._unchecked.append(run)
 

@@ -23,7 +23,7 @@ from planray.runtime.journal.database import ROWS_IN_A_STATEMENT, SLOW, Connecti
 from planray.runtime.journal.feed import Feed
 from planray.runtime.journal.inbox import ANSWER, Inbox
 from planray.runtime.journal.index import Index
-from planray.runtime.journal.interface import FORMAT, Append, Commit, Fenced, NewRun
+from planray.runtime.journal.interface import FORMAT, UNLISTED, Append, Commit, Fenced, NewRun
 from planray.runtime.journal.leased_owners import LeasedOwners
 from planray.runtime.journal.leases import Leases
 from planray.runtime.journal.limits import Limits
@@ -202,7 +202,8 @@ class Journal(Tables):
 
         runs = await self._database.transact(delete)
         await self._database.shrink()
-        return Pruned(runs=runs, bytes=max(size - await self._database.size(), 0))
+        listed = [run for run in runs if not run.startswith(UNLISTED)]
+        return Pruned(runs=listed, bytes=max(size - await self._database.size(), 0))
 
     async def delete_thread(self, thread: str) -> bool:
         """Delete it with its runs. False, with nothing deleted, if one of them is unfinished or in doubt."""

@@ -95,6 +95,14 @@ class Fleet:
         self._expiries = dict(self.sim.journal.sqlite.execute("SELECT name, expires FROM owners"))
         self.limits.on_leases(self._expiries)
 
+    def forget_the_lost(self):
+        """With `assume_stopped_after = "never"`, a lost server keeps its permits until its row goes, a day later."""
+        for server in self.sim.runtimes:
+            owner = server.runs and server.runs.owner
+            if owner in self._expiries and not (server.alive or server.living() or self.is_alive(owner)):
+                self.sim.journal.sqlite.execute("DELETE FROM owners WHERE name = ?", [owner])
+                self.look()
+
     def is_alive(self, owner):
         return self._expiries.get(owner, 0) > self.sim.now
 

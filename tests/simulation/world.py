@@ -167,6 +167,8 @@ class Simulation:
                 self.promises.at_the_end(remnant)
                 self._end()
             return
+        if self.fleet and self.faults.stopped and self.settings.server.assume_stopped_after == "never":
+            self.fleet.forget_the_lost()
         self.promises.check_quarantines()
         self._strike()
         self.people.attend()
