@@ -150,6 +150,9 @@ class OrchestratorCore:
         if sent:
             if sent.attempt.claim and sent.started and isinstance(news, msg.Finished):
                 self._results.append(Stray(msg.Placement(attempt=sent.attempt, executor=sender), news))
+            elif isinstance(news, msg.Lost):
+                # If its timeout were kept, it would wait for ever for news that the call is over.
+                self._results = [one for one in self._results if one.over or one.placement.attempt is not sent.attempt]
             self._guarded(sent.run, on_news, sent, sender, news)
         elif isinstance(news, msg.Finished):
             self.strays.on_finished(news)
@@ -227,7 +230,7 @@ class OrchestratorCore:
                 self._go_on_loading(id, Loading(id, adopted[id], self._load, self.context, reloaded=True))
 
     def check_epochs(self, runs: Iterable[str]) -> None:
-        """Another owner may have had these runs. If so, the next commit is refused, and their copies here are let go."""
+        """Another owner may have had these runs. If so, the next commit is refused, and they are let go."""
         for run in filter(None, map(self.runs.get, runs)):
             run.check_epoch, self._touched[run] = True, None
 

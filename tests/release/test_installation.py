@@ -80,7 +80,8 @@ def test_only_the_extras_packages_are_missing(venv, project):
     absent = subprocess.check_output([venv / "bin" / "python", "-c", IMPORT_ALL], text=True).split()
     extras = [Requirement(line) for line in metadata("planray").get_all("Requires-Dist") if "extra ==" in line]
     optional = {each.name.replace("-", "_") for each in extras if not each.marker.evaluate({"extra": "dev"})}
-    assert absent and set(absent) <= optional
+    packages = {{"ag_ui": "ag_ui_protocol"}.get(module, module) for module in absent}
+    assert packages and packages <= optional
 
 
 @pytest.mark.parametrize(

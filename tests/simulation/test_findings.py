@@ -272,3 +272,14 @@ async def test_a_fork_does_not_share_an_operation_key_with_its_parent():
         for each in (run, fork):
             await (await runtime.resume(each.id)).result()
     assert len(keys) == len(set(keys)) == 2
+
+
+def test_a_timeout_is_not_kept_for_an_executor_that_has_died_since():
+    core = holding({"id": "pay", "tool": "pay"})
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 0)
+    core.take_ready()
+    core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
+    core.handle("scheduler", Lost(ticket=ticket, executor="executor"), 1)
+    core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it has been taken"))
+    assert core.strays.attempts == {}

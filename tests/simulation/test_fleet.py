@@ -6,7 +6,7 @@ import pytest
 
 from planray.actors.hosting.host import Host
 from planray.runtime.engine.orchestrator import OrchestratorCore
-from simulation import broken
+from simulation import broken, plans
 from simulation.account import account
 from simulation.faults import FLEET_RATES, usual_rates
 from simulation.world import Simulation
@@ -32,13 +32,9 @@ def first_to_break(faults):
 
 
 def test_an_executor_on_another_machine_that_is_taken_for_dead_on_silence(monkeypatch):
-    mutate(
-        monkeypatch,
-        Host.confirm_dead,
-        "bounds[address] = lease_length(self.deployment.settings)",
-        "del bounds[address]",
-    )
-    assert first_to_break({"paused machine": 0.5, "slow call": 0.5}).promise == broken.ONCE
+    mutate(monkeypatch, Host.confirm_dead, "dict.fromkeys(executors - self._supervisor.actors.keys(), math.inf)", "{}")
+    monkeypatch.setattr(plans, "WRITES", ["pay"])
+    assert first_to_break({"partition": 0.7, "slow call": 0.9}).promise == broken.ONCE
 
 
 def test_a_server_that_keeps_a_waiting_run_which_another_has_taken(monkeypatch):
