@@ -149,7 +149,8 @@ class OrchestratorCore:
         sent = self.context.attempts.get(news.ticket)
         if sent:
             if sent.attempt.claim and sent.started and isinstance(news, msg.Finished):
-                self._results.append(Stray(msg.Placement(attempt=sent.attempt, executor=sender), news))
+                if news.over or sent.node.own_call.writing:
+                    self._results.append(Stray(msg.Placement(attempt=sent.attempt, executor=sender), news))
             elif isinstance(news, msg.Lost):
                 # If its timeout were kept, it would wait for ever for news that the call is over.
                 self._results = [one for one in self._results if one.over or one.placement.attempt is not sent.attempt]

@@ -283,3 +283,15 @@ def test_a_timeout_is_not_kept_for_an_executor_that_has_died_since():
     core.handle("scheduler", Lost(ticket=ticket, executor="executor"), 1)
     core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it has been taken"))
     assert core.strays.attempts == {}
+
+
+def test_the_timeout_of_a_read_is_not_kept():
+    """The run does not follow such a read, so the news that it has stopped would never reach what was kept."""
+    core = holding({"id": "pay", "tool": "pay"}, effect="read", cache=60)
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 0)
+    core.take_ready()
+    core.handle("executor", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
+    core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=2), 2)
+    core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it has been taken"))
+    assert core.strays.attempts == {}

@@ -6,7 +6,7 @@ import pytest
 
 from planray.actors.hosting.host import Host
 from planray.runtime.engine.orchestrator import OrchestratorCore
-from simulation import broken, plans
+from simulation import broken, calls, plans
 from simulation.account import account
 from simulation.faults import FLEET_RATES, usual_rates
 from simulation.world import Simulation
@@ -34,7 +34,8 @@ def first_to_break(faults):
 def test_an_executor_on_another_machine_that_is_taken_for_dead_on_silence(monkeypatch):
     mutate(monkeypatch, Host.confirm_dead, "dict.fromkeys(executors - self._supervisor.actors.keys(), math.inf)", "{}")
     monkeypatch.setattr(plans, "WRITES", ["pay"])
-    assert first_to_break({"partition": 0.7, "slow call": 0.9}).promise == broken.ONCE
+    monkeypatch.setattr(calls, "duration", lambda sim: sim.random.choice([0.1, 20]))
+    assert first_to_break({"partition": 0.7}).promise == broken.ONCE
 
 
 def test_a_server_that_keeps_a_waiting_run_which_another_has_taken(monkeypatch):
