@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from planray.actors.hosting.host import Host
+from planray.runtime.engine.calls import doubt
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from simulation import broken, calls, plans
 from simulation.account import account
@@ -32,7 +32,7 @@ def first_to_break(faults):
 
 
 def test_an_executor_on_another_machine_that_is_taken_for_dead_on_silence(monkeypatch):
-    mutate(monkeypatch, Host.confirm_dead, "dict.fromkeys(executors - self._supervisor.actors.keys(), math.inf)", "{}")
+    mutate(monkeypatch, doubt._ground, '"time_bound" if writers == {"assumed_stopped"} else None', '"proof"')
     monkeypatch.setattr(plans, "WRITES", ["pay"])
     monkeypatch.setattr(calls, "duration", lambda sim: sim.random.choice([0.1, 20]))
     assert first_to_break({"partition": 0.7}).promise == broken.ONCE
