@@ -53,7 +53,7 @@ def write(desk, steps, name="plan.yaml"):
 def test_only_commands_about_this_machine_lack_the_flag():
     commands = typer.main.get_command(application()).commands
     local = {name for name, command in commands.items() if all("--server" not in each.opts for each in command.params)}
-    assert local - {"eval"} == {"serve", "mcp", "schema", "memory", "migrate", "verify"}
+    assert local - {"eval"} == {"serve", "mcp", "schema", "memory", "migrate", "verify", "backup", "restore"}
 
 
 async def test_a_run_is_submitted_decided_and_read_through_a_server(cli, desk, server):
