@@ -3,16 +3,43 @@
 import json
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
+from planray.contracts.errors import PlanrayError
 from planray.contracts.results import ACTIVE, ENDED, TIMED, RunCounts, RunStatus, RunSummary, WaitKind
 from planray.runtime.journal.database import storable
 from planray.runtime.journal.interface import UNLISTED, Head, Mark
+from planray.runtime.journal.leased_owners import LeasedOwners
 from planray.runtime.journal.tables import EACH, Tables
 
-_SERVED_UNFINISHED = "served AND status IN ('planning', 'running', 'waiting', 'paused')"
-"""The condition of the index `served_unfinished`, which a statement must repeat to use it."""
+# A statement must repeat the condition of a partial index to use it.
+_UNFINISHED = "status IN ('planning', 'running', 'waiting', 'paused')"
+_SERVED_UNFINISHED = f"served AND {_UNFINISHED}"
 SERVED_COUNT = f"SELECT count(*) FROM runs WHERE {_SERVED_UNFINISHED} AND tenant = ?"
+_SERVED_ACTIVE = "served AND status IN ('planning', 'running')"
+_LONG = 10_000
+"""The events past which a run `is_long` in PostgreSQL."""
+
+_STANDING = "SELECT number, runs.id, owner, served, status, quarantine, adopted FROM"
+# Steps from each owner to the next in an index, so that no server reads the runs of all the others again and again.
+_ACTIVE_UNLESS_LEASED = f"""
+WITH RECURSIVE busy (name) AS (
+    SELECT min(owner) FROM runs WHERE {_SERVED_ACTIVE}
+    UNION ALL SELECT (SELECT min(owner) FROM runs WHERE {_SERVED_ACTIVE} AND owner > name) FROM busy
+    WHERE name IS NOT NULL
+), lapsed AS (SELECT name FROM busy WHERE name IS NOT NULL EXCEPT SELECT name FROM owners WHERE expires > clock())
+{_STANDING} runs WHERE {_SERVED_ACTIVE} AND owner IS NULL
+UNION ALL {_STANDING} runs WHERE {_SERVED_ACTIVE} AND owner = :owner AND NOT adopted
+UNION ALL {_STANDING} runs WHERE {_SERVED_ACTIVE} AND owner IN (SELECT name FROM lapsed)
+AND EXISTS (SELECT 1 FROM lapsed)
+"""
+_SUM_ENDINGS = """
+WITH summed AS (
+    DELETE FROM endings WHERE ctid = ANY (ARRAY (SELECT ctid FROM endings LIMIT 200000 FOR UPDATE SKIP LOCKED))
+    RETURNING *
+) INSERT INTO endings SELECT status, sum(runs) FROM summed GROUP BY status
+"""
 
 
 class Index(Tables):
@@ -51,15 +78,16 @@ class Index(Tables):
         text: str = "",
     ) -> list[RunSummary]:
         """Newest first. `after` is the last run of the page before. `text` is in the id, objective or principal."""
+        only_unfinished = f"WHERE {_UNFINISHED}" if status and ENDED.isdisjoint(status) else ""
         rows = await self._database.rows(
-            """
+            f"""
             SELECT id, shown, objective, tenant, principal, created, updated, in_doubt FROM (
                 SELECT *, CASE WHEN owner IN (SELECT value FROM json_each(:alive)) THEN status
                                WHEN status IN (SELECT value FROM json_each(:ended)) THEN status
                                WHEN quarantine IS NOT NULL THEN 'quarantined'
                                WHEN status IN (SELECT value FROM json_each(:active)) THEN 'interrupted'
                                ELSE status END AS shown
-                FROM runs
+                FROM runs {only_unfinished}
             ) AS runs
             WHERE number < :before AND instr(id, :unlisted) != 1 AND tenant = coalesce(:tenant, tenant)
               AND (:status = '[]' OR shown IN (SELECT value FROM json_each(:status)))
@@ -98,12 +126,14 @@ class Index(Tables):
 
     async def unsettled(self, tenant: str) -> list[Mark]:
         """The tenant's runs that can have an open wait: those that have not ended, and those in doubt."""
-        where = f"tenant = ? AND instr(id, ?) != 1 AND (in_doubt OR status NOT IN {EACH})"
-        return await self._marks(where, tenant, UNLISTED, json.dumps(list(ENDED)))
+        where = f"tenant = ? AND instr(id, ?) != 1 AND (in_doubt OR {_UNFINISHED})"
+        return await self._marks(where, tenant, UNLISTED)
 
     async def long_and_still(self, events: int, since: float) -> list[Mark]:
         """The served runs with more than so many events that have stopped since this time, for now or for good."""
         still = f"served AND events > ? AND updated > ? AND status NOT IN {EACH}"
+        if self._database.shared and events >= _LONG:
+            still += " AND is_long"
         return await self._marks(still, events, since, json.dumps(list(ACTIVE)))
 
     async def _marks(self, where: str, *parameters: str | float | None) -> list[Mark]:
@@ -119,11 +149,18 @@ class Index(Tables):
         """How many runs have each status, and how many events each has that is active or in doubt."""
         alive = await self.owners.alive()
         statuses: Counter[str] = Counter()
-        count = "SELECT status, owner, quarantine IS NOT NULL, count(*) FROM runs GROUP BY 1, 2, 3"
+        count = "SELECT status, owner, quarantine IS NOT NULL, count(*) FROM runs {} GROUP BY 1, 2, 3 {}"
+        if self._database.shared:
+            with suppress(PlanrayError):  # It only saves time later, and a full disk must not stop the metrics.
+                await self._database.rows(_SUM_ENDINGS)
+            ended = "UNION ALL SELECT status, NULL, FALSE, CAST(sum(runs) AS bigint) FROM endings GROUP BY 1"
+            count = count.format(f"WHERE {_UNFINISHED}", ended)
+        else:
+            count = count.format("", "")
         for status, owner, quarantined, runs in await self._database.rows(count):
             statuses[status if owner in alive else _without_owner(status, quarantined)] += runs
-        open_runs = f"SELECT id, events FROM runs WHERE in_doubt OR summary IS NULL AND status NOT IN {EACH}"
-        return statuses, dict(await self._database.rows(open_runs, [json.dumps(list(ENDED))]))
+        open_runs = f"SELECT id, events FROM runs WHERE in_doubt OR summary IS NULL AND {_UNFINISHED}"
+        return +statuses, dict(await self._database.rows(open_runs))
 
     async def resting_counts(self) -> RunCounts:
         """Of all the waiting and paused runs that `census` leaves out."""
@@ -163,19 +200,20 @@ class Index(Tables):
 
         Also those that `except_of` owns and has not adopted, as after a commit that got no answer.
         """
+        active = f"{_STANDING} runs WHERE {_SERVED_UNFINISHED} AND {_SERVED_ACTIVE}"
         rows = await self._database.rows(
             f"""
-            SELECT id, owner FROM runs WHERE number IN (
-                SELECT number FROM runs WHERE {_SERVED_UNFINISHED} AND status IN ('planning', 'running')
-                UNION SELECT number FROM runs INDEXED BY served_waking WHERE served AND wake <= :now
-                UNION SELECT number FROM inbox INDEXED BY unanswered CROSS JOIN runs ON runs.id = run WHERE NOT answered
-            ) AND served AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL
-              AND (coalesce(owner, '') != :owner OR NOT adopted)
+            SELECT DISTINCT number, id, owner FROM (
+                {_ACTIVE_UNLESS_LEASED if isinstance(self.owners, LeasedOwners) else active}
+                UNION ALL {_STANDING} runs INDEXED BY served_waking WHERE served AND wake <= :now
+                UNION ALL {_STANDING} inbox INDEXED BY unanswered CROSS JOIN runs ON runs.id = run WHERE NOT answered
+            ) AS found WHERE served AND status IN ('planning', 'running', 'waiting') AND quarantine IS NULL
+              AND (coalesce(owner, '') != :owner OR NOT adopted) ORDER BY number
             """,
             {"now": now, "owner": except_of},
         )
-        alive = await self.owners.alive({owner for _, owner in rows if owner})
-        return [run for run, owner in rows if owner not in alive or owner == except_of]
+        alive = await self.owners.alive({owner for _, _, owner in rows if owner})
+        return [run for _, run, owner in rows if owner not in alive or owner == except_of]
 
 
 def _waits_for(*kinds: WaitKind) -> str:

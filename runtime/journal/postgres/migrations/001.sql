@@ -20,13 +20,37 @@ CREATE TABLE runs (
     wake double precision,
     summary text,
     adopted boolean NOT NULL DEFAULT false,
-    format integer NOT NULL DEFAULT 0
-) WITH (fillfactor = 80);
+    format integer NOT NULL DEFAULT 0,
+    -- An index on `events` itself would have to be changed by every commit.
+    is_long boolean GENERATED ALWAYS AS (events > 10000) STORED
+-- Servers keep reading the small indexes, so their dead entries must go long before those are a fifth of all the runs.
+) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02);
 
 CREATE INDEX owned ON runs (owner, wake) WHERE owner IS NOT NULL;
 CREATE INDEX served_waking ON runs (wake) WHERE served AND wake IS NOT NULL;
-CREATE INDEX served_unfinished ON runs (status, tenant)
-WHERE served AND status IN ('planning', 'running', 'waiting', 'paused');
+CREATE INDEX served_active ON runs (owner) WHERE served AND status IN ('planning', 'running');
+CREATE INDEX unsettled ON runs (status, tenant) WHERE in_doubt OR status IN ('planning', 'running', 'waiting', 'paused');
+CREATE INDEX long_runs ON runs (number) WHERE is_long;
+
+-- For each status with which runs end, these add up to how many have it. Each change adds a row, so that none waits for another.
+CREATE TABLE endings (status text NOT NULL, runs bigint NOT NULL);
+
+CREATE FUNCTION has_ended(text) RETURNS boolean IMMUTABLE LANGUAGE sql
+RETURN $1 IN ('succeeded', 'partial', 'failed', 'cancelled');
+
+CREATE FUNCTION count_ending() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF has_ended(OLD.status) THEN
+        INSERT INTO endings VALUES (OLD.status, -1);
+    END IF;
+    IF has_ended(NEW.status) THEN
+        INSERT INTO endings VALUES (NEW.status, 1);
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER comes_or_goes AFTER INSERT OR DELETE ON runs FOR EACH ROW EXECUTE FUNCTION count_ending();
+CREATE TRIGGER changes AFTER UPDATE OF status ON runs FOR EACH ROW WHEN (OLD.status != NEW.status) EXECUTE FUNCTION count_ending();
 
 CREATE TABLE batches (
     position bigint NOT NULL,
@@ -88,7 +112,7 @@ CREATE TABLE inbox (
     answered boolean NOT NULL DEFAULT false,
     failure bytea,
     checksum bigint
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
 
 CREATE INDEX unanswered ON inbox (id) WHERE NOT answered;
 
