@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-failover-dbos bench-soak
+.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-failover-dbos bench-fleet bench-soak
 
 install: .venv/installed
 
@@ -92,6 +92,9 @@ bench-failover: install
 
 bench-failover-dbos: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.failover --dbos .venv-peers/bin/python --faults 20 $(ARGS)
+
+bench-fleet: install
+	$(BIN)/python -m benchmarks.fleet $(ARGS)
 
 bench-crash: install .venv-peers/installed
 	$(BIN)/python -m benchmarks.crash --peers .venv-peers/bin/python $(ARGS)
