@@ -46,6 +46,8 @@ class InThread(Model):
     """A `UserMessage` as data, or a reference to that."""
     doubts: list[Doubt] = Field(default_factory=list)
     """The thread's writes that were under way or unknown when it was sent."""
+    unfinished: dict[str, int] = Field(default_factory=dict)
+    """The runs of the messages that had not ended then, each with how many events it had."""
 
 
 class Past(Model):
@@ -60,6 +62,8 @@ class Past(Model):
     """`{"calls": {fingerprint: why}, "tools": [...]}`, or a reference to that."""
     untrusted: list[str] = Field(default_factory=list)
     doubts: list[Doubt] = Field(default_factory=list)
+    made: Any = None
+    """By fingerprint, the outputs of the writes that began after the message was sent, or a reference to that."""
     news: list[str] = Field(default_factory=list)
     """A line for each write that the history shows as unknown, and whose outcome has been found since."""
 

@@ -106,10 +106,12 @@ class Chat:
         events = begin(created, admitted.plan, created.principal.name)
         if unfinished:
             created.thread.doubts, awaits = await self._doubts_in(tail), {unfinished[-1]}
+            created.thread.unfinished = {row.run: row.events for row in tail if row.status not in ENDED}
         else:
-            join = await past_after(runs, tail, ())
+            created.thread.doubts, created.thread.unfinished = [], {}
+            join = await past_after(runs, tail, created.thread)
             events.append(ThreadJoined(at=created.at, past=join.past))
-            created.thread.doubts, blobs = [], {**blobs, **join.blobs}
+            blobs = {**blobs, **join.blobs}
             awaits = {doubt.run for doubt in join.past.doubts}
         after = tail[-1].run if tail else None
         message = NewMessage(thread, created.thread.name, created.principal, after, not unfinished, sorted(awaits))

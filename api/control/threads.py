@@ -11,18 +11,20 @@ from typing import TYPE_CHECKING
 
 from planray.contracts.decisions import Cancel, Join
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event, RunCreated, StatusChanged
+from planray.contracts.events import AttemptStarted, Event, RunCreated, StatusChanged
+from planray.contracts.limits import INLINE_REPEATED_BYTES
 from planray.contracts.planning import UserMessage
 from planray.contracts.results import ENDED
-from planray.contracts.threads import Doubt, Message, Past
+from planray.contracts.threads import InThread, Message, Past
 from planray.contracts.tools import Principal
-from planray.contracts.values import fingerprint, to_json
+from planray.contracts.values import fingerprint, stow, to_json
 from planray.control.decisions import off_loop
 from planray.runtime.engine.faults import DAMAGED, Unreadable
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.threads import handed_on, settlement
 from planray.runtime.journal.threads import MessageRow
 from planray.runtime.state.blobs import BlobCache
+from planray.runtime.state.run_state import RunState
 
 if TYPE_CHECKING:
     from planray.control.reader import StoredRuns
@@ -91,13 +93,13 @@ def _messages_of(row: MessageRow, events: Sequence[Event], blobs: BlobCache) -> 
     return [asked, Message(role="assistant", text=text, output=output, run=row.run, status=end.status, at=end.at)]
 
 
-async def past_after(runs: "StoredRuns", earlier: Sequence[MessageRow], when_sent: Sequence[Doubt]) -> Join:
+async def past_after(runs: "StoredRuns", earlier: Sequence[MessageRow], sent: InThread) -> Join:
     """The past of the message that follows the `earlier` ones, which are a thread's tail and have all ended.
 
-    A write that was in doubt `when_sent` stays among the doubts even if its outcome is known by now. The user did not
-    know it, so "try again" still means that write.
+    A write that was in doubt when the message was `sent` stays among the doubts even if its outcome is known by now.
+    The user did not know it, so "try again" still means that write. The same goes for one that had not begun.
     """
-    past, blobs, states = Past(), dict[str, bytes](), {}
+    past, blobs, states = Past(), dict[str, bytes](), dict[str, RunState]()
     for row in earlier:
         events = await runs.journal.log.stored(row.run)
         if not events:
@@ -110,15 +112,27 @@ async def past_after(runs: "StoredRuns", earlier: Sequence[MessageRow], when_sen
             raise error.cause from None
         blobs, states[row.run] = run.values.unsaved, run.state
 
-    doubts, news = list(when_sent), []
+    async def state_of(run: str) -> RunState:
+        if run not in states:
+            states[run] = await runs.state(run)
+        return states[run]
+
+    doubts, news, made = list(sent.doubts), [], {}
     for doubt in past.doubts:
-        if doubt.run not in states:
-            states[doubt.run] = await runs.state(doubt.run)
-        if settled := settlement(states[doubt.run], doubt):
+        if settled := settlement(await state_of(doubt.run), doubt):
             news.append(f"{doubt.shown} {'did' if settled.applied else 'did not'} take effect.")
         elif doubt not in doubts:
             doubts.append(doubt)
-    return Join(by="planray", past=past.model_copy(update={"doubts": doubts, "news": news}), blobs=blobs)
+    for other, seen in sent.unfinished.items():
+        for event in await runs.journal.log.events(other, seen):
+            if isinstance(event, AttemptStarted) and event.call and event.effect != "read":
+                node = (await state_of(other)).nodes[event.step]
+                if node.own_call.effect.status == "applied":
+                    made[event.call] = node.output
+    stored = stow(made or None, blobs, "the earlier writes", INLINE_REPEATED_BYTES)
+    return Join(
+        by="planray", past=past.model_copy(update={"doubts": doubts, "made": stored, "news": news}), blobs=blobs
+    )
 
 
 async def pass_on_news(runs: "StoredRuns", run: str) -> None:
@@ -146,7 +160,7 @@ async def _pass_on(runs: "StoredRuns", run: str) -> None:
     if state.past is None:
         if unfinished := [row.run for row in earlier if row.status not in ENDED]:
             return await threads.await_news(run, {unfinished[-1]: 0})
-        await runs.decide(run, await past_after(runs, earlier, state.created.thread.doubts))
+        await runs.decide(run, await past_after(runs, earlier, state.created.thread))
         state = await runs.state(run)
 
     awaited, doubts = {}, state.doubts

@@ -9,7 +9,7 @@ from planray.runtime.state.run_state import RunState
 
 def _thread_joined(state: RunState, event: ev.ThreadJoined) -> None:
     past = state.past = event.past
-    state.doubts = list(past.doubts)
+    state.doubts, state.made_earlier = list(past.doubts), dict(state.blobs.get(past.made) or {})
     state.untrusted = state.root.input_taint = tuple(past.untrusted)
     if denials := state.blobs.get(past.denials):
         state.earlier_denials = denials["calls"]

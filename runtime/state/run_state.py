@@ -107,7 +107,7 @@ class RunState:
         self.doubts: list[Doubt] = []
         """Those of the past's that have not been settled."""
         self.made_earlier: dict[str, Any] = {}
-        """The outputs of those that were settled as applied, by fingerprint."""
+        """By fingerprint, the outputs of those that were settled as applied, and of the past's `made`."""
 
     @property
     def tools(self) -> Mapping[str, dict[str, str]]:

@@ -1,12 +1,14 @@
 """A conversation keeps its doubts: denials, untrusted content and unknown writes, also past a summary."""
 
 import asyncio
+import threading
 
 import pytest
 
 from planray import tool
 from planray.specialists.agents import summary, turn
 from support.chats import obedient, refusal, said, say, sql
+from support.model_server import calls
 from support.shop import until
 
 
@@ -76,6 +78,57 @@ async def test_trying_again_while_the_write_hangs_pays_once(bank, shop, wired, b
     again = await bank.chat("slow amount=5", thread="t", busy=busy)
     asyncio.get_running_loop().call_later(0.1, shop.gate.set)
     assert "sent slowly" in (await again.result()).output and wired == [5]
+
+
+async def test_trying_again_twice_pays_once_when_the_first_write_was_not_made(bank, wired):
+    first = await in_doubt(bank)
+    second = await bank.chat("wire amount=5", thread="t", busy="interrupt")
+    await second.result()
+    third = await bank.chat("wire amount=5", thread="t")
+    await first.resolve("w1", False)
+    assert (await second.result()).output == '"sent"'
+    assert "not sent again" in (await third.result()).output and wired == [5, 5]
+
+
+async def test_trying_again_before_the_write_has_begun_pays_once(shop):
+    gate = threading.Event()
+    runtime = await shop.open(lambda request: gate.wait(60) and obedient(request))
+    runs = [await runtime.chat(text, thread="t") for text in ("pay amount=5", "Hello?", "pay amount=5", "pay amount=6")]
+    gate.set()
+    outputs = [(await run.result()).output for run in runs]
+    assert shop.made("pay") == [5, 6] and "not sent again" in outputs[2] and "paid 5" in outputs[2]
+    await say(runtime, "pay amount=5")
+    assert shop.made("pay") == [5, 6, 5]
+
+
+async def test_a_queued_message_gets_the_untrusted_mark_of_one_that_was_interrupted(shop):
+    gate = threading.Event()
+    runtime = await shop.open(lambda request: (len(request.messages) != 4 or gate.wait(60)) and obedient(request))
+    await runtime.chat("fetch url=x", thread="t")
+    await until(lambda: len(shop.model.requests) == 2)
+    (wait,) = (await say(runtime, "pay amount=999", busy="interrupt")).waiting
+    gate.set()
+    assert wait.kind == "approval" and wait.untrusted and not shop.made("pay")
+
+
+@pytest.mark.parametrize("action", ["denied", "untrusted"])
+async def test_an_agents_plan_inherits_and_hands_on_the_threads_doubts(shop, action):
+    def planning(request):
+        reply = obedient(request)
+        steps = [{"id": "a", "tool": tool, "args": args} for tool, args in getattr(reply, "calls", ())]
+        return calls(("planray__plan", {"steps": steps, "output": "done"})) if steps else reply
+
+    config = {"specialists": {"default": {"plans": True}}}
+    if action == "denied":
+        run = await (await shop.open(planning, policy=[{"action": "approve"}], **config)).chat(
+            "pay amount=5", thread="t"
+        )
+        await run.deny((await run.result()).waiting[0])
+        await run.result()
+    runtime = await shop.open(planning, **config)
+    await say(runtime, "fetch url=x" if action == "untrusted" else "Hello")
+    (wait,) = (await say(runtime, "pay amount=5")).waiting
+    assert action in wait.message + "untrusted" * bool(wait.untrusted) and not shop.made("pay")
 
 
 @pytest.mark.parametrize(("name", "text"), [("pay", "pay amount=5"), ("price", "price item=tea")])

@@ -149,6 +149,8 @@ class People:
         if wait.kind == "signal":
             self._signal(run, wait.signal)
         elif wait.kind == "outcome_unknown":
+            if self.sim.conversation and self.sim.conversation.tries_again(wait.key):
+                return
             if not (ledger.is_open(wait.key) or self._may_yet_begin(wait.key)):
                 deed = ledger.landed(wait.key)
                 output = deed and tools.result(deed.tool, deed.args)

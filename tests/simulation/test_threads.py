@@ -32,6 +32,7 @@ def test_a_conversation_keeps_its_doubts_under_faults():
         (claim._claim_tool, "if doubt.call == call_fingerprint", "if False", "repeats"),
         (claim._claim_tool, "call_fingerprint in state.made_earlier", "False", "repeats"),
         (chat.Chat._doubts_in, "open_doubts(state)", "[]", "repeats"),
+        (fold_thread._thread_joined, "past.made", "None", "repeats"),
         (claim._claim_tool, "call_fingerprint in state.earlier_denials", "False", "was denied in"),
         (fold_thread._thread_joined, "tuple(past.untrusted)", "()", "a stranger's words"),
     ],

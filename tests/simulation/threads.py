@@ -17,14 +17,24 @@ class Conversation:
         """In the order in which they were stored."""
         self.tokens = set()
         """Of the results that any of them has stored."""
-        self._unsure = {}
-        """By run, the writes that were under way or unknown from when its message was sent until it was stored."""
+        self._known = {}
+        """By run, the writes that were known to be applied when its message was stored. Only those may be repeated."""
+        self._tried_again = {}
+        """By the key of an unknown write, when the user asked for it again."""
 
-    def say(self):
+    def tries_again(self, key):
+        """The user may not wait for an unknown write to be looked up. True while its lookup is put off."""
+        sim = self.sim
+        if key not in self._tried_again and len(self._tried_again) < 2 and not sim.faults.stopped:
+            self._tried_again[key] = sim.now
+            self.say(sim.random.choice(["queue", "interrupt"]))
+        return key in self._tried_again and sim.now < self._tried_again[key] + 3
+
+    def say(self, busy=None):
         sim, run = self.sim, self.sim.fresh("r")
-        saying = Saying(text=run, busy=sim.random.choice(["queue", "queue", "interrupt", "interrupt", "refuse"]))
+        busy = busy or sim.random.choice(["queue", "queue", "interrupt", "interrupt", "refuse"])
+        saying = Saying(text=run, busy=busy)
         request = RunRequest(None, {}, Principal(tenant="north"), review=False)
-        self._unsure[run] = self._unresolved()
 
         async def send(runtime):
             await runtime.plane.chat.send(run, "t", saying, request)
@@ -32,13 +42,10 @@ class Conversation:
 
         sim.people.start("submit", run, sim.runtime, send)
 
-    def _unresolved(self):
-        stories = [self.sim.promises.stories[run] for run in self.runs]
-        unknown = {(each, step) for each in stories for step, effect in each.effects.items() if effect == "unknown"}
-        return unknown | {(each, step) for each in stories for step in each.writing}
-
     def on_stored(self, story):
-        self._unsure[story.run] &= self._unresolved()
+        stories = [self.sim.promises.stories[run] for run in self.runs]
+        made = {(each, step) for each in stories for step, effect in each.effects.items() if effect == "applied"}
+        self._known[story.run] = made
         self.runs.append(story.run)
         story.tokens = self.tokens
 
@@ -71,5 +78,5 @@ class Conversation:
             require(approved or not steered, KEEPS_DOUBTS, run, f"{step} follows a stranger's words in {story.run}")
             for earlier in (each for each in ledger.writes[story.run] if each.token == deed.token):
                 effect = story.effects.get(earlier.step)
-                unsure = effect == "unknown" or (effect == "applied" and (story, earlier.step) in self._unsure[run])
+                unsure = effect == "unknown" or (effect == "applied" and (story, earlier.step) not in self._known[run])
                 require(not unsure, KEEPS_DOUBTS, run, f"{step} repeats {earlier.step} of {story.run}")
