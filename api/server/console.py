@@ -25,6 +25,7 @@ from planray.runtime.journal.interface import Mark
 from planray.runtime.journal.journal import Journal
 from planray.server.lifecycle import log
 from planray.server.run_ids import public
+from planray.server.tokens import Caller
 
 T = TypeVar("T")
 
@@ -64,7 +65,7 @@ class _Standing:
 
 
 class Console:
-    """Answers the page's questions. A tenant is given by the route, from the caller's token."""
+    """Answers the page's questions. Each is about the caller's tenant."""
 
     def __init__(self, journal: Journal, catalog: Catalog) -> None:
         self._journal, self._catalog = journal, catalog
@@ -141,11 +142,13 @@ class Console:
             page = await asyncio.to_thread(lambda: RunView(History(mark.run, events, load), 0).page(self._catalog))
         await self._snapshots.put(mark, page)
 
-    async def runs(self, tenant: str, status: Collection[str], text: str, after: str | None) -> dict[str, Any]:
+    async def runs(self, caller: Caller, status: Collection[str], text: str, after: str | None) -> dict[str, Any]:
+        tenant = caller.tenant
         found = await self._journal.index.runs(status, tenant, RUNS + 1, after, text)
         marks = await self._journal.index.marks([each.run for each in found[:RUNS] if each.status != "succeeded"])
         standings = dict(zip((mark.run for mark in marks), await self._standings[tenant].of(marks), strict=True))
         quarantines, rows = {mark.run: mark.quarantine for mark in marks}, []
+        private = await self._private(caller, marks)
         for summary in found[:RUNS]:
             standing = standings.get(summary.run) or _Standing()
             error = quarantines.get(summary.run) or (standing.error and standing.error.message)
@@ -156,14 +159,14 @@ class Console:
                     "status": shown_status(summary.status, paused=standing.paused, halted=standing.halted),
                     "objective": summary.objective and clipped(summary.objective, 200),
                     "took": (clock.now() if summary.status in ACTIVE else summary.updated) - summary.created,
-                    "error": error and clipped(error, 200),
+                    "error": clipped(error, 200) if error and summary.run not in private else None,
                 }
             )
         return {"runs": rows, "next": rows[-1]["run"] if len(found) > RUNS else None}
 
-    async def inbox(self, tenant: str, which: WaitFilter, keep: Sequence[str], limit: int) -> dict[str, Any]:
+    async def inbox(self, caller: Caller, which: WaitFilter, keep: Sequence[str], limit: int) -> dict[str, Any]:
         """The cards of the waits in `keep`, each `RUN/WAIT`, whether open or not, then of the `limit` oldest open."""
-        every, unreadable = await self._open_waits(tenant, which.run)
+        every, unreadable = await self._open_waits(caller, which.run)
         matching = _matching(every, which)
         wanted = [*(entry.rpartition("/")[::2] for entry in keep)]
         wanted += [(public(mark.run), wait.id) for wait, mark in matching[:limit]]
@@ -171,7 +174,7 @@ class Console:
         for run, id in wanted:
             ids[run].append(id)
         cards = {}
-        for run, mark in (await self._marks_by_id(tenant, ids)).items():
+        for run, mark in (await self._marks_by_id(caller, ids)).items():
             try:
                 for id, shown in (await self._views.read(mark, partial(self._cards, mark, ids[run]))).items():
                     cards[run, id] = shown | {"run": run}
@@ -187,9 +190,9 @@ class Console:
         known = [id for id in dict.fromkeys(ids) if (record := records.get(id)) and record.for_people]
         return {id: card(view.history, id, self._catalog, mark) for id in known}
 
-    async def batch(self, tenant: str, which: WaitFilter) -> dict[str, Any]:
+    async def batch(self, caller: Caller, which: WaitFilter) -> dict[str, Any]:
         """The calls of one group, as the rows of a table."""
-        every, _ = await self._open_waits(tenant, which.run)
+        every, _ = await self._open_waits(caller, which.run)
         matching = [(wait, mark) for wait, mark in _matching(every, which) if wait.kind == "approval"]
         rows = [
             {"run": public(mark.run), "id": wait.id, "step": wait.step, "args": wait.args, "caution": wait.caution}
@@ -198,20 +201,29 @@ class Console:
         ]
         return {"rows": rows, "more": len(matching) - len(rows)}
 
-    async def _open_waits(self, tenant: str, run: str | None) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
+    async def _open_waits(self, caller: Caller, run: str | None) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
+        tenant = caller.tenant
         if tenant not in self._inboxes:
             self._inboxes[tenant] = Inbox(self._journal, tenant)
         waits, damaged = await self._inboxes[tenant].waits()
         # An id names `TENANT/ID` if there is such a run. A decision could not reach another that has the plain id.
         plain = {f"{tenant}/{mark.run}" for _, mark in waits if "/" not in mark.run}
         hidden = {public(mark.run) for mark in await self._journal.index.marks(plain, tenant)}
+        hidden |= await self._private(caller, [mark for _, mark in waits])
         shown = [(wait, mark) for wait, mark in waits if mark.run not in hidden and run in (None, public(mark.run))]
         return shown, [*map(public, damaged)]
 
-    async def _marks_by_id(self, tenant: str, ids: Collection[str]) -> dict[str, Mark]:
+    async def _marks_by_id(self, caller: Caller, ids: Collection[str]) -> dict[str, Mark]:
+        tenant = caller.tenant
         names = [name for id in ids if "/" not in id for name in (id, f"{tenant}/{id}")]
         marks = await self._journal.index.marks(names, tenant)
+        private = await self._private(caller, marks)
+        marks = [mark for mark in marks if mark.run not in private]
         return {public(mark.run): mark for mark in sorted(marks, key=lambda mark: "/" in mark.run)}
+
+    async def _private(self, caller: Caller, marks: Sequence[Mark]) -> set[str]:
+        """The runs among these whose waits and errors the caller may not see."""
+        return await self._journal.threads.of_others({mark.run for mark in marks}, caller.confined_to)
 
 
 def _matching(waits: list[tuple[OpenWait, Mark]], which: WaitFilter) -> list[tuple[OpenWait, Mark]]:

@@ -64,7 +64,7 @@ async def runs(
     after: str | None = None,
 ) -> Response:
     last = None if after is None else await service.run_ids.existing(caller.tenant, after)
-    return reply(request, await service.console.runs(caller.tenant, status or [], text, last))
+    return reply(request, await service.console.runs(caller, status or [], text, last))
 
 
 @own.get("/runs/{run}")
@@ -113,9 +113,9 @@ async def inbox(
     keep: Annotated[list[str] | None, Query(max_length=2 * MAX_CARDS)] = None,
     limit: Annotated[int, Query(ge=0, le=MAX_CARDS)] = 0,
 ) -> Response:
-    return reply(request, await service.console.inbox(caller.tenant, which, keep or [], limit))
+    return reply(request, await service.console.inbox(caller, which, keep or [], limit))
 
 
 @own.get("/batch")
 async def batch(request: Request, service: Served, caller: Anyone, which: Waits) -> Response:
-    return reply(request, await service.console.batch(caller.tenant, which))
+    return reply(request, await service.console.batch(caller, which))

@@ -66,10 +66,10 @@ async def runs(
 
 @router.get("/runs/{run}", response_model=Result)
 async def status(request: Request, service: Served, caller: Anyone, run: TenantsRun) -> Response:
-    """Where the run stands now. Of another principal's message, only its status and its waits."""
+    """Where the run stands now. Of another principal's message, its status, and its waits for a token that decides."""
     found = await service.control.runs.status(run)
     if await service.is_anothers_message(caller, run):
-        found = Result(run=run, status=found.status, waiting=found.waiting)
+        found = Result(run=run, status=found.status, waiting=[] if caller.confined_to else found.waiting)
     return reply(request, shown(found))
 
 

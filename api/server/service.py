@@ -110,7 +110,7 @@ class Service:
     async def is_anothers_message(self, caller: Caller, run: str) -> bool:
         if "impersonate" in caller.may:
             return False
-        return await self.control.journal.threads.author(run) not in (None, caller.name)
+        return bool(await self.control.journal.threads.of_others([run], caller.name))
 
     async def check(self, caller: Caller, wanted: schemas.Check) -> Preflight:
         plan = (await self.admit(caller, wanted.plan, self.control.admission.inputs(wanted.inputs))).plan

@@ -32,6 +32,11 @@ class Caller:
     def tenant(self) -> str:
         return self.principal.tenant
 
+    @property
+    def confined_to(self) -> str | None:
+        """Its name, if it may decide nothing, and so has no business with the waits of other principals' messages."""
+        return None if self.may & {"approve", "answer", "resolve", "impersonate"} else self.name
+
     def require(self, action: Action) -> None:
         if action not in self.may:
             raise PlanrayError("forbidden", f"the token of {self.name} does not have the permission `{action}`")

@@ -1,7 +1,7 @@
 """The threads' rows: which runs are a thread's messages, and which of them wait for news of an earlier one."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from planray.contracts.results import ENDED, RunStatus
@@ -50,10 +50,12 @@ class Threads(Tables):
         rows = await self._database.rows("SELECT thread, number FROM messages WHERE run = ?", [run])
         return (rows[0][0], rows[0][1]) if rows else None
 
-    async def author(self, run: str) -> str | None:
-        """The name of the principal whose message this run is, if it is one."""
-        read = "SELECT principal FROM messages JOIN threads ON threads.id = thread WHERE run = ?"
-        return next((str(name) for (name,) in await self._database.rows(read, [run])), None)
+    async def of_others(self, runs: Collection[str], principal: str | None) -> set[str]:
+        """Those of the runs that are the messages of a principal with another name. With no name, none."""
+        if principal is None:
+            return set()
+        read = f"SELECT run FROM messages JOIN threads ON threads.id = thread WHERE run IN {EACH} AND principal != ?"
+        return {run for (run,) in await self._database.rows(read, [json.dumps(list(runs)), principal])}
 
     async def awaited_by(self, run: str) -> dict[str, int]:
         """The earlier runs of which it needs news, each with how many of its events have been looked at."""

@@ -7,7 +7,7 @@ import pytest
 
 import planray
 from support.chats import Screen, gated, obedient, refusal, said, say
-from support.model_server import ModelServer
+from support.model_server import Error, ModelServer
 from support.servers import PEOPLE, ServerProcess, serving
 
 STAFF = PEOPLE | {"joe": {"tenant": "acme", "may": ["read", "submit", "approve"]}}
@@ -74,6 +74,27 @@ async def test_others_cannot_read_a_thread_but_staff_can_decide_its_waits(server
     (wait,) = (await joe.get("/v1/runs/m")).json()["waiting"]
     assert (await joe.post("/v1/runs/m/approve", json={"waits": [wait["id"]]})).status_code == 204
     assert (await run.result()).output == '"refunded 1"'
+
+
+async def test_a_token_that_decides_nothing_sees_no_wait_or_error_of_anothers_message(server):
+    joe = server.client("joe")
+    run = await joe.chat("refund order=4321", thread="t", id="m")
+    await run.result()
+
+    async def seen(name, *paths):
+        return ["4321" in (await server.http(name).get(f"/v1/{path}")).text for path in paths]
+
+    waits = ["runs/m", "page/inbox?limit=9", "page/inbox?keep=m/w1", "page/batch"]
+    assert (await seen("joe", *waits), await seen("sam", *waits)) == ([True] * 4, [False] * 4)
+    server.model.script = [Error(400, "I do not like 4321")]
+    await run.deny("w1")
+    await run.result()
+    ended = ["page/inbox?keep=m/w1", "page/runs"]
+    assert (await seen("joe", *ended), await seen("sam", *ended)) == ([True] * 2, [False] * 2)
+
+    server.model.script = obedient
+    await say(server.client("sam"), "refund order=4321", id="own")
+    assert await seen("sam", "runs/own", "page/inbox?limit=9") == [True] * 2
 
 
 async def test_a_thread_outlives_a_server_that_is_killed_in_mid_reply(tmp_path, monkeypatch):
