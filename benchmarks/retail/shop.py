@@ -53,11 +53,14 @@ class Shop:
     def tools(self) -> list[Tool[..., Any]]:
         return [_as_tool(getattr(self, name), "read" if name in READS else "write") for name in (*READS, *WRITES)]
 
-    def apply(self, calls: Iterable[Call]) -> None:
-        """Make calls directly, with no runtime. Those that the shop refuses are passed over."""
+    def apply(self, calls: Iterable[Call]) -> list[Call]:
+        """Make calls directly, with no runtime. Returns those that the shop did not refuse."""
+        made = []
         for name, args in calls:
             with contextlib.suppress(ToolError):
                 getattr(self, name)(**args)
+                made.append((name, args))
+        return made
 
     def changes(self) -> dict[str, Any]:
         """The records that differ from the database's, by id."""
