@@ -104,20 +104,26 @@ async def test_a_late_result_is_passed_on_although_the_orchestrator_was_replaced
 
 
 async def test_a_server_whose_orchestrator_alone_is_cut_off_lets_its_lease_run_out(home, url, monkeypatch):
-    async def unreachable(*_):
+    persist, cut_off = orchestrator.Orchestrator._persist, asyncio.Event()
+
+    async def unreachable():
         raise PlanrayError("journal_failed", "no route")
 
+    def through_the_link(self, use_journal):
+        return persist(self, lambda: unreachable() if cut_off.is_set() else use_journal())
+
+    monkeypatch.setattr(orchestrator.Orchestrator, "_persist", through_the_link)
     monkeypatch.setattr(orchestrator, "REPORT_TROUBLE_AFTER", 0.1)
     async with serving(tools=[unsure], server={"lease": 1}) as server:
         await (await server.client().submit([{"id": "a", "tool": "unsure"}])).result()
-        monkeypatch.setattr(type(server.service.control.journal.inbox), "unanswered", unreachable)
+        cut_off.set()
         other = await Journal.open(home, url)
         try:
             async with asyncio.timeout(30):
                 while await other.owners.alive():
                     await asyncio.sleep(0.05)
         finally:
-            monkeypatch.undo()
+            cut_off.clear()
             await other.close()
 
 
