@@ -47,6 +47,8 @@ class Signal(Decision):
     """If the run has seen it, the signal is accepted and ignored."""
     uid: str | None = None
     """From a signal URL: the one run that it was made for, since a pruned run's name can be used again."""
+    after: int | None = None
+    """How many of the run's events its sender had seen. It is refused if a signal of this name has come since."""
 
 
 class Resolve(Decision):

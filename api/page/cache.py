@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from planray.contracts.events import Event
+from planray.contracts.records import in_bulk
 from planray.page.history import History
 from planray.page.view import RunView
 from planray.runtime import clock
@@ -19,7 +20,7 @@ KEPT_SECONDS = 120
 """How long after the last look a run stays in memory."""
 KEPT_EVENTS = 1_000_000
 """With more than this in memory, the runs that were looked at longest ago go early."""
-_LONG_HISTORY = 2000
+LONG_HISTORY = 2000
 """A run with more events is worked on in a thread, so that other requests go on."""
 
 
@@ -65,6 +66,7 @@ class Views:
             if fresh:
                 self._make_room(len(fresh))
 
+            @in_bulk()
             def work() -> T:
                 # If the fold raises, the history is half changed, so the entry must not keep it.
                 view, entry.view = entry.view, None
@@ -72,7 +74,7 @@ class Views:
                 return look(entry.view)
 
             try:
-                return await asyncio.to_thread(work) if mark.events > _LONG_HISTORY else work()
+                return await asyncio.to_thread(work) if mark.events > LONG_HISTORY else work()
             finally:
                 entry.loaded = entry.view is not None
 

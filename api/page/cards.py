@@ -36,6 +36,10 @@ def card(history: History, id: str, catalog: Catalog, mark: Mark | None = None) 
     return {
         **{name: getattr(wait, name) for name in ("id", "kind", "step", "tool", "opened", "expires")},
         "slot": f"{state.uid}/{first.opened.wait.id}",
+        # An agent's call has a name such as `reply/2.1`, which tells a person nothing.
+        "subject": f"A call of {wait.tool}" if node.role == "inner" and wait.tool else wait.step or "The plan",
+        "created": mark and mark.created,
+        "forked_from": history.forked_from if wait.kind == "approval" else None,
         "key": node.key,
         "principal": state.created.principal.name,
         "objective": objective and clipped(objective, 200),

@@ -29,16 +29,17 @@ def controls(state: RunState, status: str, attended: bool) -> dict[str, Any]:
         return controls_by_status(status)
     going = state.status not in ENDED and not state.halt
     signals = _signals(state) if going else []
-    rewindable = state.plan is not None and not state.unknown()
+    alone = state.created.thread is None  # A message is never amended, copied or rolled back.
+    rewindable = alone and state.plan is not None and not state.unknown()
     allowed = {
         "pause": going and not state.pause,
         "resume": state.status not in ENDED and (state.pause or status == "interrupted" or not attended),
         "cancel": going or (state.status == "waiting" and state.halt and state.halt.cause != "cancel"),
-        "retry": state.status in ENDED and state.status != "succeeded",
+        "retry": alone and state.status in ENDED and state.status != "succeeded",
         "signal": going and signals,
-        "amend": going,
+        "amend": alone and going,
         "rollback": rewindable and state.applied and (going or state.status in ENDED),
-        "fork": state.plan is not None and not any(node.own_call.writing for node in state.unresolved),
+        "fork": alone and state.plan is not None and not any(node.own_call.writing for node in state.unresolved),
     }
     account = state.account
     return {

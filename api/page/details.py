@@ -32,7 +32,7 @@ class Details:
     def text(self, value: Any, length: int) -> str:
         return as_text(self._load(value), length)
 
-    def _arguments(self, args: dict[str, Any] | None, length: int) -> list[dict[str, Any]]:
+    def arguments(self, args: dict[str, Any] | None, length: int) -> list[dict[str, Any]]:
         return named_values({name: self._load(value) for name, value in (args or {}).items()}, length)
 
     def step(self, node: Node, length: int) -> dict[str, Any]:
@@ -47,7 +47,7 @@ class Details:
         written |= {f"args.{name}": value for name, value in node.step.args.items()}
         members = node.members()
         waits = history.waits.get(node.key, [])[-_ATTEMPTS:]
-        decided = [wait.closed for wait in waits if wait.closed and wait.opened.wait.kind != "timer"]
+        decided = [wait.closed for wait in waits if wait.closed and (wait.for_people or wait.opened.wait.signal)]
         return {
             **self.group([] if node.kind == "task" else members),
             **self.link(node),
@@ -61,7 +61,7 @@ class Details:
             "related": [self.link(child) for child in history.children.get(node, ()) if not child.attached][-_LISTED:],
             "written": named_values(written, length) if node.role == "step" else [],
             "asked": self.text(node.text, length) if node.text else None,
-            "args": self._arguments(converted or (call.args if call else None), length),
+            "args": self.arguments(converted or (call.args if call else None), length),
             "output": None if output is None else self.text(output, length),
             "transcript": [self._said(member, length) for member in members[-_TRANSCRIPT:] if node.kind == "task"],
             "attempts": [_attempt(*pair) for pair in list(zip(attempts, [None, *attempts], strict=False))[-_ATTEMPTS:]],
@@ -74,12 +74,14 @@ class Details:
         error = node.error and clipped(node.error.message)
         line: dict[str, Any] = self.link(node) | {"tool": None, "args": [], "text": error}
         if node.role != "turn":
-            line |= {"tool": activity(node), "args": self._arguments(node.call.args if node.call else None, BRIEF)}
+            line |= {"tool": activity(node), "args": self.arguments(node.call.args if node.call else None, BRIEF)}
         elif output is not None and type(output) is not Ref:
             reply = TurnReply.model_validate(output)
             recap = reply.recap and f"A summary of the earlier turns: {reply.recap.text}"
             problem = reply.failure.message if reply.failure else reply.problem
+            problem = problem and (f"Rejected: {problem}" if reply.kind == "invalid" else problem)
             output = recap or problem or (reply.text if reply.answer is None else reply.answer)
+            line["markdown"] = isinstance(output, str) and not problem
         return line if output is None or node.error else line | {"text": as_text(output, length)}
 
     def _note(self, node: Node) -> str | None:

@@ -10,7 +10,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-_LIBRARIES = ("vendor/preact.umd.js", "vendor/hooks.umd.js", "vendor/htm.umd.js")
+_LIBRARIES = ("vendor/preact.umd.js", "vendor/hooks.umd.js", "vendor/htm.umd.js", "vendor/markdown-it.umd.min.js")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./(.+)";\n', re.MULTILINE)
 _SOURCE_MAP = re.compile(r"^//# sourceMappingURL=.*", re.MULTILINE)
 
@@ -23,7 +23,7 @@ def _source(name: str) -> str:
 @cache
 def _libraries() -> str:
     """Every copy of the page holds them, so it holds their licences too."""
-    licences = [f"/* {name}:\n{_source(f'vendor/{name}.LICENSE')}*/" for name in ("preact", "htm")]
+    licences = [f"/* {name}:\n{_source(f'vendor/{name}.LICENSE')}*/" for name in ("preact", "htm", "markdown-it")]
     return "\n".join([*licences, *(_SOURCE_MAP.sub("", _source(name)) for name in _LIBRARIES)])
 
 

@@ -83,6 +83,8 @@ class History:
         self.proposals: dict[str, str] = {}
         """What the planner wrote, where it was rejected."""
         self.gaps: list[Gap] = []
+        self.forked_from: str | None = None
+        """The id of the run that this one is a fork of. A retry of a fork has the fork's."""
         self.children: dict[Node, list[Node]] = {}
         """Unlike a node's members, these include replaced steps, calls to the planner and compensations."""
         self._began: dict[str, float] = {}
@@ -132,6 +134,8 @@ class History:
             self._began.setdefault(event.step, event.at)
         elif type(event) is ev.WaitClosed:
             self.waits_by_id[event.wait].closed = event
+        elif type(event) is ev.RunForked and not event.retry:
+            self.forked_from = event.parent.rpartition("/")[2]
         elif type(event) is ev.EditRefused:
             self.waits[event.step][-1].refusal = event.error
         elif type(event) is ev.PlanRejected and (call := self._planner_calls.get(event.scope)):

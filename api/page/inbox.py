@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from planray.contracts.events import EditRefused, Event, WaitClosed, WaitOpened
+from planray.contracts.events import EditRefused, Event, RunForked, WaitClosed, WaitOpened
 from planray.contracts.results import FOR_PEOPLE
 from planray.contracts.values import pack, to_json, unpack
 from planray.page.cache import Digests
@@ -33,6 +33,8 @@ class OpenWait:
     """None if they are far too long for a row."""
     caution: str | None
     """Why it should not be approved among many without a second look."""
+    call: str | None
+    """The fingerprint of the tool and the converted arguments."""
 
     @property
     def group(self) -> str:
@@ -57,17 +59,21 @@ class _RunWaits:
     open: dict[str, OpenWait] = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
     """The keys of the calls that will ask again because an edit of their arguments was refused."""
+    forked: bool = False
 
     def fold(self, event: Event) -> None:
         if isinstance(event, WaitClosed):
             self.open.pop(event.wait, None)
         elif isinstance(event, EditRefused):
             self.refused.add(event.step)
+        elif isinstance(event, RunForked):
+            self.forked |= not event.retry
         elif isinstance(event, WaitOpened) and event.wait.kind in FOR_PEOPLE:
             wait, refused = event.wait, event.step in self.refused
             caution = "an edit was refused" if refused else "shaped by strangers" if wait.untrusted else None
+            caution = caution or ("in a fork" if self.forked else None)
             args = pack(wait.args or {})
-            shown = wait.kind, wait.tool, wait.step, args if len(args) <= 4 * ROW else None, caution
+            shown = wait.kind, wait.tool, wait.step, args if len(args) <= 4 * ROW else None, caution, event.call
             self.open[wait.id] = OpenWait(wait.opened, int(wait.id[1:]), wait.id, *shown)
 
 
@@ -76,7 +82,7 @@ class Inbox:
 
     def __init__(self, journal: Journal, tenant: str) -> None:
         self._journal, self._tenant = journal, tenant
-        self._digests = Digests(journal, (WaitOpened, WaitClosed, EditRefused), _RunWaits, _RunWaits.fold)
+        self._digests = Digests(journal, (WaitOpened, WaitClosed, EditRefused, RunForked), _RunWaits, _RunWaits.fold)
 
     async def waits(self) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
         """The waits, oldest first, and the runs that are too damaged to tell."""
@@ -86,6 +92,18 @@ class Inbox:
         return sorted(found, key=lambda pair: (pair[0].opened, pair[0].number)), [
             mark.run for mark, waits in runs if not waits
         ]
+
+
+def twins(waits: Sequence[tuple[OpenWait, Mark]]) -> dict[tuple[str, str], str]:
+    """By run and wait, the other run that asked for approval of an equal call first. Runs do not match each other's
+    writes, so a job that was started twice pays twice unless an approver notices.
+    """
+    firsts: dict[str, str] = {}
+    return {
+        (mark.run, wait.id): first
+        for wait, mark in waits
+        if wait.call and wait.kind == "approval" and (first := firsts.setdefault(wait.call, mark.run)) != mark.run
+    }
 
 
 def groups(waits: Sequence[tuple[OpenWait, Mark]]) -> list[dict[str, Any]]:

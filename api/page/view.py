@@ -148,11 +148,15 @@ class RunView:
 
     @cached_property
     def _awaited(self) -> dict[str, Any]:
-        """The timers and signals that steps wait for, the soonest first."""
+        """What steps wait for that is not a person, the soonest first."""
         describe, nodes = Details(self.history, self._now), self.history.state.waits.values()
         waits = [(node.wait.wait, node) for node in nodes if node.wait and node.wait.wait.kind not in FOR_PEOPLE]
         soonest = nsmallest(LISTED, waits, key=lambda pair: pair[0].expires or inf)
-        first = [describe.link(node) | {"signal": wait.signal, "until": wait.expires} for wait, node in soonest]
+        first = [
+            describe.link(node)
+            | {"kind": wait.kind, "signal": wait.signal, "until": wait.expires, "message": clipped(wait.message)}
+            for wait, node in soonest
+        ]
         return {"count": len(waits), "first": first}
 
     @cached_property

@@ -5,7 +5,7 @@ async def route(service: Served, caller: Annotated[Caller, may("read")], run: Ow
 
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, Path, Query, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from planray.contracts.errors import PlanrayError
@@ -62,8 +62,19 @@ async def _own_run(service: Served, caller: Anyone, run: Annotated[str, Path(des
     return await service.own_run(caller, run)
 
 
-async def _tenants_run(service: Served, caller: Anyone, run: Annotated[str, Path(description="The run's id.")]) -> str:
-    return await service.run_ids.existing(caller.tenant, run)
+async def _tenants_run(
+    service: Served,
+    caller: Anyone,
+    run: Annotated[str, Path(description="The run's id.")],
+    created: Annotated[float | None, Query(include_in_schema=False)] = None,
+) -> str:
+    stored = await service.run_ids.existing(caller.tenant, run)
+    # A pruned run's id can be used again, and the new run has a wait `w1` too. So the page says which run it showed.
+    if created is not None and created not in [
+        mark.created for mark in await service.control.journal.index.marks([stored])
+    ]:
+        raise PlanrayError("wait_closed", f"that run {run} has been deleted, and another has its id")
+    return stored
 
 
 OwnRun = Annotated[str, Depends(_own_run)]

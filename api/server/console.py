@@ -9,14 +9,24 @@ from functools import partial
 from typing import Any, TypeVar
 
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event, RunHalted, RunPaused, RunResumed, StatusChanged
+from planray.contracts.events import (
+    Event,
+    PlanCommitted,
+    RunCreated,
+    RunForked,
+    RunHalted,
+    RunPaused,
+    RunResumed,
+    StatusChanged,
+)
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.contracts.tools import Catalog
-from planray.page.cache import Digests, Views
+from planray.page.cache import LONG_HISTORY, Digests, Views
 from planray.page.cards import card
 from planray.page.controls import controls_by_status, shown_status
 from planray.page.history import History
-from planray.page.inbox import Inbox, OpenWait, groups
+from planray.page.inbox import Inbox, OpenWait, groups, twins
+from planray.page.outline import outline
 from planray.page.snapshots import LONG_RUN, Snapshots
 from planray.page.text import clipped
 from planray.page.view import RunView
@@ -69,7 +79,7 @@ class Console:
 
     def __init__(self, journal: Journal, catalog: Catalog) -> None:
         self._journal, self._catalog = journal, catalog
-        self._views = Views(journal)
+        self.views = Views(journal)
         self._snapshots = Snapshots(journal)
         self._inboxes: dict[str, Inbox] = {}
         kinds = (StatusChanged, RunHalted, RunPaused, RunResumed)
@@ -78,7 +88,7 @@ class Console:
         )
 
     async def look(self, run: str, at: Callable[[RunView], T]) -> T:
-        return await self._views.read(await self._mark(run), at)
+        return await self.views.read(await self._mark(run), at)
 
     async def _mark(self, run: str) -> Mark:
         marks = await self._journal.index.marks([run])
@@ -91,13 +101,35 @@ class Console:
         head = await self._journal.index.head(run)
         reason = head.quarantine if head.status == "quarantined" else None
         shown = {"run": public(run), "status": head.status, "events": head.events, "quarantine": reason}
-        return shown | {"controls": controls_by_status(head.status)}
+        stranded = next((each.reason for each in await self._journal.servers.stranded(run=run)), None)
+        return shown | {"controls": controls_by_status(head.status), "stranded": stranded}
+
+    async def outline(self, run: str) -> dict[str, Any] | None:
+        """What to show of a long run while it is being read. None for a short run, or a damaged one."""
+        mark, kinds = await self._mark(run), (RunCreated, PlanCommitted, StatusChanged)
+        found = await self._journal.log.select({run: (0, mark.events)}, kinds) if mark.events > LONG_HISTORY else {}
+        return outline(found[run], self._catalog) if found else None
+
+    async def copies(self, run: str) -> list[dict[str, Any]]:
+        """The runs that share its past by a fork or a retry, and may have made writes that it knows nothing of."""
+        mark = await self._mark(run)
+        events = (await self._journal.log.select({run: (0, mark.events)}, (RunCreated, RunForked))).get(run)
+        if not events:
+            return []
+        created = events[0]
+        assert isinstance(created, RunCreated)
+        parents = [event.parent for event in events if isinstance(event, RunForked)]
+        return [
+            {"run": public(other), "status": status}
+            for other, status, updated in await self._journal.index.family(created, parents)
+            if other != run and not (other in parents and status in ENDED and updated <= mark.created)
+        ]
 
     async def view(self, run: str, step: str | None, whole: bool) -> dict[str, Any]:
         """Until a long run has been read, this is its snapshot, which says that it is `provisional`."""
         mark, head = await self._mark(run), await self._journal.index.head(run)
         about = {"run": public(run), "quarantine": mark.quarantine}
-        unread = mark.events > LONG_RUN and not whole and not self._views.has(mark)
+        unread = mark.events > LONG_RUN and not whole and not self.views.has(mark)
         if unread and (page := await self._snapshots.get(mark)):
             if page["events"] != head.events or page["status"] != head.status:
                 page["status"] = page["shown_status"] = head.status
@@ -108,7 +140,7 @@ class Console:
             status = head.status if head.events == view.history.state.event_count else None
             return view.file(self._catalog, status) if whole else view.page(self._catalog, status, mark.attended, step)
 
-        page = await self._views.read(mark, look)
+        page = await self.views.read(mark, look)
         if unread and step is None:
             with suppress(PlanrayError):  # With a full disk the page can still be shown.
                 await self._snapshots.put(mark, page)
@@ -135,8 +167,8 @@ class Console:
         # A run that stops at each of many approvals must not be read again after every one.
         if page and page["events"] >= mark.events * (1 if mark.status in ENDED else 0.8):
             return
-        if self._views.has(mark):
-            page = await self._views.read(mark, lambda view: view.page(self._catalog))
+        if self.views.has(mark):
+            page = await self.views.read(mark, lambda view: view.page(self._catalog))
         else:
             events, load = await self._journal.log.stored(mark.run), self._journal.blobs.read
             page = await asyncio.to_thread(lambda: RunView(History(mark.run, events, load), 0).page(self._catalog))
@@ -148,10 +180,16 @@ class Console:
         marks = await self._journal.index.marks([each.run for each in found[:RUNS] if each.status != "succeeded"])
         standings = dict(zip((mark.run for mark in marks), await self._standings[tenant].of(marks), strict=True))
         quarantines, rows = {mark.run: mark.quarantine for mark in marks}, []
-        private = await self._private(caller, marks)
+        # An error can quote what was said in a thread, so even those who decide its waits do not get it.
+        reader = None if "impersonate" in caller.may else caller.name
+        private = await self._journal.threads.of_others({mark.run for mark in marks}, reader)
+        stranded = {
+            each.run: f"No server can take it: {each.reason}" for each in await self._journal.servers.stranded(tenant)
+        }
         for summary in found[:RUNS]:
             standing = standings.get(summary.run) or _Standing()
-            error = quarantines.get(summary.run) or (standing.error and standing.error.message)
+            error = quarantines.get(summary.run) or stranded.get(summary.run)
+            error = error or (standing.error.message if standing.error else None)
             rows.append(
                 dict(summary)
                 | {
@@ -166,7 +204,7 @@ class Console:
 
     async def inbox(self, caller: Caller, which: WaitFilter, keep: Sequence[str], limit: int) -> dict[str, Any]:
         """The cards of the waits in `keep`, each `RUN/WAIT`, whether open or not, then of the `limit` oldest open."""
-        every, unreadable = await self._open_waits(caller, which.run)
+        every, repeats, unreadable = await self._open_waits(caller, which.run)
         matching = _matching(every, which)
         wanted = [*(entry.rpartition("/")[::2] for entry in keep)]
         wanted += [(public(mark.run), wait.id) for wait, mark in matching[:limit]]
@@ -176,8 +214,8 @@ class Console:
         cards = {}
         for run, mark in (await self._marks_by_id(caller, ids)).items():
             try:
-                for id, shown in (await self._views.read(mark, partial(self._cards, mark, ids[run]))).items():
-                    cards[run, id] = shown | {"run": run}
+                for id, shown in (await self.views.read(mark, partial(self._cards, mark, ids[run]))).items():
+                    cards[run, id] = shown | {"run": run, "twin": repeats.get((mark.run, shown["id"]))}
             except Exception as error:  # One run that cannot be replayed must not hide the waits of the others.
                 log.warning("The waits of the run %s cannot be shown: %r", mark.run, error)
                 unreadable.append(run)
@@ -192,16 +230,20 @@ class Console:
 
     async def batch(self, caller: Caller, which: WaitFilter) -> dict[str, Any]:
         """The calls of one group, as the rows of a table."""
-        every, _ = await self._open_waits(caller, which.run)
+        every, repeats, _ = await self._open_waits(caller, which.run)
         matching = [(wait, mark) for wait, mark in _matching(every, which) if wait.kind == "approval"]
         rows = [
-            {"run": public(mark.run), "id": wait.id, "step": wait.step, "args": wait.args, "caution": wait.caution}
+            {"run": public(mark.run), "id": wait.id, "step": wait.step, "args": wait.args, "created": mark.created}
+            | {"caution": f"the same call as in {twin}" if (twin := repeats.get((mark.run, wait.id))) else wait.caution}
             | {"idle": mark.status == "paused" or not mark.attended}
             for wait, mark in matching[:BATCH]
         ]
         return {"rows": rows, "more": len(matching) - len(rows)}
 
-    async def _open_waits(self, caller: Caller, run: str | None) -> tuple[list[tuple[OpenWait, Mark]], list[str]]:
+    async def _open_waits(
+        self, caller: Caller, run: str | None
+    ) -> tuple[list[tuple[OpenWait, Mark]], dict[tuple[str, str], str], list[str]]:
+        """The waits, their `twins` in any run that the caller may see, and the runs that cannot be read."""
         tenant = caller.tenant
         if tenant not in self._inboxes:
             self._inboxes[tenant] = Inbox(self._journal, tenant)
@@ -210,8 +252,9 @@ class Console:
         plain = {f"{tenant}/{mark.run}" for _, mark in waits if "/" not in mark.run}
         hidden = {public(mark.run) for mark in await self._journal.index.marks(plain, tenant)}
         hidden |= await self._private(caller, [mark for _, mark in waits])
-        shown = [(wait, mark) for wait, mark in waits if mark.run not in hidden and run in (None, public(mark.run))]
-        return shown, [*map(public, damaged)]
+        waits = [(wait, mark) for wait, mark in waits if mark.run not in hidden]
+        shown = [(wait, mark) for wait, mark in waits if run in (None, public(mark.run))]
+        return shown, {key: public(first) for key, first in twins(waits).items()}, [*map(public, damaged)]
 
     async def _marks_by_id(self, caller: Caller, ids: Collection[str]) -> dict[str, Mark]:
         tenant = caller.tenant
@@ -222,7 +265,7 @@ class Console:
         return {public(mark.run): mark for mark in sorted(marks, key=lambda mark: "/" in mark.run)}
 
     async def _private(self, caller: Caller, marks: Sequence[Mark]) -> set[str]:
-        """The runs among these whose waits and errors the caller may not see."""
+        """The runs among these whose waits the caller may not see."""
         return await self._journal.threads.of_others({mark.run for mark in marks}, caller.confined_to)
 
 

@@ -13,11 +13,13 @@ from planray.contracts.results import RunStatus
 from planray.page.controls import rollback_preview
 from planray.page.document import document, policy
 from planray.page.fields import blank_field
+from planray.server import console_chat
 from planray.server.auth import Anyone, OwnRun, Served, may
 from planray.server.console import WaitFilter
 from planray.server.encoding import reply
 
 MAX_CARDS = 200
+MAX_MESSAGES = 200
 
 site = APIRouter(include_in_schema=False)
 router = APIRouter(dependencies=[may("read")], tags=["reading"])
@@ -72,6 +74,16 @@ async def head(request: Request, service: Served, run: OwnRun) -> Response:
     return reply(request, await service.console.head(run))
 
 
+@own.get("/runs/{run}/outline")
+async def outline(request: Request, service: Served, run: OwnRun) -> Response:
+    return reply(request, await service.console.outline(run))
+
+
+@own.get("/runs/{run}/copies")
+async def copies(request: Request, service: Served, run: OwnRun) -> Response:
+    return reply(request, await service.console.copies(run))
+
+
 @own.get("/runs/{run}/steps")
 async def steps(
     request: Request,
@@ -102,6 +114,18 @@ async def plans(request: Request, service: Served, caller: Anyone) -> Response:
         for plan in (await asyncio.to_thread(named_plans, service) if "submit" in caller.may else ())
     ]
     return reply(request, found)
+
+
+@own.get("/threads")
+async def threads(request: Request, service: Served, caller: Anyone) -> Response:
+    return reply(request, await console_chat.threads(service.control, caller.principal))
+
+
+@own.get("/threads/{name}")
+async def thread(
+    request: Request, service: Served, caller: Anyone, name: str, last: Annotated[int, Query(ge=1, le=MAX_MESSAGES)]
+) -> Response:
+    return reply(request, await console_chat.thread(service.control, service.console, caller.principal, name, last))
 
 
 @own.get("/inbox")

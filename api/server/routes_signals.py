@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Query, Request
 
 from planray.contracts.decisions import Signal
 from planray.contracts.errors import PlanrayError
@@ -28,9 +28,11 @@ async def signal(
     run: OwnRun,
     name: str,
     id: str | None = None,
+    after: Annotated[int | None, Query(ge=0, lt=2**63, include_in_schema=False)] = None,  # For the page.
 ) -> None:
     """Send a signal, whose value is the body. One with an `id` that the run has seen is accepted and ignored."""
-    wanted = Signal(by=caller.name, name=name, value=await _value(request), id=_id(request) if id is None else id)
+    id = _id(request) if id is None else id
+    wanted = Signal(by=caller.name, name=name, value=await _value(request), id=id, after=after)
     await service.control.runs.decide(run, wanted)
 
 

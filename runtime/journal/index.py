@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.events import RunCreated
 from planray.contracts.results import ACTIVE, ENDED, TIMED, RunCounts, RunStatus, RunSummary, WaitKind
 from planray.runtime.journal.database import storable
 from planray.runtime.journal.interface import UNLISTED, Head, Mark
@@ -128,6 +129,16 @@ class Index(Tables):
         """The tenant's runs that can have an open wait: those that have not ended, and those in doubt."""
         where = f"tenant = ? AND instr(id, ?) != 1 AND (in_doubt OR {_UNFINISHED})"
         return await self._marks(where, tenant, UNLISTED)
+
+    async def family(self, created: RunCreated, parents: Collection[str]) -> list[tuple[str, RunStatus, float]]:
+        """The id, status and last change of `parents`, and of each fork and retry whose events begin with `created`."""
+        rows = await self._database.rows(
+            f"SELECT id, status, updated FROM runs WHERE tenant = ? AND (id IN {EACH} OR submission = '' "
+            "AND EXISTS (SELECT 1 FROM batches WHERE run = runs.id AND first = 0 AND instr(batches.events, ?) > 0)) "
+            "ORDER BY number",
+            [created.principal.tenant, json.dumps(list(parents)), created.uid.encode()],
+        )
+        return [(run, status, updated) for run, status, updated in rows]
 
     async def long_and_still(self, events: int, since: float) -> list[Mark]:
         """The served runs with more than so many events that have stopped since this time, for now or for good."""

@@ -260,6 +260,7 @@ def _undo_skipped(state: RunState, event: ev.UndoSkipped) -> None:
 
 def _signal_received(state: RunState, event: ev.SignalReceived) -> None:
     state.signals[state.event_count] = event
+    state.last_signals[event.name] = state.event_count
     if event.id is not None:
         state.signal_ids.add(event.id)
 

@@ -73,6 +73,8 @@ class RunState:
         self.signals: dict[int, SignalReceived] = {}
         """The signals that no step has taken, by the number of their event."""
         self.signal_ids: set[str] = set()
+        self.last_signals: dict[str, int] = {}
+        """By name, the number of the event of the latest signal."""
         self.denials: dict[str, str] = {}
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()

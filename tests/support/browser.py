@@ -52,3 +52,13 @@ async def centre(locator):
 async def look_now(page):
     """The page looks at the server at once when its tab is shown, which saves a test the rest between two looks."""
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+async def lose_reply(page, pattern):
+    """The next request that matches is carried out, and the page gets no answer."""
+
+    async def lose(route):
+        await route.fetch()
+        await route.abort()
+
+    await page.route(pattern, lose, times=1)

@@ -1,6 +1,7 @@
 """The commands that are a server, or only make sense with one: `serve`, `mcp`, `submit` and `scale`."""
 
 import faulthandler
+import gc
 import sys
 from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Annotated
@@ -48,6 +49,8 @@ async def serve(
         async with open_service(runtime) as service:
             wanted = service.control.settings.server
             async with listening(service, host or wanted.host, wanted.port if port is None else port) as server:
+                # Otherwise each request that makes many objects has the collector go through all the imported modules.
+                gc.freeze()
                 say(f"Listening on {server.url}", f"The first token is in {service.control.home / TOKEN_FILE}")
                 try:
                     await server.sweeping

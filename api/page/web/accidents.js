@@ -14,14 +14,25 @@ const places = () =>
 const holds = ({ left, top, width, height }, { pageX, pageY }) =>
   pageX >= left && pageX <= left + width && pageY >= top && pageY <= top + height;
 
+let [placesNow, layouts] = [[], []];
+const recent = () => layouts.filter(({ until }) => performance.now() - until < REACTION);
+
+function noteMove() {
+  layouts = [...recent(), { until: performance.now(), places: placesNow }];
+  placesNow = places();
+}
+
+// The pointer stays where it is on the screen, so what it was aimed at is now that much further down the page.
+export function scrollToEnd() {
+  const before = scrollY;
+  scrollTo(0, document.documentElement.scrollHeight);
+  noteMove();
+  for (const layout of layouts) layout.places = layout.places.map((at) => ({ ...at, top: at.top + scrollY - before }));
+}
+
 export function preventAccidents(root) {
   // Cards keep their places, but a line of text above them can still come or go.
-  let [current, earlier] = [[], []];
-  const recent = () => earlier.filter(({ until }) => performance.now() - until < REACTION);
-  new ResizeObserver(() => {
-    earlier = [...recent(), { until: performance.now(), places: current }];
-    current = places();
-  }).observe(root);
+  new ResizeObserver(noteMove).observe(root);
 
   const wasMeantForAnother = (event, button) =>
     !button.closest("dialog") &&
@@ -38,8 +49,9 @@ export function preventAccidents(root) {
     setTimeout(() => notice.get() === MOVED && notice.set(""), 5000);
   };
   // A key that is held down would go on to press whatever has the focus next.
+  // And Enter on a tick box, which is meant to change it, would send its form.
   const onKey = (event) => {
-    if (!event.repeat || event.key !== "Enter") return;
+    if (event.key !== "Enter" || !(event.repeat || event.target.matches("[type=checkbox], [type=radio]"))) return;
     event.preventDefault();
     event.stopPropagation();
   };

@@ -1,16 +1,20 @@
 // Where the page begins: a saved run, or signing in and the live screens.
 
 import { preventAccidents } from "./accidents.js";
+import { Chat } from "./chat.js";
 import { html, render, useEffect, useLayoutEffect, useState } from "./html.js";
 import { Inbox } from "./inbox.js";
 import { RunList } from "./list.js";
 import { adjust, place } from "./place.js";
 import { LiveRun, SavedRun } from "./run.js";
 import { Schedules } from "./schedules.js";
-import { get, me, notice, restoreToken, signIn, signOut, token, usePoll } from "./server.js";
+import { get, may, me, notice, restoreToken, signIn, signOut, token, usePoll } from "./server.js";
+import { Servers } from "./servers.js";
+import { Spend } from "./spend.js";
 import { number } from "./words.js";
 
-const SCREENS = { Runs: RunList, Inbox, Schedules };
+// Each but the first is opened by its name, in small letters, in the address.
+const SCREENS = { Runs: RunList, Inbox, Chat, Schedules, Spend, Servers };
 
 function SignIn() {
   const [typed, setTyped] = useState("");
@@ -33,14 +37,16 @@ function SignIn() {
 
 function Screens({ screen, who }) {
   const { data } = usePoll(() => get("page/inbox"), [screen], 5000);
+  const names = Object.keys(SCREENS).filter((name) => name !== "Servers" || may("scale"));
   return html`
     <nav id="bar" aria-label="Screens">
       <strong>Planray</strong>
-      <a href="#" aria-current=${screen === "Runs"}>Runs</a>
-      <a href="#inbox" aria-current=${screen === "Inbox"}>
-        Inbox ${data?.total > 0 && html`<b class="count">${number(data.total)}</b>`}
-      </a>
-      <a href="#schedules" aria-current=${screen === "Schedules"}>Schedules</a>
+      <div>
+        ${names.map((name) => html`
+          <a href=${name === "Runs" ? "#" : `#${name.toLowerCase()}`} aria-current=${screen === name}>
+            ${name} ${name === "Inbox" && data?.total > 0 && html`<b class="count">${number(data.total)}</b>`}
+          </a>`)}
+      </div>
       <span class="quiet">${who.name}<span class="tenant"> · ${who.tenant}</span></span>
       <button onClick=${signOut}>Sign out</button>
     </nav>`;
@@ -49,7 +55,8 @@ function Screens({ screen, who }) {
 function Console() {
   const [here, who] = [place.use(), me.use()];
   const { data } = usePoll((known) => known ?? get("me"), []);
-  const screen = here.run ? `Run ${here.run}` : "inbox" in here ? "Inbox" : "schedules" in here ? "Schedules" : "Runs";
+  const named = Object.keys(SCREENS).find((name) => name.toLowerCase() in here);
+  const screen = here.run ? `Run ${here.run}` : (named ?? "Runs");
   useEffect(() => me.set(data), [data]);
   useLayoutEffect(() => void (document.title = here.run ? "Planray" : `${screen} · Planray`), [screen]);
   return who && html`

@@ -2,13 +2,13 @@
 
 import { html, useEffect, useMemo, useRef, useState } from "./html.js";
 import { Dialog, Pager, Values } from "./parts.js";
-import { get, isUncertain, post, runPath } from "./server.js";
+import { decisionPath, get, isUncertain, post } from "./server.js";
 import { counted, number } from "./words.js";
 
 const BATCH_ROWS = 100;
 const AT_ONCE = 4; // Requests. Each approves the chosen calls of one run, all or none.
 const DECIMAL = /^-?\d+(\.\d+)?$/;
-const rowName = (row) => `${row.run}/${row.id}`;
+const rowName = (row) => `${row.run}/${row.created}/${row.id}`;
 
 // Exact, where adding floats would not be.
 function sum(cells) {
@@ -25,6 +25,8 @@ export function Batch({ groups, which, onClose }) {
   const [{ rows, more, error }, setTable] = useState({});
   const [chosen, setChosen] = useState(new Set());
   const [fates, setFates] = useState(new Map());
+  // The choice is fixed while it is being sent. A row that was unticked then would be approved all the same.
+  const [sending, setSending] = useState(false);
   const closed = useRef(false);
   useEffect(() => () => (closed.current = true), []);
   const read = () => get("page/batch", { ...which, group });
@@ -42,10 +44,12 @@ export function Batch({ groups, which, onClose }) {
   }, [group]);
 
   const approve = async () => {
+    setSending(true);
     const failures = await approveByRun(chosen, closed, (approved) => {
       for (const row of approved) fates.set(row, "approved");
       setFates(new Map(fates));
     });
+    setSending(false);
     if (!failures.length) return true;
     const left = [...chosen].filter((row) => !fates.has(row));
     setChosen(new Set(left));
@@ -66,7 +70,7 @@ export function Batch({ groups, which, onClose }) {
     <${Dialog} wide title="Approve many" confirm="Approve ${counted(chosen.size, "call")}" disabled=${!chosen.size}
       onConfirm=${approve} onClose=${onClose}>
       <p class="toolbar">
-        <label>Tool <select value=${group} onInput=${(event) => setGroup(event.target.value)}>
+        <label>Tool <select value=${group} disabled=${sending} onInput=${(event) => setGroup(event.target.value)}>
           ${groups.map(({ name, tool }) => html`<option value=${name}>${tool}</option>`)}
         </select></label>
         <span class="quiet" role="status">
@@ -78,17 +82,18 @@ export function Batch({ groups, which, onClose }) {
       ${more > 0 && html`<p class="caution">${number(more)} more are not in this table, and will not be approved.</p>`}
       ${idle > 0 && html`
         <p class="caution">${counted(idle, "call")} will be made only when a paused or stopped run is resumed.</p>`}
-      ${rows && html`<${Calls} key=${group} rows=${rows} fates=${fates} chosen=${chosen} onChoose=${setChosen} />`}
+      ${rows && html`
+        <${Calls} key=${group} rows=${rows} fates=${fates} chosen=${chosen} fixed=${sending} onChoose=${setChosen} />`}
     <//>`;
 }
 
 // Returns the errors of the runs that refused. Once the dialog is `closed`, it sends no more.
 async function approveByRun(rows, closed, onApproved) {
-  const [runs, failures] = [Map.groupBy(rows, (row) => row.run).entries(), []];
+  const [runs, failures] = [Map.groupBy(rows, (row) => row.run).values(), []];
   const work = async () => {
-    for (const [run, calls] of runs) {
+    for (const calls of runs) {
       if (closed.current) return;
-      await post(runPath(run, "approve"), { waits: JSON.stringify(calls.map((row) => row.id)) }).then(
+      await post(decisionPath(calls[0], "approve"), { waits: JSON.stringify(calls.map((row) => row.id)) }).then(
         () => onApproved(calls),
         (error) => failures.push(error),
       );
@@ -111,7 +116,7 @@ function columnsOf(rows) {
   return { columns: [...numeric, ...varying], numeric, common };
 }
 
-function Calls({ rows, fates, chosen, onChoose }) {
+function Calls({ rows, fates, chosen, fixed, onChoose }) {
   const [offset, setOffset] = useState(0);
   const [sortedBy, setSortedBy] = useState(null);
   const { columns, numeric, common } = useMemo(() => columnsOf(rows), [rows]);
@@ -129,7 +134,7 @@ function Calls({ rows, fates, chosen, onChoose }) {
   const line = (row) => html`
     <tr key=${rowName(row)}>
       <td><input type="checkbox" aria-label="${row.step} of ${row.run}" checked=${chosen.has(row)}
-        disabled=${!row.args || fates.has(row)} onInput=${() => toggle(row)} /></td>
+        disabled=${fixed || !row.args || fates.has(row)} onInput=${() => toggle(row)} /></td>
       ${row.args
         ? columns.map((name) => html`<td class=${align(name) || "said"}>${cell(row, name)}</td>`)
         : columns.map(() => html`<td />`)}
@@ -145,7 +150,7 @@ function Calls({ rows, fates, chosen, onChoose }) {
     <div class="scroll" tabindex="0" role="region" aria-label="Calls">
       <table class="calls">
         <thead><tr>
-          <td><input type="checkbox" aria-label="Choose all"
+          <td><input type="checkbox" aria-label="Choose all" disabled=${fixed}
             checked=${chosen.size > 0 && chosen.size === choosable.length}
             onInput=${(event) => onChoose(new Set(event.target.checked ? choosable : []))} /></td>
           ${columns.map((name) => html`

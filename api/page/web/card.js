@@ -2,10 +2,10 @@
 
 import { Fields, draftOf, isBlank, isChanged, jsonOf } from "./fields.js";
 import { html, useId, useLayoutEffect, useRef, useState, useStored } from "./html.js";
-import { useRequest } from "./parts.js";
+import { RunLink, useRequest } from "./parts.js";
 import { address } from "./place.js";
 import { Changes, PlanSteps } from "./plan.js";
-import { jsonObject, may, me, post, runPath } from "./server.js";
+import { decisionPath, jsonObject, may, me, post } from "./server.js";
 import { facts, moment } from "./words.js";
 
 // For each kind of wait: its heading while open and once decided, and the permission that deciding it needs.
@@ -46,7 +46,7 @@ export function Card({ card, missed, onMissed, inInbox }) {
       // The buttons are about to go. The focus stays on this card, where no key decides anything.
       article.current.focus({ preventScroll: true });
       try {
-        await post(runPath(card.run, action), body);
+        await post(decisionPath(card, action), body);
       } catch (error) {
         if (error.code !== "wait_closed") throw error;
         onMissed(DECISIONS[action]);
@@ -62,7 +62,7 @@ export function Card({ card, missed, onMissed, inInbox }) {
       style=${{ height }} tabindex="-1" aria-labelledby=${heading} data-wait="${card.run}/${card.id}">
       <div class="asked" tabindex=${outcome && height ? 0 : null}>
         <header>
-          <h2 id=${heading}>${card.step || "The plan"} ${outcome ? asks.decided : asks.open}</h2>
+          <h2 id=${heading}>${card.subject} ${outcome ? asks.decided : asks.open}</h2>
           <p class="quiet">
             ${inInbox && html`<a href=${address({ run: card.run, step: card.key || null })}>${card.run}</a> · `}
             ${facts(`for ${card.principal}`, moment(card.opened), card.expires && `expires ${moment(card.expires)}`)}
@@ -78,11 +78,17 @@ export function Card({ card, missed, onMissed, inInbox }) {
           <${Controls} card=${card} form=${form} draft=${draft} onDraft=${setTyped} disabled=${waiting}
             decide=${decide} problem=${request.problem ?? refusal} />`}
         <div role="status">
-          ${missed && html`<p class="missed">Your ${missed} was not recorded.${outcome && " This came first:"}</p>`}
+          ${missed && html`<p class="missed">${tooLate(missed, outcome)}</p>`}
           ${outcome && html`<${Outcome} outcome=${outcome} />`}
         </div>
       </footer>
     </article>`;
+}
+
+// Someone who tries again after a lost reply must not think that the first try failed, and start the job anew.
+function tooLate(decision, outcome) {
+  if (outcome?.by && outcome.by === me.get().name) return `This ${decision} changed nothing. You had already decided:`;
+  return `Your ${decision} was not recorded.${outcome ? " This came first:" : ""}`;
 }
 
 const toneOf = (outcome, missed) => (missed || outcome.status === "failed" ? "failed" : VERDICTS[outcome.verdict][1]);
@@ -111,6 +117,14 @@ const Asked = ({ card, inInbox }) => html`
     ${card.kind !== "approval" && html`<p class="said ${card.kind}">${card.message}</p>`}
     ${card.untrusted.length > 0 && html`
       <p class="refusal">Shaped by what strangers wrote, read in: ${card.untrusted.join(", ")}</p>`}
+    ${card.twin && html`
+      <p class="caution">
+        The run <${RunLink} run=${card.twin} /> asked for the same call. If both are approved, it is made twice.
+      </p>`}
+    ${card.forked_from && card.forked_from !== card.twin && html`
+      <p class="caution">
+        This run is a fork of <${RunLink} run=${card.forked_from} />, which may make this call too.
+      </p>`}
     ${card.operation && html`<p>Operation key <code>${card.operation}</code></p>`}
     ${!card.whole && html`
       <p class="refusal">Too long to show whole. Read it with planray status, and decide it there.</p>`}

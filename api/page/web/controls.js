@@ -2,13 +2,34 @@
 
 import { Fields, isBlank, jsonOf } from "./fields.js";
 import { html, useState } from "./html.js";
-import { Dialog, useRequest } from "./parts.js";
-import { go } from "./place.js";
-import { get, jsonObject, may, me, newRunId, post, postJson, runPath, usePoll } from "./server.js";
+import { once } from "./once.js";
+import { Badge, Dialog, RunLink, useRequest } from "./parts.js";
+import { go, query } from "./place.js";
+import { get, jsonObject, may, me, post, postJson, runPath, usePoll } from "./server.js";
 import { SOURCES, SourceChoice } from "./start.js";
 import { counted, number, spaced } from "./words.js";
 
 const METERS = { cost: ["number", "US dollars"], time: ["number", "seconds"] };
+
+// A dialog for a decision that makes a run go on. Its forks and retries may have done that work already, and a run
+// knows nothing of their writes. If it has any, the person must say that they have looked.
+function GoingOn({ view, children, ...dialog }) {
+  const { data: copies, error } = usePoll(() => get(`page/${runPath(view.run, "copies")}`), []);
+  const [checked, setChecked] = useState([]);
+  const settled = copies?.every(({ run }) => checked.includes(run));
+  const tick = (event) => setChecked(event.target.checked ? copies.map(({ run }) => run) : []);
+  return html`
+    <${Dialog} disabled=${!settled} ...${dialog}>
+      ${children}
+      ${error && html`<p class="refusal">${error.message}</p>`}
+      ${copies?.length > 0 && html`
+        <p class="caution">Other runs share this one's past. It cannot see their writes, and could repeat them.</p>
+        <ul>
+          ${copies.map(({ run, status }) => html`<li><${RunLink} run=${run} /> <${Badge} status=${status} /></li>`)}
+        </ul>
+        <p><label><input type="checkbox" checked=${settled} onInput=${tick} /> I have checked what they do</label></p>`}
+    <//>`;
+}
 
 function Resume({ view, onClose }) {
   const [draft, setDraft] = useState({});
@@ -27,8 +48,8 @@ function Resume({ view, onClose }) {
   };
   const onError = (error) => error.code === "tools_changed" && setToolsChanged(true);
   return html`
-    <${Dialog} title="Resume ${view.run}" confirm="Resume the run" onConfirm=${resume} onError=${onError}
-      onClose=${onClose}>
+    <${GoingOn} view=${view} title="Resume the run ${view.run}" confirm="Resume the run" onConfirm=${resume}
+      onError=${onError} onClose=${onClose}>
       <p>The run goes on from where it stands. Calls that have been approved are made.</p>
       ${fields.length > 0 && html`
         <h3>New limits, if any</h3>
@@ -42,7 +63,7 @@ function Resume({ view, onClose }) {
 }
 
 const Cancel = ({ view, onClose }) => html`
-  <${Dialog} danger title="Cancel ${view.run}" confirm="Cancel the run" onClose=${onClose}
+  <${Dialog} danger title="Cancel the run ${view.run}" confirm="Cancel the run" onClose=${onClose}
     onConfirm=${() => post(runPath(view.run, "cancel"))}>
     <ul>${view.controls.cancelling.map((line) => html`<li>${line}</li>`)}</ul>
   <//>`;
@@ -60,8 +81,8 @@ function RollBack({ view, onClose }) {
   const writes = data?.to === to ? data.writes : null;
   const rollBack = () => post(runPath(view.run, "rollback"), { to: to ? JSON.stringify(to) : undefined });
   return html`
-    <${Dialog} danger title="Roll back ${view.run}" confirm="Roll back" disabled=${!writes} onConfirm=${rollBack}
-      onClose=${onClose}>
+    <${Dialog} danger title="Roll back the run ${view.run}" confirm="Roll back" disabled=${!writes}
+      onConfirm=${rollBack} onClose=${onClose}>
       <${Checkpoints} label="Go back to" names=${checkpoints} none=${!checkpoints.length && "the start"} value=${to}
         onChange=${setTo} />
       <ul>
@@ -81,29 +102,35 @@ function RollBack({ view, onClose }) {
 }
 
 function Fork({ view, onClose }) {
-  const [id] = useState(newRunId);
   const [at, setAt] = useState("");
-  const members = { id: JSON.stringify(id), at: at ? JSON.stringify(at) : undefined };
-  const fork = async () => go(await post(runPath(view.run, "fork"), members));
+  const send = (id) =>
+    postJson(runPath(view.run, "fork"), JSON.stringify({ id, at: at || null })).catch((error) => {
+      if (error.code !== "id_taken") throw error;
+      return { run: id }; // An earlier try made it.
+    });
+  const fork = async () => go(await once(`fork ${view.run}`, at, send));
   return html`
-    <${Dialog} title="Fork ${view.run}" confirm="Make the fork" onConfirm=${fork} onClose=${onClose}>
+    <${Dialog} title="Fork the run ${view.run}" confirm="Make the fork" onConfirm=${fork} onClose=${onClose}>
       <${Checkpoints} label="Keep" names=${view.controls.checkpoints} none="every step that succeeded" value=${at}
         onChange=${setAt} />
       <p>The fork is a new, paused run. Amend it, then resume it.</p>
       <p>It undoes nothing, and does not repeat the writes that this run has made.</p>
+      <p class="caution">A write that this run has yet to make is made by each of the two that reaches it.</p>
     <//>`;
 }
 
 function Signal({ view, onClose }) {
-  // With an id, sending again after a lost reply delivers nothing twice.
-  const [id] = useState(newRunId);
-  const [signals] = useState(view.controls.signals);
+  // If someone else sends it while this is open, ours would release the next step that waits. `after` prevents that.
+  const [{ signals, after }] = useState({ signals: view.controls.signals, after: view.events });
   const [{ name, value }, setSignal] = useState(signals[0]);
   const [draft, setDraft] = useState({});
-  const path = runPath(view.run, `signals/${encodeURIComponent(name)}?id=${id}`);
-  const send = () => postJson(path, isBlank(value, draft) ? "null" : jsonOf(value, draft));
+  const send = () => {
+    const path = runPath(view.run, `signals/${encodeURIComponent(name)}`);
+    const body = isBlank(value, draft) ? "null" : jsonOf(value, draft);
+    return once(path, body, (id) => postJson(`${path}?${query({ id, after })}`, body));
+  };
   return html`
-    <${Dialog} title="Signal ${view.run}" confirm="Send the signal" onConfirm=${send} onClose=${onClose}>
+    <${Dialog} title="Signal the run ${view.run}" confirm="Send the signal" onConfirm=${send} onClose=${onClose}>
       <p><label>Signal <select value=${name} onInput=${(event) => setSignal(signals[event.target.selectedIndex])}>
         ${signals.map((signal) => html`<option value=${signal.name}>${signal.name}</option>`)}
       </select></label></p>
@@ -113,7 +140,7 @@ function Signal({ view, onClose }) {
 }
 
 const Retry = ({ view, onClose }) => html`
-  <${Dialog} title="Retry ${view.run}" confirm="Start the retry" onClose=${onClose}
+  <${GoingOn} view=${view} title="Retry the run ${view.run}" confirm="Start the retry" onClose=${onClose}
     onConfirm=${async () => go(await post(runPath(view.run, "retry")))}>
     <p>A new run starts at once. It keeps what succeeded and does the rest, with the tools as they are now.</p>
     <p>It does not repeat a write that this run made, or may have made.</p>
@@ -124,7 +151,7 @@ function Amend({ view, onClose }) {
   const [draft, setDraft] = useState({});
   const amend = () => post(runPath(view.run, "amend"), { [source]: jsonOf(SOURCES[source], draft) });
   return html`
-    <${Dialog} title="Amend ${view.run}" confirm="Amend the run" onConfirm=${amend} onClose=${onClose}>
+    <${Dialog} title="Amend the run ${view.run}" confirm="Amend the run" onConfirm=${amend} onClose=${onClose}>
       <${SourceChoice} source=${source} onChange=${setSource} />
       <${Fields} fields=${[SOURCES[source]]} draft=${draft} onChange=${setDraft} />
       <p>This replaces the run's ${source}. Steps that are unchanged keep their results, and no write is undone.</p>
@@ -160,8 +187,9 @@ export function RunControls({ view }) {
   return html`
     <div class="toolbar" role="group" aria-label="Decisions about the run">
       <span class="refusal" role="alert">${request.problem}</span>
-      ${shown.map(([action, { label }]) => html`
-        <button key=${action} disabled=${!possible(action)} onClick=${() => choose(action)}>${label}</button>`)}
+      ${shown.map(([action, { label, dialog }]) => html`
+        <button key=${action} data-decides=${dialog ? null : ""} disabled=${!possible(action)}
+          onClick=${() => choose(action)}>${label}</button>`)}
       ${open && html`<${ACTIONS[open].dialog} view=${view} onClose=${() => setOpen(null)} />`}
     </div>`;
 }

@@ -12,6 +12,8 @@ export const Badge = ({ status, phase }) =>
 
 export const stepAddress = (step) => address({ run: place.get().run, step });
 
+export const RunLink = ({ run }) => html`<a href=${address({ run })}>${run}</a>`;
+
 export const StepLink = ({ step }) => html`
   <a class="step-link ${tone(step)}" href=${stepAddress(step.key)} data-key=${step.key}>
     <b role="img" aria-label=${spaced(step.status)}>${MARKS[step.status]}</b>${step.label}
@@ -61,6 +63,7 @@ export function Dialog({ title, confirm, danger, disabled, wide, onConfirm, onCl
   const close = () => dialog.current?.close();
   const submit = (event) => {
     event.preventDefault();
+    if (disabled) return; // Enter in a field gets here even so.
     request.send(async () => {
       try {
         if ((await onConfirm()) !== false) close();

@@ -2,11 +2,10 @@
 
 import { html, useEffect, useRef, useState } from "./html.js";
 import { stepAddress } from "./parts.js";
-import { runPath, stream } from "./server.js";
+import { keepStreaming, runPath, stream } from "./server.js";
 import { counted, number } from "./words.js";
 
 const PROGRESS_BARS = 8;
-const STREAM_REST = 1000; // Milliseconds between two streams.
 const STREAM_EVENTS = 2000; // The stream has every stored event too. After this many, it skips to the present.
 const ENDINGS = ["reset", "attempt_ended", "step_finished"];
 
@@ -15,18 +14,8 @@ export function Progress({ view }) {
   const latest = useRef();
   latest.current = view;
   const active = ["planning", "running"].includes(view.status);
-  useEffect(() => {
-    if (!active) return;
-    const stop = new AbortController();
-    (async () => {
-      while (!stop.signal.aborted) {
-        if (!document.hidden) await follow(latest.current, stop.signal, setSteps).catch(() => {});
-        setSteps([]);
-        await new Promise((resolve) => setTimeout(resolve, STREAM_REST));
-      }
-    })();
-    return () => stop.abort();
-  }, [active]);
+  const watch = (signal) => follow(latest.current, signal, setSteps).finally(() => setSteps([]));
+  useEffect(() => (active ? keepStreaming(watch) : undefined), [active]);
 
   return steps.length > 0 && html`
     <section id="progress">

@@ -12,7 +12,7 @@ import { Block, Step } from "./step.js";
 import { Steps, fetchSteps, filterSteps } from "./steps.js";
 import { Timeline } from "./timeline.js";
 import { Cards, useCards } from "./waits.js";
-import { MARKS, counted, duration, facts, moment, number, spaced, tallied, tone, total } from "./words.js";
+import { MARKS, counted, dollars, duration, facts, moment, number, spaced, tallied, tone, total } from "./words.js";
 
 const PHASES = { planning: ["Planning", "planner call"], execution: ["Execution", "step"] };
 const SHORT_RUN = 1000; // Events.
@@ -28,19 +28,43 @@ export function LiveRun({ run }) {
   };
   const { data: view, error } = usePoll(look, [step]);
   // A run whose events are still being read, or cannot be, can be stopped all the same.
-  const { data: head } = usePoll(async () => view ?? get(`page/runs/${encodeURIComponent(run)}`), []);
+  // This also says when every server has refused the run, which no event does.
+  const atRest = view && !["interrupted", "waiting"].includes(view.status);
+  const { data: head } = usePoll(async () => (atRest ? null : get(`page/runs/${encodeURIComponent(run)}`)), [atRest]);
+  const { data: outline } = usePoll(
+    (last) => (last !== undefined || view ? last : get(`page/${runPath(run, "outline")}`)),
+    [],
+  );
   const known = view ?? head;
   const problem = error?.code === "unknown_run" ? "There is no such run." : error?.message;
   return html`
     <main>
       <${Title} run=${run} view=${known}>${known && html`<${RunControls} view=${known} />`}<//>
+      ${head?.stranded && html`
+        <article class="card quarantined">
+          <h2>${MARKS.quarantined} No server can take this run</h2><p class="said">${head.stranded}</p>
+        </article>`}
       ${view ? html`<${RunPage} view=${view} opened=${view.opened} live><${RunWaits} run=${run} /><//>` : html`
         <${Quarantine} reason=${head?.quarantine} />
         <p class=${error ? "refusal" : "quiet"} role="status">
           ${problem ?? (head ? `Reading ${counted(head.events, "event")}…` : "Loading…")}
-        </p>`}
+        </p>
+        ${outline && !error && html`<${Outline} ...${outline} />`}
+        ${error?.code === "forbidden" && html`<div class="waits"><${RunWaits} run=${run} /></div>`}`}
     </main>`;
 }
+
+const Outline = ({ objective, principal, start, error, output, plan }) => html`
+  ${objective && html`<p class="objective">${objective}</p>`}
+  <p class="quiet">${moment(start)} by ${principal}</p>
+  ${error && html`
+    <article class="card failed">
+      <h2>Error <code>${error.code}</code></h2><p class="said">${error.message}</p>
+    </article>`}
+  ${plan && html`
+    <section>
+      <h2>Plan</h2><${PlanSteps} plan=${plan} /><${Block} heading="The run's output" text=${output} />
+    </section>`}`;
 
 function RunWaits({ run }) {
   const list = useCards({ run }, RUN_CARDS);
@@ -125,7 +149,7 @@ function Summary({ view }) {
     counted(usage.tool_calls, "tool call"),
     usage.model_calls && counted(usage.model_calls, "model call"),
     usage.tokens && counted(usage.tokens, "token"),
-    usage.cost && `$${usage.cost.toFixed(4)}`,
+    usage.cost && dollars(usage.cost),
   ];
   const began = `${moment(timeline.start)} by ${principal}`;
   const how = ["paused", "pausing"].includes(shown_status) ? "paused" : "cancelled";
@@ -185,11 +209,14 @@ const Faults = ({ view }) => html`
     </article>`}`;
 
 function Awaited({ count, first }) {
-  const said = ({ signal, until }) =>
-    [signal === null ? "sleeps" : `waits for the signal ${signal}`, ...(until ? [moment(until)] : [])].join(" until ");
+  const said = ({ kind, signal, message, until }) => {
+    const does = { timer: "sleeps", signal: `waits for the signal ${signal}` }[kind];
+    if (does) return until ? `${does} until ${moment(until)}` : does;
+    return facts(message, until && `the next period begins ${moment(until)}`);
+  };
   return count > 0 && html`
     <section>
-      <h2>Timers and signals</h2>
+      <h2>Waiting</h2>
       <${Causes} count=${count} first=${first.map((step) => ({ ...step, message: said(step) }))} />
     </section>`;
 }

@@ -5,6 +5,7 @@ import { query } from "./place.js";
 
 const TOKEN = "planray token";
 const SILENCE = "The server does not answer.";
+const STREAM_REST = 1000; // Milliseconds between two streams.
 
 export const token = shared(null);
 export const me = shared(null);
@@ -12,8 +13,8 @@ export const notice = shared("");
 
 export const may = (permission) => Boolean(me.get()?.may.includes(permission));
 export const runPath = (run, rest) => `runs/${encodeURIComponent(run)}/${rest}`;
-export const newRunId = () =>
-  `r${[...crypto.getRandomValues(new Uint8Array(6))].map((n) => n.toString(16).padStart(2, "0")).join("")}`;
+// Where to decide a wait. `created` tells its run from a later one that has the same id.
+export const decisionPath = ({ run, created }, action) => runPath(run, `${action}?${query({ created })}`);
 
 export const restoreToken = () => token.set(sessionStorage.getItem(TOKEN));
 
@@ -73,6 +74,18 @@ export async function* stream(path, fields, signal) {
   } finally {
     await reader.cancel();
   }
+}
+
+// Calls `follow` with a signal, again whenever it ends and the tab is in sight. Returns the function that stops it.
+export function keepStreaming(follow) {
+  const stop = new AbortController();
+  (async () => {
+    while (!stop.signal.aborted) {
+      if (!document.hidden) await follow(stop.signal).catch(() => {});
+      await new Promise((resolve) => setTimeout(resolve, STREAM_REST));
+    }
+  })();
+  return () => stop.abort();
 }
 
 // Each member is JSON text already, and goes out as it was typed: parsing it here would round large numbers.

@@ -2,9 +2,10 @@
 
 import { Fields, jsonOf } from "./fields.js";
 import { html, useState } from "./html.js";
+import { once } from "./once.js";
 import { Dialog } from "./parts.js";
 import { go } from "./place.js";
-import { get, newRunId, post, usePoll } from "./server.js";
+import { get, jsonObject, post, usePoll } from "./server.js";
 
 // By the member of the request that each fills.
 export const SOURCES = {
@@ -49,13 +50,13 @@ export function useWork() {
 }
 
 export function Start({ onClose }) {
-  // The id is chosen here, so that sending again after a lost reply cannot start a second run.
-  const [id] = useState(newRunId);
   const work = useWork();
   const [review, setReview] = useState(null);
   const reviewed = review ?? work.source === "goal";
-  const start = async () =>
-    go(await post("runs", { ...work.members(), id: JSON.stringify(id), review: String(reviewed) }));
+  const start = async () => {
+    const members = { ...work.members(), review: String(reviewed) };
+    go(await once("run", jsonObject(members), (id) => post("runs", { ...members, id: JSON.stringify(id) })));
+  };
   return html`
     <${Dialog} title="New run" confirm="Start" onConfirm=${start} onClose=${onClose}>
       ${work.form}

@@ -1,6 +1,7 @@
 // The chosen step: what went in, what came out, each attempt, and what it did to the world.
 
 import { html } from "./html.js";
+import { Markdown } from "./markdown.js";
 import { Badge, StepLink, Values, stepAddress } from "./parts.js";
 import { DELAYS, counted, duration, facts, moment, spaced, tallied, tone, total } from "./words.js";
 
@@ -36,7 +37,7 @@ const Said = ({ line }) => html`
     <a href=${stepAddress(line.key)}>${line.tool ? `Call of ${line.tool}` : "The model"}</a>
     ${line.status !== "succeeded" && ` (${spaced(line.status)})`}
     <${Values} values=${line.args} />
-    ${line.text && html`<p class="said">${line.text}</p>`}
+    ${line.text && (line.markdown ? html`<${Markdown} text=${line.text} />` : html`<p class="said">${line.text}</p>`)}
   </div>`;
 
 // `onList` shows all that is inside the step in the table of steps.

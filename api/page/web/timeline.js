@@ -7,6 +7,7 @@ import { DELAYS, counted, duration, number, spaced, tallied, tone, total } from 
 const BARS = {
   ...DELAYS, succeeded: "returned", waiting: "waiting for a person", timer: "sleeping", signal: "waiting for a signal",
   interrupted: "cut off by a crash", cancelled: "aborted", pending: "not begun",
+  budget: "waiting for the tenant's budget", earlier_message: "waiting for an earlier message",
 };
 const LEFT_OUT = {
   waiting: "in which the run could only wait",

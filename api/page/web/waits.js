@@ -1,16 +1,24 @@
 // A list of cards in which nothing moves: new ones go at the end, and none leaves until the reader clears them.
 
 import { Card } from "./card.js";
-import { html, useEffect, useMemo, useRef, useState, useStored } from "./html.js";
+import { html, stored, useEffect, useMemo, useRef, useState, useStored } from "./html.js";
 import { get, usePoll } from "./server.js";
 
 const MOST_CARDS = 200;
 const nameOf = (card) => `${card.run}/${card.id}`;
 
+// This person's decisions that came too late, by the slot of their card. Also the functions that add and remove them.
+export function useMissed() {
+  const [missed, setMissed] = useStored("missed", {});
+  const add = ({ slot, run, id }, decision) => setMissed({ ...stored("missed", {}), [slot]: { run, id, decision } });
+  const remove = (slots) => setMissed(Object.fromEntries(Object.entries(missed).filter(([slot]) => !slots.has(slot))));
+  return [missed, add, remove];
+}
+
 // `which` has the `run`, `group` and `text` that the waits must match. It must not change while the list is shown.
 export function useCards(which, size) {
   const [limit, setLimit] = useState(size);
-  const [missed, setMissed] = useStored("missed", {});
+  const [missed, miss, forget] = useMissed();
   const [, redraw] = useState();
   const cards = useRef(new Map());
 
@@ -38,11 +46,10 @@ export function useCards(which, size) {
     decided: decided.length,
     missed,
     more: data && limit < MOST_CARDS && data.matching > limit && (() => setLimit(Math.min(limit + size, MOST_CARDS))),
-    miss: ({ slot, run, id }, decision) => setMissed({ ...missed, [slot]: { run, id, decision } }),
+    miss,
     clear() {
       for (const { slot } of decided) cards.current.delete(slot);
-      const cleared = new Set(decided.map((card) => card.slot));
-      setMissed(Object.fromEntries(Object.entries(missed).filter(([slot]) => !cleared.has(slot))));
+      forget(new Set(decided.map((card) => card.slot)));
       redraw({});
     },
   };
@@ -55,6 +62,8 @@ function merge(cards, reply, asked, missed) {
     if (gone) cards.set(card.slot, { ...card, outcome: { verdict: "gone", ...card.outcome, final: true } });
   }
   for (const [slot, card] of fresh) {
+    // Once the equal call has been approved it is no longer open, and that is when the warning matters most.
+    card.twin = cards.get(slot)?.twin ?? card.twin;
     const wanted = cards.has(slot) || !card.outcome || slot in missed;
     if (wanted && JSON.stringify(card) !== JSON.stringify(cards.get(slot))) cards.set(slot, card);
   }

@@ -3,11 +3,13 @@
 export const MARKS = {
   succeeded: "✓", failed: "✕", partial: "◐", running: "▶", planning: "◆", waiting: "?", paused: "‖", pausing: "‖",
   stopping: "■", interrupted: "!", pending: "○", skipped: "–", blocked: "⊘", cancelled: "⊘", in_doubt: "?",
-  undone: "↶", not_undone: "!", quarantined: "⚠",
+  undone: "↶", not_undone: "!", quarantined: "⚠", serving: "✓", lost: "✕",
 };
 
 export const number = (n) => n.toLocaleString("en");
 export const counted = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const dollars = (amount) =>
+  `$${amount.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: amount < 1 ? 4 : 2 })}`;
 export const spaced = (name) => name.replaceAll("_", " ");
 export const moment = (seconds) => new Date(seconds * 1000).toLocaleString("sv");
 export const total = (tally) => Object.values(tally).reduce((sum, n) => sum + n, 0);

@@ -89,6 +89,8 @@ def receive_signal(run: ActiveRun, signal: Signal) -> None:
         raise unknown_url()
     if signal.id in state.signal_ids:
         return
+    if signal.after is not None and state.last_signals.get(signal.name, 0) > signal.after:
+        raise PlanrayError("wait_closed", f"another signal {signal.name} came first, so this one was not sent")
     if state.status in ENDED:
         raise PlanrayError("run_ended", f"run {state.id} has already ended: {state.status}")
     if state.halt and (state.halt.cause != "rollback" or state.cancel):

@@ -52,5 +52,15 @@ async def visit(browser):
 
 
 @pytest.fixture
+def waiting(server, desk):
+    async def submit(*plan, **options):
+        run = await server.client("ann").submit(list(plan), inputs=desk.inputs, **options)
+        await run.result()
+        return run
+
+    return submit
+
+
+@pytest.fixture
 def console(visit, server):
     return lambda place, name="ann", **options: visit(f"{server.url}/#{place}&token={token_of(name)}", **options)

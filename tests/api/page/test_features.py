@@ -1,4 +1,4 @@
-"""Timers, signals, progress, named plans, schedules and quarantine, in Chromium."""
+"""Timers, signals, progress, named plans, schedules and quarantine, servers and spend, in Chromium."""
 
 import json
 import sqlite3
@@ -9,8 +9,10 @@ from playwright.async_api import expect
 
 from planray import Context, tool
 from support.browser import box, button, card
-from support.probes import DESK, TOOLS, Desk, echoing, eventually
+from support.model_server import MODEL, ModelServer
+from support.probes import DESK, TOOLS, Desk, echoing, eventually, step
 from support.servers import serving, token_of
+from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -101,3 +103,44 @@ async def test_a_schedule_is_added_paused_and_deleted(console, server):
     await button(page, "Delete the schedule").click()
     await expect(page.locator("main")).to_contain_text("There are no schedules")
     assert await listed() == []
+
+
+async def test_spend_is_summed_and_a_run_says_that_it_waits_for_the_budget(visit):
+    with ModelServer(lambda request: "done", usage=False) as model:
+        async with serving(**model.config(A_DOLLAR, tenants=tenants(2))) as server:
+            await (await server.client("eve").submit(tasks(1))).result()
+            await budget_wait(await server.client("ann").submit(tasks(3), id="r"))
+            page = await visit(f"{server.url}/#run=r&token={token_of('sam')}")
+            await expect(page.locator("main")).to_contain_text("the budget of the tenant acme, $2 for each")
+
+            await page.get_by_role("link", name="Spend").click()
+
+            await expect(page.locator(".budget")).to_contain_text("$2.00 of $2.00")
+            await expect(page.locator(".budget")).to_contain_text("1 run cannot go on")
+            await expect(page.get_by_role("row", name=MODEL).locator("td").last).to_have_text("$2.00")
+            await expect(page.get_by_role("link", name="Servers")).to_have_count(0)
+
+
+async def test_a_run_that_no_server_can_take_says_so_on_each_screen(visit, desk):
+    async with serving() as server:
+        await server.client("ann").submit([step("stuck", "hold")], inputs=desk.inputs, id="r")
+        await desk.sees("stuck")
+    async with serving(tools=[copy_rows]) as server:
+        page = await visit(f"{server.url}/#servers&token={token_of('ann')}")
+        await expect(page.get_by_role("row", name=server.url)).to_contain_text("serving")
+        await card(page, "No server can take 1 run").get_by_role("link", name="r").click()
+        await expect(card(page, "No server can take this run")).to_contain_text("hold")
+        await page.get_by_role("link", name="Runs").click()
+        await expect(page.locator("tbody")).to_contain_text("No server can take it")
+
+
+async def test_a_long_run_shows_its_error_and_its_plan_while_it_is_read(console, waiting, monkeypatch):
+    monkeypatch.setattr("planray.server.console.LONG_HISTORY", 5)
+    await waiting(echoing("fine", 1), step("bad", "broken"), id="r")
+    page = await console("")
+    await page.route("**/view?*", lambda route: None)
+    await page.get_by_role("link", name="r", exact=True).click()
+
+    await expect(card(page, "Error")).to_contain_text("bad: ")
+    await expect(page.locator(".plan b")).to_have_count(2)
+    await expect(page.get_by_role("status")).to_contain_text("Reading")

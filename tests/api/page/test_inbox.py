@@ -12,16 +12,6 @@ from support.refunds import refunds
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
-@pytest.fixture
-def waiting(server, desk):
-    async def submit(*plan, **options):
-        run = await server.client("ann").submit(list(plan), inputs=desk.inputs, **options)
-        await run.result()
-        return run
-
-    return submit
-
-
 async def places(page):
     return await page.locator("article").evaluate_all("cards => cards.map((card) => card.offsetTop)")
 
@@ -69,7 +59,7 @@ async def test_someone_who_denies_what_another_has_just_approved_is_told_for_goo
     await waiting(refunds("150.00", "4900.00"))
     ann, bob = await console("inbox"), await console("inbox", "bob")
     held = []
-    await bob.route("**/deny", lambda route: held.append(route))
+    await bob.route("**/deny?*", lambda route: held.append(route))
     await card(bob, "refunds[0]").get_by_label("Reason").fill("a fraud")
     before = await places(bob)
     await bob.keyboard.press("Enter")
