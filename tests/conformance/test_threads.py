@@ -160,9 +160,10 @@ async def test_a_new_message_takes_up_those_that_a_closed_runtime_left(shop):
         assert [each.role for each in await (await home.thread("t")).messages()] == ["user", "assistant"] * 3
 
 
-async def test_each_principal_has_threads_of_its_own(shop):
+async def test_each_principal_has_threads_of_its_own(either_database, shop):
     runtime = await shop.open(obedient)
-    await say(runtime, "My PIN is 1234", principal=ANA)
+    await say(runtime, "My PIN is 1234", principal=ANA, id="pin")
+    assert [await runtime._journal.threads.of_others(["pin"], name) for name in ("ana", "ben")] == [set(), {"pin"}]
     for other in (BEN, ANA | {"tenant": "elsewhere"}):
         assert await refusal(runtime.thread("t", principal=other)) == "unknown_thread"
         assert await runtime.threads(principal=other) == []

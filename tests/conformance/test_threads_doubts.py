@@ -90,7 +90,8 @@ async def test_trying_again_twice_pays_once_when_the_first_write_was_not_made(ba
     assert "not sent again" in (await third.result()).output and wired == [5, 5]
 
 
-async def test_trying_again_before_the_write_has_begun_pays_once(shop):
+async def test_trying_again_before_the_write_has_begun_pays_once(database, monkeypatch, shop):
+    monkeypatch.setenv("PLANRAY_DATABASE", database or "")
     gate = threading.Event()
     runtime = await shop.open(lambda request: gate.wait(60) and obedient(request))
     runs = [await runtime.chat(text, thread="t") for text in ("pay amount=5", "Hello?", "pay amount=5", "pay amount=6")]
