@@ -9,6 +9,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
+from planray.contracts.records import in_bulk
 from planray.contracts.results import RunStatus
 from planray.page.controls import rollback_preview
 from planray.page.document import document, policy
@@ -137,7 +138,8 @@ async def inbox(
     keep: Annotated[list[str] | None, Query(max_length=2 * MAX_CARDS)] = None,
     limit: Annotated[int, Query(ge=0, le=MAX_CARDS)] = 0,
 ) -> Response:
-    return reply(request, await service.console.inbox(caller, which, keep or [], limit))
+    with in_bulk():
+        return reply(request, await service.console.inbox(caller, which, keep or [], limit))
 
 
 @own.get("/batch")
