@@ -243,7 +243,7 @@ async def test_a_pydantic_ai_model_plans_with_its_own_client_and_settings(runtim
         provider = OpenAIProvider(base_url=server.url, api_key="mine")
         model = OpenAIChatModel("home-made", provider=provider, settings={"temperature": 0.5, "max_tokens": 99})
         result = await (await (await runtime(model=model)).submit(goal="Say seven")).result()
-    assert (result.output, result.usage.model_calls) == ({"a": 7}, 2)
+    assert (result.output, result.usage.model_calls, len(server.requests)) == ({"a": 7}, 1, 2)
     request = server.requests[-1]
     assert (request.headers["authorization"], request.body["temperature"], request.max_tokens) == (
         "Bearer mine",

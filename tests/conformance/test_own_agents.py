@@ -138,5 +138,6 @@ def test_an_agent_in_a_script_runs_on_ray_with_a_providers_client_and_the_schedu
         done = subprocess.run(
             [sys.executable, tmp_path / "main.py", model.url, ray_address], capture_output=True, text=True
         )
-    assert done.stdout.splitlines()[-1:] == ["{'help': 'It is 42.'} None 3"], done.stderr
+    assert done.stdout.splitlines()[-1:] == ["{'help': 'It is 42.'} None 2"], done.stderr
+    assert len(model.requests) == 3
     assert model.requests[-1].results == ["42"]

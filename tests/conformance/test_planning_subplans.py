@@ -32,7 +32,7 @@ async def test_sub_plans_stop_at_their_depth(shop):
 
     _, result = await shop.reach(script, planning={"max_depth": 2, "repairs": 0}, replan={"max": 0})
     assert result.status == "failed"
-    assert ["- `goal`" in request.text for request in shop.model.requests] == [True, True, False]
+    assert ["`goal`: a sub-goal" in request.text for request in shop.model.requests] == [True, True, False]
 
 
 async def test_policy_holds_inside_a_sub_plan(shop):

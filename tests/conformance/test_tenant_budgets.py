@@ -94,7 +94,8 @@ async def test_a_call_that_is_turned_away_costs_nothing(opened, model):
     model.script = [Error(429, retry_after=0), "done"]
     async with opened(1) as runtime:
         assert (await (await runtime.submit(tasks(1), principal=ACME)).result()).status == "succeeded"
-        assert [(each.calls, each.cost) for each in (await runtime.usage()).spend] == [(2, 1)]
+        assert [(each.calls, each.cost) for each in (await runtime.usage()).spend] == [(1, 1)]
+    assert len(model.requests) == 2
 
 
 async def test_runtimes_that_share_a_journal_share_the_budget(opened, model):

@@ -53,6 +53,7 @@ class _FaultyConnection(_Connection):
         super().__init__(process.sim.journal.sqlite)
         self._process, self.path = process, process.machine.home / _PATH.name
         self._turn = asyncio.Lock()
+        self.shared = bool(process.sim.fleet)
 
     async def _execute(self, work, sqlite):
         process, commit = self._process, _committing.get()
@@ -66,7 +67,7 @@ class _FaultyConnection(_Connection):
             if sim.over:
                 raise asyncio.CancelledError
             if sim.fleet:
-                await self._cross_the_network(partial(self._do, work, sqlite, commit))
+                await self._cross_the_network(partial(self._do, work, sqlite, commit), _is_transaction(work))
             changes = sqlite.total_changes
             if faults.disk_is_full or faults.would_strike(f"failed {kind or 'write'}"):
                 result = self._read_only(work, sqlite, kind or "write")
@@ -96,8 +97,11 @@ class _FaultyConnection(_Connection):
                 sim.check(require, fenced, ONCE, append.run, "a former owner's commit was stored")
         return result
 
-    async def _cross_the_network(self, do):
-        """Raises unless the database can be reached. A statement whose sender has given up may still arrive."""
+    async def _cross_the_network(self, do, in_transaction):
+        """Raises unless the database can be reached. A lone statement whose sender has given up may still arrive.
+
+        A transaction cannot: its COMMIT is sent only once its rows are locked, so nothing overtakes it.
+        """
         process, sim = self._process, self._process.sim
 
         def arrive():
@@ -108,7 +112,7 @@ class _FaultyConnection(_Connection):
             if sim.journal.sqlite.total_changes != changes:
                 sim.note(process.name, "has a write stored after its error", "fault: write stored after its error")
 
-        if sim.faults.would_strike("write stored after its error"):
+        if not in_transaction and sim.faults.would_strike("write stored after its error"):
             sim.world.later(sim.random.random(), arrive)
             raise sqlite3.OperationalError("the connection was lost")
         if sim.now < process.machine.cut_until:
@@ -125,6 +129,10 @@ class _FaultyConnection(_Connection):
             raise
         finally:
             sqlite.execute("PRAGMA query_only = OFF")
+
+
+def _is_transaction(work):
+    return getattr(work, "func", None) is connection.transaction
 
 
 class _FaultyJournal(Journal):

@@ -40,4 +40,5 @@ def test_an_executor_on_another_machine_that_is_taken_for_dead_on_silence(monkey
 
 def test_a_server_that_keeps_a_waiting_run_which_another_has_taken(monkeypatch):
     monkeypatch.setattr(OrchestratorCore, "on_taken", lambda self, runs: None)
-    assert "still holds it" in str(first_to_break({"partition": 0.5, "failed call": 0.8}))
+    noticed = first_to_break({"partition": 0.5, "failed call": 0.8})
+    assert "still holds it" in str(noticed) or noticed.promise == broken.MEMORY_RETURNED

@@ -29,4 +29,4 @@ def test_a_listener_that_does_not_read_keeps_only_the_newest_items_of_its_own_ru
             listeners.publish(Streamed("r", "a", "executor", 1, b"%d" % n))
         assert (len(slow), slow[-1].item, len(other)) == (MOST_ITEMS, b"1999", 0)
     listeners.publish(Streamed("r", "a", "executor", 1, None))
-    assert vars(listeners) == vars(Listeners())
+    assert listeners._listeners == listeners._latest == {}

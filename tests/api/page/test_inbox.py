@@ -103,13 +103,13 @@ async def test_an_edit_is_typed_and_outlives_a_refusal_a_new_run_and_going_back(
     await expect(card(page, "later")).to_be_visible()
     await expect(refund.get_by_label("amount")).to_have_value("55,00")
     await refund.get_by_label("amount").fill("120.50")
-    await button(refund, "Approve as edited").click()
+    await button(refund, "Approve as edited").press("Enter")  # A click this soon after the page moved is refused.
     await expect(refund).to_contain_text("Approved by ann with amount changed")
 
     # Only the tool's own conversion can refuse a Saturday.
     await trip.get_by_label("day").fill("2030-02-02")
     await trip.get_by_label("cabin").select_option("economy")
-    await button(trip, "Approve as edited").click()
+    await button(trip, "Approve as edited").press("Enter")
     await expect(trip).to_contain_text(re.compile("The edit by ann was refused.*no train runs"))
     other = card(await console("inbox", "bob"), "trip")
     await expect(other.get_by_label("day")).to_have_value("2030-02-02")
