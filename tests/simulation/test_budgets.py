@@ -12,16 +12,20 @@ from simulation.world import Simulation
 from support.mutation import mutate
 
 
-@pytest.mark.parametrize(("servers", "seeds"), [(0, 30), (3, 15)])
-def test_a_tenants_budget_holds_under_faults(servers, seeds):
+@pytest.mark.parametrize("servers", [0, 3])
+def test_a_tenants_budget_holds_under_faults(servers):
+    """Few seeds spend a whole budget, so they go on until enough have."""
     seen = Counter()
-    for seed in range(seeds):
+    for seed in range(150):
         sim = Simulation(seed, servers=servers, budgets=True)
         try:
             seen += sim.run().seen
         except Exception as error:
             pytest.fail(account(sim, error))
-    assert seen["wait budget"] > 3 and seen["budget raised"] and seen[f"check: {broken.TENANT_BUDGET}"] > 100
+        checks = seen[f"check: {broken.TENANT_BUDGET}"]
+        if seed >= 30 and seen["wait budget"] > 3 and seen["budget raised"] and checks > 100:
+            return
+    pytest.fail("the seeds do not reach a budget's limit often enough")
 
 
 @pytest.mark.parametrize(
