@@ -76,9 +76,6 @@ class Chat:
         if specialist not in known:
             cure = choice(specialist, sorted(known), "specialists")
             raise PlanrayError("unknown_specialist", f"there is no specialist {specialist!r:.80} ({cure})")
-        if settings.specialist(specialist).agent:
-            problem = f"{specialist} is a Pydantic AI agent, which takes tasks in plans but cannot hold a thread"
-            raise PlanrayError("invalid_argument", problem)
         await admission.models(Needs(specialists=frozenset([specialist])), created.budget, created.principal)
         options: Mapping[str, Any] = {"specialist": saying.specialist, "returns": saying.returns}
         step = {"id": REPLY, "task": "Reply to the message"} | {key: value for key, value in options.items() if value}

@@ -73,10 +73,15 @@ def handed_on(run: ActiveRun, before: Past) -> Past:
 
     history, earlier = shown_history(run, task)
     own = history[earlier:]
+    unfinished = f"I did not finish this reply: its run is {state.status}."
+    if _ran_own_loop(run, task):
+        # Its answer holds its whole conversation. Its other turns mean something only to that run of its loop.
+        own = own[-1:] if task.status == "succeeded" else []
+        unfinished = " ".join([unfinished, *_calls_in_words(task)])
     if task.status != "succeeded":
         if own and not own[-1]["outcomes"]:
             own.pop()  # Nothing came of this reply.
-        own.append({"reply": {"kind": "failed", "text": f"(I did not finish this reply: its run is {state.status}.)"}})
+        own.append({"reply": {"kind": "failed", "text": f"({unfinished})"}})
     own[0] = own[0] | {"said": state.created.thread.said, "news": past.news}
 
     recap = latest_recap(run, task)
@@ -90,6 +95,17 @@ def handed_on(run: ActiveRun, before: Past) -> Past:
         untrusted=list(taint.merge(tuple(marks))),
         doubts=[*past.doubts, *(_doubt(state, node) for node in unknown)],
     )
+
+
+def _ran_own_loop(run: ActiveRun, task: Node) -> bool:
+    """By its replies, since a thread's past is worked out with no settings."""
+    turns = (child for child in task.children or () if child.role == "turn")
+    return any((run.values.output_of(turn) or {}).get("units") for turn in turns)
+
+
+def _calls_in_words(task: Node) -> list[str]:
+    calls = [child.call for child in task.children or () if child.role == "inner" and child.call]
+    return [f"The effect of {call.tool}({preview(call.args, 200)}): {call.effect.status}." for call in calls]
 
 
 def _ended_in_doubt(node: Node) -> bool:

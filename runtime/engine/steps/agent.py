@@ -17,7 +17,7 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.ending import fail, failure, succeed
-from planray.runtime.engine.steps.own_loop import has_own_loop, request_for
+from planray.runtime.engine.steps.own_loop import earlier_exchanges, has_own_loop, request_for
 from planray.runtime.state.node import Node
 
 MAX_REMARKS = 50
@@ -178,11 +178,7 @@ def shown_history(run: ActiveRun, task: Node) -> tuple[list[dict[str, Any]], int
             break
     own, past = len(history), run.state.past
     if past and is_reply(run, task):
-        wanted, link = own + past.shown if wanted is None else wanted, past.history
-        while len(history) < wanted:
-            message = run.values.get(link)
-            history += reversed(message["exchanges"][len(history) - wanted :])
-            link = message["before"]
+        history += reversed(earlier_exchanges(run, past.shown if wanted is None else wanted - own))
     return history[::-1], len(history) - own
 
 

@@ -48,7 +48,7 @@ def request_for(run: ActiveRun, node: Node) -> dict[str, Any]:
             ended = {"error": child.error.message, "code": child.error.code} if child.error else {}
             edits = child.call.edits if child.call else {}
             history[-1]["outcomes"].append((ended or {"output": _output(run, child)}) | {"edits": edits})
-    return {
+    request = {
         "id": fingerprint([task.origin.uid, task.key]),
         "task": once((task, "task"), lambda: task.text, f"the task of {task.name}"),
         "instructions": "\n".join(filter(None, [specialist.instructions, task.step.instructions])),
@@ -58,6 +58,23 @@ def request_for(run: ActiveRun, node: Node) -> dict[str, Any]:
         "history": history,
         "turns_left": min(specialist.max_turns, task.step.max_turns or specialist.max_turns),
     }
+    if state.created.thread and state.past and task.parent.role == "root":
+        earlier = earlier_exchanges(run, state.past.shown)
+        request |= {"said": state.created.thread.said, "news": state.past.news}
+        request |= {"history": [*earlier, *history], "earlier": len(earlier)}
+    return request
+
+
+def earlier_exchanges(run: ActiveRun, count: int) -> list[dict[str, Any]]:
+    """The last `count` exchanges of the messages before this one in its thread, oldest first."""
+    assert run.state.past
+    found: list[dict[str, Any]] = []
+    link = run.state.past.history
+    while len(found) < count:
+        message = run.values.get(link)
+        found += reversed(message["exchanges"][len(found) - count :])
+        link = message["before"]
+    return found[::-1]
 
 
 def arguments_for_call(run: ActiveRun, node: Node) -> dict[str, Any]:

@@ -18,9 +18,13 @@ from pydantic_ai import (
     BinaryContent,
     DeferredToolRequests,
     ModelAPIError,
+    ModelMessage,
     ModelMessagesTypeAdapter,
+    ModelRequest,
+    ModelResponse,
     ModelRetry,
     RequestUsage,
+    TextPart,
     ToolFailed,
     UsageLimitExceeded,
     UsageLimits,
@@ -97,9 +101,10 @@ class HostedAgent:
     async def replay(
         self, request: TurnRequest, ctx: Context, settings: Settings, more_units: dict[str, Any], *, alone: bool
     ) -> AsyncIterator[Replay]:
-        calls, units = records.recorded(request.history)
+        calls, units = records.recorded(request.history[request.earlier :])
         shown = redacted(request.model_copy(update={"history": []}), settings)
-        said = Transcript(shown, 4 * LONGEST_CONTEXT, attach=True).task()
+        transcript = Transcript(shown, 4 * LONGEST_CONTEXT, attach=True)
+        said = transcript.task()
         files = [BinaryContent(file.data, media_type=file.media_type) for file in said.files]
         deps = await self._deps(ctx)
         try:
@@ -113,7 +118,7 @@ class HostedAgent:
             return await self.agent.run(
                 [said.text, *files] if files else said.text,
                 deps=deps,
-                message_history=ModelMessagesTypeAdapter.validate_python(jsonable(request.messages)) or None,
+                message_history=_conversation(request, transcript) or None,
                 instructions=request.instructions or None,
                 run_id=request.id,
                 usage_limits=UsageLimits(request_limit=request.turns_left),
@@ -160,6 +165,20 @@ class HostedAgent:
                 yield kept
 
         return shared
+
+
+def _conversation(request: TurnRequest, transcript: Transcript) -> list[ModelMessage]:
+    """What came before the task. Of a message that no such agent answered, only the words are given."""
+    messages = ModelMessagesTypeAdapter.validate_python(jsonable(request.messages))
+    for exchange in request.history[: request.earlier]:
+        if exchange.reply.messages:
+            messages += ModelMessagesTypeAdapter.validate_python(jsonable(exchange.reply.messages))
+            continue
+        if exchange.said:
+            messages.append(ModelRequest.user_text_prompt(transcript.exchange(exchange)[0].text))
+        if exchange.reply.kind in ("answer", "failed"):
+            messages.append(ModelResponse([TextPart(exchange.reply.spoken or "(nothing)")]))
+    return messages
 
 
 def _arguments(params: Any) -> dict[str, Any]:
