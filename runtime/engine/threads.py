@@ -105,7 +105,8 @@ def _ran_own_loop(run: ActiveRun, task: Node) -> bool:
 
 def _calls_in_words(task: Node) -> list[str]:
     calls = [child.call for child in task.children or () if child.role == "inner" and child.call]
-    return [f"The effect of {call.tool}({preview(call.args, 200)}): {call.effect.status}." for call in calls]
+    effects = [(call, "applied" if call.inherited else call.effect.status) for call in calls]
+    return [f"The effect of {call.tool}({preview(call.args, 200)}): {effect}." for call, effect in effects]
 
 
 def _ended_in_doubt(node: Node) -> bool:

@@ -6,10 +6,11 @@ import pytest
 from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 
-from support.model_server import ModelServer
+import planray
+from support.model_server import ModelServer, calls
 
 
-def clerk():
+def clerk(**options):
     """Pays when it is told to. Otherwise it answers with all that it has been shown."""
 
     def model(messages, info):
@@ -20,7 +21,7 @@ def clerk():
             return ModelResponse([TextPart(" | ".join(str(getattr(part, "content", "call")) for part in parts))])
         return ModelResponse([TextPart("Done")])
 
-    agent = Agent(FunctionModel(model), deps_type=dict)
+    agent = Agent(FunctionModel(model), deps_type=dict, **options)
 
     @agent.tool
     def pay(ctx: RunContext[dict], amount: int) -> str:
@@ -79,3 +80,28 @@ async def test_it_shares_a_thread_with_another_specialist(local_runtime, say):
         assert (await (await say(started, "Well?")).result()).output == "Hi | Hello | Well?"
         assert (await (await say(started, "Thanks", specialist=None)).result()).output == "Bye"
     assert "Hi | Hello | Well?" in model.requests[-1].text
+
+
+async def test_it_keeps_its_own_system_prompt_and_sees_the_calls_of_another_specialist(local_runtime, say):
+    @planray.tool
+    def send(to: str) -> str:
+        return "sent"
+
+    agents = {"clerk": clerk(system_prompt="Be a clerk"), "judge": clerk(system_prompt="Be a judge")}
+    with ModelServer([calls(("send", {"to": "Bo"})), "Gone"]) as model:
+        started = await local_runtime([send], agents=agents, config=model.config())
+        await (await say(started, "Hi", specialist=None)).result()
+    shown = (await (await say(started, "Well?")).result()).output
+    assert shown == 'Be a clerk | Hi | (I called send({"to":"Bo"}): "sent") | Gone | Well?'
+    assert (await (await say(started, "And?", specialist="judge")).result()).output.startswith("Be a judge | Hi")
+
+
+async def test_what_has_become_a_secret_is_not_shown_again(say, monkeypatch):
+    async with planray.Runtime(agents={"clerk": clerk()}, in_process=True) as runtime:
+        await (await say(runtime, "It is sk-0123456789")).result()
+    monkeypatch.setenv("SHOP_KEY", "sk-0123456789")
+    seen = []
+    agent = Agent(FunctionModel(lambda messages, info: seen.append(str(messages)) or ModelResponse([TextPart("No")])))
+    async with planray.Runtime(agents={"clerk": agent}, config={"secrets": ["SHOP_KEY"]}, in_process=True) as runtime:
+        await (await runtime.chat("Well?", thread="t", specialist="clerk")).result()
+    assert "It is " in seen[0] and "sk-0123456789" not in seen[0]

@@ -60,7 +60,7 @@ def request_for(run: ActiveRun, node: Node) -> dict[str, Any]:
     }
     if state.created.thread and state.past and task.parent.role == "root":
         earlier = earlier_exchanges(run, state.past.shown)
-        request |= {"said": state.created.thread.said, "news": state.past.news}
+        request |= {"said": state.created.thread.said, "news": state.past.news, "recap": state.past.recap.model_dump()}
         request |= {"history": [*earlier, *history], "earlier": len(earlier)}
     return request
 

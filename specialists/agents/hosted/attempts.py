@@ -15,20 +15,16 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import (
     ApprovalRequired,
-    BinaryContent,
     DeferredToolRequests,
     ModelAPIError,
-    ModelMessage,
     ModelMessagesTypeAdapter,
-    ModelRequest,
-    ModelResponse,
     ModelRetry,
     RequestUsage,
-    TextPart,
     ToolFailed,
     UsageLimitExceeded,
     UsageLimits,
 )
+from pydantic_ai.capabilities import ReinjectSystemPrompt
 from pydantic_ai.mcp import MCPToolset
 from pydantic_core import to_json, to_jsonable_python
 
@@ -39,6 +35,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint, jsonable, plain
 from planray.specialists.agents.hosted import records
+from planray.specialists.agents.hosted.conversation import conversation, prompt_of
 from planray.specialists.agents.hosted.kept import KeptLoops
 from planray.specialists.agents.hosted.replay import Durability, Pending, Replay
 from planray.specialists.agents.hosted.survey import AnyAgent, Rename, leaves
@@ -102,10 +99,10 @@ class HostedAgent:
         self, request: TurnRequest, ctx: Context, settings: Settings, more_units: dict[str, Any], *, alone: bool
     ) -> AsyncIterator[Replay]:
         calls, units = records.recorded(request.history[request.earlier :])
-        shown = redacted(request.model_copy(update={"history": []}), settings)
+        shown = redacted(request.model_copy(update={"history": request.history[: request.earlier]}), settings)
         transcript = Transcript(shown, 4 * LONGEST_CONTEXT, attach=True)
-        said = transcript.task()
-        files = [BinaryContent(file.data, media_type=file.media_type) for file in said.files]
+        # Given a history, Pydantic AI would go by its system prompt, which may be missing or another agent's.
+        own_prompt = [ReinjectSystemPrompt[Any](replace_existing=True)] if request.earlier else []
         deps = await self._deps(ctx)
         try:
             kept = await ctx.use(self._shared)
@@ -116,13 +113,13 @@ class HostedAgent:
 
         async def start(durability: Durability) -> Any:
             return await self.agent.run(
-                [said.text, *files] if files else said.text,
+                prompt_of(transcript.task()),
                 deps=deps,
-                message_history=_conversation(request, transcript) or None,
+                message_history=conversation(transcript) or None,
                 instructions=request.instructions or None,
                 run_id=request.id,
                 usage_limits=UsageLimits(request_limit=request.turns_left),
-                capabilities=[durability],
+                capabilities=[durability, *own_prompt],
                 infer_name=False,
             )
 
@@ -165,20 +162,6 @@ class HostedAgent:
                 yield kept
 
         return shared
-
-
-def _conversation(request: TurnRequest, transcript: Transcript) -> list[ModelMessage]:
-    """What came before the task. Of a message that no such agent answered, only the words are given."""
-    messages = ModelMessagesTypeAdapter.validate_python(jsonable(request.messages))
-    for exchange in request.history[: request.earlier]:
-        if exchange.reply.messages:
-            messages += ModelMessagesTypeAdapter.validate_python(jsonable(exchange.reply.messages))
-            continue
-        if exchange.said:
-            messages.append(ModelRequest.user_text_prompt(transcript.exchange(exchange)[0].text))
-        if exchange.reply.kind in ("answer", "failed"):
-            messages.append(ModelResponse([TextPart(exchange.reply.spoken or "(nothing)")]))
-    return messages
 
 
 def _arguments(params: Any) -> dict[str, Any]:
@@ -272,7 +255,8 @@ class _Turn(ModelCall[TurnReply]):
             failure = Failure(code=code, message=f"{type(error).__name__}: {error}"[:2000])
             return TurnReply(kind="failed", failure=failure, units=self._units)
         messages = ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json")
-        return TurnReply(kind="answer", answer=answer, units=self._units, messages=messages)
+        text = to_json(jsonable(answer)).decode() if self._request.said and not isinstance(answer, str) else ""
+        return TurnReply(kind="answer", text=text, answer=answer, units=self._units, messages=messages)
 
 
 def _within(params: Any, max_tokens: int) -> Any:
