@@ -7,13 +7,14 @@ given work, and the file is removed only on proof of its death. So an executor t
 
 import hashlib
 import json
-import os
 import secrets
 import socket
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import BaseFileLock, FileLock, Timeout
+
+from planray.runtime import disk
 
 
 class RemoteExecutor(NamedTuple):
@@ -53,12 +54,8 @@ class ExecutorLock:
         """The file is synced with its folder, because the executor outlives a power cut on this node."""
         self._remote_file.parent.mkdir(parents=True, exist_ok=True)
         self._remote_file.write_text(json.dumps(remote))
-        for path in (self._remote_file, self._remote_file.parent):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        disk.sync(self._remote_file)
+        disk.sync(self._remote_file.parent)
 
     def remote(self) -> RemoteExecutor | None:
         """None unless it was started on another node."""

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from planray.contracts.decisions import Restore
 from planray.contracts.errors import PlanrayError
 from planray.control.decisions import answer_inbox, decide_offline, take_offline
-from planray.runtime import clock
+from planray.runtime import clock, disk
 from planray.runtime.journal.interface import Commit, Ownership
 from planray.runtime.journal.journal import Journal
 from planray.runtime.journal.sqlite.connection import MOVED
@@ -46,9 +46,9 @@ async def back_up(home: Path, url: str | None, folder: Path) -> None:
         (draft := scratch / "backup").mkdir(mode=0o700)
         for part in _PARTS:
             _snapshot(home / f"{part}.db", draft / f"{part}.backup")
-        _sync(draft)
+        disk.sync(draft)
         draft.rename(folder)
-        _sync(folder.parent)
+        disk.sync(folder.parent)
 
 
 async def restore(home: Path, url: str | None, folder: Path, by: str) -> Restored:
@@ -69,7 +69,7 @@ async def restore(home: Path, url: str | None, folder: Path, by: str) -> Restore
         for part in _PARTS:
             if (file := scratch / f"{part}.db").exists():
                 os.link(file, home / file.name)  # Unlike a rename, this never replaces a file.
-        _sync(home)
+        disk.sync(home)
         return restored
 
 
@@ -126,15 +126,7 @@ def _snapshot(source: Path, target: Path) -> None:
         if db.execute("PRAGMA user_version").fetchone()[0] > MOVED:
             raise PlanrayError("journal_moved", f"{source} has been migrated to a database; name that with --database")
         db.execute("VACUUM INTO ?", [str(target)])
-    _sync(target)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    disk.sync(target)
 
 
 @contextmanager

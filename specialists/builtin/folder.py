@@ -15,6 +15,7 @@ from pathlib import Path
 from typing_extensions import TypedDict
 
 from planray.contracts.errors import NOT_APPLIED, NotApplied, PlanrayError, ToolError
+from planray.runtime import disk
 
 RECORDS = ".planray"
 # Whoever can write in .git can run programs, and whoever can read it may find credentials.
@@ -76,10 +77,10 @@ class Folder:
             replaced = None if previous is None else _sha256(previous)
             written = Written(path=self._name(file), sha256=_sha256(data), replaced=replaced, record=record)
             _store(receipt, json.dumps(written).encode())
-            _sync(receipt.parent)
+            disk.sync(receipt.parent)
             file.parent.mkdir(parents=True, exist_ok=True)
             new.replace(file)
-        _sync(file.parent)
+        disk.sync(file.parent)
         return written
 
     def outcome(self, key: str) -> Written | NotApplied:
@@ -108,7 +109,7 @@ class Folder:
                 old.replace(file)
             else:
                 raise ToolError(f"the old content of {written['path']} is no longer in {RECORDS}", code="not_found")
-        _sync(file.parent)
+        disk.sync(file.parent)
 
     def _records(self, record: str) -> list[Path]:
         records = self._root / RECORDS
@@ -158,14 +159,6 @@ def _store(file: Path, data: bytes, like: Path | None = None) -> None:
         stream.write(data)
         stream.flush()
         os.fsync(stream.fileno())
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _sha256(data: bytes) -> str:
