@@ -17,7 +17,8 @@ from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
 from planray.runtime.engine.steps.ending import fail, failure, succeed
-from planray.runtime.engine.steps.own_loop import earlier_exchanges, has_own_loop, request_for
+from planray.runtime.engine.steps.own_loop import has_own_loop, request_for
+from planray.runtime.engine.steps.reply import earlier_exchanges, is_reply
 from planray.runtime.state.node import Node
 
 MAX_REMARKS = 50
@@ -49,11 +50,6 @@ def may_plan(run: ActiveRun, task: Node) -> bool:
     """A run under review has a person approve each plan first, and an agent's plan has no round in which to ask."""
     allowed = run.context.settings.specialist(_specialist(task)).plans
     return allowed and may_nest(run, task) and not run.state.created.review
-
-
-def is_reply(run: ActiveRun, task: Node) -> bool:
-    """Whether the node is the task that answers a message of a thread."""
-    return run.state.created.thread is not None and task.parent.role == "root"
 
 
 def advance_task(run: ActiveRun, task: Node) -> None:

@@ -10,6 +10,7 @@ from planray.contracts.tools import DEFAULT_POOL
 from planray.contracts.values import fingerprint, refs_in
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
+from planray.runtime.engine.steps.reply import earlier_exchanges, is_reply
 from planray.runtime.state.node import Node
 
 
@@ -58,23 +59,11 @@ def request_for(run: ActiveRun, node: Node) -> dict[str, Any]:
         "history": history,
         "turns_left": min(specialist.max_turns, task.step.max_turns or specialist.max_turns),
     }
-    if state.created.thread and state.past and task.parent.role == "root":
+    if state.created.thread and state.past and is_reply(run, task):
         earlier = earlier_exchanges(run, state.past.shown)
         request |= {"said": state.created.thread.said, "news": state.past.news, "recap": state.past.recap.model_dump()}
         request |= {"history": [*earlier, *history], "earlier": len(earlier)}
     return request
-
-
-def earlier_exchanges(run: ActiveRun, count: int) -> list[dict[str, Any]]:
-    """The last `count` exchanges of the messages before this one in its thread, oldest first."""
-    assert run.state.past
-    found: list[dict[str, Any]] = []
-    link = run.state.past.history
-    while len(found) < count:
-        message = run.values.get(link)
-        found += reversed(message["exchanges"][len(found) - count :])
-        link = message["before"]
-    return found[::-1]
 
 
 def arguments_for_call(run: ActiveRun, node: Node) -> dict[str, Any]:
