@@ -8,6 +8,14 @@ from support.servers import PEOPLE, serving, token_of
 
 expect.set_options(timeout=PATIENCE)
 
+# The page refuses a click that comes within a second of its moving, and a test aims far faster than a person.
+# So the page's clock runs a second ahead for the length of each click.
+TAKE_TIME_TO_AIM = """{
+    let [ahead, now] = [0, performance.now.bind(performance)];
+    performance.now = () => now() + ahead;
+    addEventListener("click", () => ((ahead = 1000), setTimeout(() => (ahead = 0))), { capture: true });
+}"""
+
 
 @pytest.fixture
 def desk(tmp_path):
@@ -34,8 +42,10 @@ async def visit(browser):
     """Opens an address in a browser context of its own. A script error or a breach of the policy fails the test."""
     pages, complaints = [], []
 
-    async def open_page(address, **options):
+    async def open_page(address, hasty=False, **options):
         page = await browser.new_page(**options)
+        # However slow this machine is, a hasty person's click follows every move at once.
+        await page.add_init_script("performance.now = () => 0" if hasty else TAKE_TIME_TO_AIM)
         page.set_default_timeout(PATIENCE)
         page.asked = []
         page.on("request", lambda request: page.asked.append(request.url))

@@ -40,7 +40,7 @@ async def test_a_double_click_and_a_held_key_pay_one_refund_each_and_no_card_mov
 
 async def test_a_click_that_was_aimed_before_the_page_moved_decides_nothing(console, waiting):
     run = await waiting(refunds("150.00", "4900.00"))
-    page = await console("inbox")
+    page = await console("inbox", hasty=True)
     first, second = [await centre(button(card(page, f"refunds[{n}]"), "Approve")) for n in (0, 1)]
     move_and_click = """async ([x, y, by]) => {
         document.querySelector("main").style.marginTop = `${by}px`;
@@ -103,7 +103,7 @@ async def test_an_edit_is_typed_and_outlives_a_refusal_a_new_run_and_going_back(
     await expect(card(page, "later")).to_be_visible()
     await expect(refund.get_by_label("amount")).to_have_value("55,00")
     await refund.get_by_label("amount").fill("120.50")
-    await button(refund, "Approve as edited").press("Enter")  # A click this soon after the page moved is refused.
+    await button(refund, "Approve as edited").click()
     await expect(refund).to_contain_text("Approved by ann with amount changed")
 
     # Only the tool's own conversion can refuse a Saturday.

@@ -44,6 +44,7 @@ async def test_a_goal_is_reviewed_and_its_refunds_are_approved_through_kill_9(vi
             await bob.get_by_label("Reason").fill("far too much")
             await bob.keyboard.press("Enter")
             await button(card(ann, "needs review").filter(has_text="7.50"), "Approve").click()
+            await expect(card(ann, "o1")).to_be_visible()
             await button(card(bob, "o1"), "Approve").dblclick()
             await expect(card(ann, "o1")).to_contain_text("The call succeeded")
             await card(bob, "o2").get_by_label("amount").fill("7.25")
