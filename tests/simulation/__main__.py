@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
-from multiprocessing import Pool
+from multiprocessing import get_context
 
 from simulation import broken
 from simulation.account import account
@@ -69,7 +69,10 @@ def main():
     times, seeds = Counter(), Counter()
     began, processor, done, failed = time.monotonic(), 0, 0, 0
     with ExitStack() as exits:
-        each = map if options.jobs == 1 else partial(exits.enter_context(Pool(options.jobs)).imap, chunksize=10)
+        each = map
+        if options.jobs > 1:
+            # A process that is not forked, as from Python 3.14 on, cannot import this module to find `_run`.
+            each = partial(exits.enter_context(get_context("fork").Pool(options.jobs)).imap, chunksize=10)
         for seen, seconds, failure in each(partial(_run, options), range(options.start, options.start + options.seeds)):
             times.update(seen)
             seeds.update(seen.keys())
