@@ -6,6 +6,8 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright
 
+from support.probes import eventually
+
 PATIENCE = 90_000
 """Milliseconds."""
 
@@ -44,7 +46,14 @@ def box(page, key):
     return page.locator(f'.box[data-key="{key}"]')
 
 
+async def drawn(page):
+    """The page learns where things are only when the browser draws it, which a busy machine puts off."""
+    await page.evaluate("new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)))")
+
+
 async def centre(locator):
+    await locator.wait_for()
+    await drawn(locator.page)
     place = await locator.bounding_box()
     return place["x"] + place["width"] / 2, place["y"] + place["height"] / 2
 
@@ -54,11 +63,19 @@ async def look_now(page):
     await page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
+async def stop_looking(page, pattern):
+    """Leave the next request that matches unanswered. A poll makes one request at a time, so it learns nothing more."""
+    held = []
+    await page.route(pattern, lambda route: route.continue_() if held else held.append(route))
+    await look_now(page)
+    await eventually(lambda: held)
+
+
 async def lose_reply(page, pattern):
     """The next request that matches is carried out, and the page gets no answer."""
 
     async def lose(route):
-        await route.fetch()
+        await route.fetch(timeout=PATIENCE)
         await route.abort()
 
     await page.route(pattern, lose, times=1)

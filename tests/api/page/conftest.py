@@ -9,11 +9,10 @@ from support.servers import PEOPLE, serving, token_of
 expect.set_options(timeout=PATIENCE)
 
 # The page refuses a click that comes within a second of its moving, and a test aims far faster than a person.
-# So the page's clock runs a second ahead for the length of each click.
+# So the page's clock is ahead while it handles a click, and at no other moment.
 TAKE_TIME_TO_AIM = """{
-    let [ahead, now] = [0, performance.now.bind(performance)];
-    performance.now = () => now() + ahead;
-    addEventListener("click", () => ((ahead = 1000), setTimeout(() => (ahead = 0))), { capture: true });
+    const now = performance.now.bind(performance);
+    performance.now = () => now() + (window.event?.type === "click" ? 2000 : 0);
 }"""
 
 

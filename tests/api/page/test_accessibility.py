@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from support.browser import button
+from support.browser import box, button
 from support.probes import DESK, echoing, step
 from support.refunds import refunds
 
@@ -31,6 +31,7 @@ async def test_no_screen_has_a_violation(console, server, desk):
     await page.evaluate(AXE.read_text())
     await button(page, "Approve").first.click()
     await page.get_by_text("The call succeeded").wait_for()
+    await box(page, "refunds").get_by_text("1 of 2 waiting").wait_for()
     found = await violations(page, "light") + await violations(page, "dark")
 
     await page.set_viewport_size({"width": 390, "height": 700})

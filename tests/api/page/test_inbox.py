@@ -5,14 +5,15 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from support.browser import button, card, centre, look_now
-from support.probes import DESK, echoing, step
+from support.browser import button, card, centre, drawn, look_now
+from support.probes import DESK, echoing, eventually, step
 from support.refunds import refunds
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 
 async def places(page):
+    await drawn(page)
     return await page.locator("article").evaluate_all("cards => cards.map((card) => card.offsetTop)")
 
 
@@ -63,6 +64,7 @@ async def test_someone_who_denies_what_another_has_just_approved_is_told_for_goo
     await card(bob, "refunds[0]").get_by_label("Reason").fill("a fraud")
     before = await places(bob)
     await bob.keyboard.press("Enter")
+    await eventually(lambda: held)
     await button(card(ann, "refunds[0]"), "Approve").click()
     await expect(card(ann, "refunds[0]")).to_contain_text("The call succeeded")
 
@@ -171,18 +173,19 @@ async def test_a_plan_reads_as_steps_with_its_writes_first_and_a_lost_request_is
     await expect(page.get_by_role("listitem").first).to_contain_text("tell mail writes")
     assert "Dear Kim,\n\nsorry." in await page.get_by_role("listitem").first.inner_text()
 
-    await page.route("**/v1/**", lambda route: route.abort())
+    await page.context.set_offline(True)
     await button(page, "Approve").click()
     await expect(card(page, "The plan")).to_contain_text("does not answer. This may or may not have been recorded")
     await expect(page.locator("#notice")).to_contain_text("may be out of date")
-    await page.unroute("**/v1/**")
+    await page.context.set_offline(False)
     await button(page, "Approve").click()
     await expect(card(page, "The plan")).to_contain_text("Approved by bob")
     await expect(page.locator("#notice")).to_be_hidden()
 
 
 async def test_many_are_approved_exactly_as_the_table_showed_them(console, waiting, desk):
-    first, _ = await waiting(refunds("0.10", "0.20", "4900.00", "5.00"), id="a"), await waiting(refunds("0.05"), id="b")
+    first = await waiting(refunds("0.10", "0.20", "4900.00", "5.00"), id="a")
+    second = await waiting(refunds("0.05"), id="b")
     page = await console("inbox&group=approval refund")
     await button(page, "Approve many…").click()
     await expect(page.locator("tfoot")).to_contain_text("4,905.35")
@@ -198,7 +201,7 @@ async def test_many_are_approved_exactly_as_the_table_showed_them(console, waiti
     await button(page, "Approve 2 calls").click()
     await expect(page.get_by_role("dialog")).to_have_count(0)
 
-    assert [len((await run.result()).waiting) for run in (first, late)] == [1, 1]
+    assert [len((await run.result()).waiting) for run in (first, second, late)] == [1, 0, 1]
     assert sorted(desk.lines()) == ["o0 0.05", "o0 0.10", "o1 0.20", "o3 5.00"]
 
 

@@ -48,6 +48,7 @@ async def test_a_goal_is_reviewed_and_its_refunds_are_approved_through_kill_9(vi
             await button(card(bob, "o1"), "Approve").dblclick()
             await expect(card(ann, "o1")).to_contain_text("The call succeeded")
             await card(bob, "o2").get_by_label("amount").fill("7.25")
+            await expect(card(bob, "o3")).to_be_visible()
             server.process.kill()
         assert "far too much" in model.requests[1].text
 

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import button, card, lose_reply
+from support.browser import button, card, lose_reply, stop_looking
 from support.probes import echoing, eventually, step
 from support.refunds import refunds
 
@@ -154,9 +154,8 @@ async def test_someone_who_approves_again_after_a_lost_reply_is_not_told_that_it
     await waiting(refunds("150.00"))
     page = await console("inbox")
     await button(page, "Approve").wait_for()
+    await stop_looking(page, "**/inbox?limit=*")  # The card stays open, as it would while the network is down.
     await lose_reply(page, "**/approve?*")
-    # A hidden tab does not look, so the card stays open, as it would while the network is down.
-    await page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
     await button(page, "Approve").click()
     await expect(card(page, "refunds")).to_contain_text(UNSURE)
     await button(page, "Approve").click()

@@ -1,5 +1,7 @@
 """The list and the page of a run in Chromium, as operators use them. The planner is scripted."""
 
+import re
+
 import pytest
 from playwright.async_api import expect
 
@@ -66,6 +68,7 @@ async def test_a_run_is_paused_resumed_with_a_budget_cancelled_and_retried(conso
 
     await button(page, "Resume…").click()
     await page.get_by_label("tool calls").fill("5")
+    await expect(button(page, "Resume the run")).to_be_enabled()
     await page.keyboard.press("Enter")
     await expect(card(page, "last")).to_be_visible()
     await button(page, "Cancel…").click()
@@ -79,6 +82,7 @@ async def test_a_run_is_paused_resumed_with_a_budget_cancelled_and_retried(conso
 
     await button(page, "Retry…").click()
     await button(page, "Start the retry").click()
+    await expect(page.locator("h1")).to_contain_text("r.retry1")
     await button(page, "Approve").click()
     await expect(page.locator("h1")).to_contain_text("succeeded")
     assert desk.lines() == ["slow", "slow done", "next", "last"]
@@ -98,7 +102,7 @@ async def test_a_rollback_says_what_it_will_undo_and_a_fork_is_amended(console, 
 
     await button(page, "Fork…").click()
     await button(page, "Make the fork").click()
-    await page.wait_for_url(lambda url: not url.endswith("run=r"))
+    await expect(page.locator("h1")).to_contain_text(re.compile(r"^r\w+ "))
     await button(page, "Amend…").click()
     await page.get_by_label("From a plan").check()
     await page.get_by_role("textbox", name="Plan").fill("- {id: fresh, tool: ehco}")
@@ -157,7 +161,8 @@ async def test_markup_is_text_on_every_screen_and_in_the_file(console, visit, fi
         await expect(card(page, "gated")).to_contain_text(f"With its hidden characters: {MARKUP}\\u202e")
         await box(page, "said").click()
         await expect(page.locator("#step")).to_contain_text(f"Output{MARKUP}\\u202e")
-        assert not await page.locator("img, #bold").count() and await page.title() == "r: waiting · Planray"
+        assert not await page.locator("img, #bold").count()
+        await expect(page).to_have_title("r: waiting · Planray")
     await page.get_by_role("link", name="Inbox").click()
     await button(page, "Approve many…").click()
     await expect(page.get_by_role("dialog")).to_contain_text(f"{MARKUP}\\u202e")

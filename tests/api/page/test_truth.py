@@ -87,14 +87,14 @@ async def test_a_call_that_outlived_its_orchestrator_is_not_counted_as_downtime(
         def edit(events):
             at = next(at for at, event in enumerate(events) if event.type == "attempt_ended")
             end = events[at].model_copy(update={"ended": events[at].ended + late})
-            rest = [event.model_copy(update={"at": event.at + 60}) for event in (end, *events[at + 1 :])]
+            rest = [event.model_copy(update={"at": event.at + 6000}) for event in (end, *events[at + 1 :])]
             return [*events[:at], RunAdopted(at=rest[0].at), *rest]
 
         return edit
 
     run = await started(echoing("a", 1))
-    times = (await view_of(run, restarted_during(45))).page({})["timeline"]
-    assert (round(times["length"]), round(times["left_out"]["restart"])) == (45, 15)
+    times = (await view_of(run, restarted_during(4500))).page({})["timeline"]
+    assert (times["length"], times["left_out"]["restart"]) == pytest.approx((4500, 1500), abs=100)
 
 
 async def test_a_replanned_success_has_no_standing_failure_and_a_name_means_the_current_step(started):
