@@ -143,10 +143,11 @@ class Loop(VirtualTimeLoop):
     def unwind(self):
         """Cancel every task, those of dead processes too, and close."""
         for _ in range(100):
-            if not (tasks := asyncio.all_tasks(self)):
-                break
+            tasks = asyncio.all_tasks(self)
             for task in tasks:
                 task.cancel()
             self.call_soon(self.stop)
             self.run_forever()
+            if not tasks:
+                break  # That last turn ran the callbacks of the tasks that ended in the one before.
         self.close()

@@ -1,7 +1,5 @@
 """Each test breaks one mechanism in the shipped code, and requires the simulator to notice."""
 
-import pytest
-
 from planray.actors.execution.worker import AttemptWorker
 from planray.actors.executor import Executor
 from planray.runtime.engine import run_lifecycle
@@ -14,49 +12,31 @@ from planray.runtime.scheduling.pace import Pace
 from planray.runtime.state import taint
 from planray.runtime.state.budget import BudgetAccount
 from simulation import broken
-from simulation.account import account
-from simulation.faults import RATES
-from simulation.world import Simulation
+from simulation.seeds import first_to_break
 from support.mutation import mutate, send_grants_before_their_commit
-
-SEEDS = range(400)
-
-
-def first_to_break(promise, faults=None):
-    """The account of the first seed that breaks the promise. With `faults`, they are the only ones, at these rates."""
-    others = []
-    for seed in SEEDS:
-        sim = Simulation(seed, {} if faults is None else dict.fromkeys(RATES, 0) | faults)
-        try:
-            sim.run()
-        except Exception as error:
-            if getattr(error, "promise", None) == promise:
-                return account(sim, error)
-            others.append(error)
-    pytest.fail(f"the simulator did not notice; other failures: {others[:3]}")
 
 
 def test_a_write_without_a_claim(monkeypatch):
     dispatch = advance.dispatch
     monkeypatch.setattr(advance, "dispatch", lambda *args, **fields: dispatch(*args, **fields | {"claim": False}))
-    told = first_to_break(broken.ONCE)
-    assert told.startswith("seed ") and "writes with no claim on disk" in told and "--start" in told
+    told = first_to_break(f"{broken.ONCE}.*writes with no claim on disk")
+    assert told.startswith("seed ") and "--start" in told
 
 
 def test_a_grant_sent_before_its_commit(monkeypatch):
     send_grants_before_their_commit(monkeypatch)
-    assert "writes with no claim on disk" in first_to_break(broken.ONCE)
+    assert first_to_break(f"{broken.ONCE}.*writes with no claim on disk")
 
 
 def test_a_journal_that_ignores_the_epoch(monkeypatch):
     unfenced = [script.replace("AND epoch = NEW.epoch", "") for script in connection._migrations("journal")]
     monkeypatch.setattr(connection, "_migrations", lambda name: unfenced)
-    assert "former owner" in first_to_break(broken.ONCE, {"takeover": 0.3})
+    assert first_to_break(f"{broken.ONCE}.*former owner", {"takeover": 0.3})
 
 
 def test_a_renamed_write_that_is_not_matched(monkeypatch):
     monkeypatch.setattr(claim, "restated_write", lambda writes, node: None)
-    assert "repeats a write" in first_to_break(broken.ONCE, {"meddling": 0.5})
+    assert first_to_break(f"{broken.ONCE}.*repeats a write", {"meddling": 0.5})
 
 
 def test_a_report_of_death_that_is_taken_for_proof(monkeypatch):
@@ -95,7 +75,7 @@ def test_a_time_budget_that_is_not_looked_at(monkeypatch):
 def test_an_ended_run_that_stays_in_memory(monkeypatch):
     kept = "self.ended = self.runs.pop(run.state.id)"
     mutate(monkeypatch, OrchestratorCore._forget, "del self.runs[run.state.id]", kept)
-    assert "OrchestratorCore > ActiveRun" in first_to_break(broken.MEMORY_RETURNED, {})
+    assert first_to_break(f"{broken.MEMORY_RETURNED}.*OrchestratorCore > ActiveRun", {})
 
 
 def test_a_fault_that_is_not_kept_in_its_run(monkeypatch):
@@ -105,19 +85,19 @@ def test_a_fault_that_is_not_kept_in_its_run(monkeypatch):
 
 def test_a_timer_that_fires_early(monkeypatch):
     mutate(monkeypatch, waiting.advance_sleep, "node.until", "node.until - 0.3")
-    assert "fires early" in first_to_break(broken.TIMER, {})
+    assert first_to_break(f"{broken.TIMER}.*fires early", {})
 
 
 def test_an_unloaded_run_that_is_never_woken(monkeypatch):
     mutate(monkeypatch, Unloading.note_unloaded, "min(self.wake_at, run.stored_wake)", "self.wake_at")
-    assert "it is " in first_to_break(broken.EVERY_RUN_ENDS, {})
+    assert first_to_break(f"{broken.EVERY_RUN_ENDS}.*it is ", {})
 
 
 def test_a_repeated_signal_that_is_stored_again(monkeypatch):
     mutate(monkeypatch, waiting.receive_signal, "signal.id in state.signal_ids", "False")
-    assert "stored twice" in first_to_break(broken.SIGNAL, {})
+    assert first_to_break(f"{broken.SIGNAL}.*stored twice", {})
 
 
 def test_a_cache_that_tenants_share(monkeypatch):
     mutate(monkeypatch, Executor._cache_slot, "attempt.caller, ", "")
-    assert "never asked for" in first_to_break(broken.CACHE, {})
+    assert first_to_break(f"{broken.CACHE}.*never asked for", {})

@@ -1,16 +1,11 @@
 import os
 import subprocess
 import sys
-from collections import Counter
-
-import pytest
 
 from simulation import broken
-from simulation.account import account
 from simulation.faults import RATES
+from simulation.seeds import pass_and_reach
 from simulation.world import Simulation
-
-QUICK_SET = range(200)
 
 PATHS = [
     *("effect_changed unknown", "effect_changed compensated", "attempt not_applied", "late returned", "call_matched"),
@@ -24,33 +19,9 @@ PATHS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def quick_set():
-    seen, failures = Counter(), []
-    for seed in QUICK_SET:
-        sim = Simulation(seed)
-        try:
-            sim.run()
-        except Exception as error:
-            failures.append(account(sim, error))
-        seen += sim.seen
-    return seen, failures
-
-
-def test_every_promise_holds_under_faults(quick_set):
-    _, failures = quick_set
-    assert not failures, failures[0]
-
-
-def test_the_quick_set_reaches_the_paths_that_matter(quick_set):
-    seen, _ = quick_set
-    assert {path: seen[path] for path in PATHS if seen[path] < 3} == {}
-
-
-def test_the_quick_set_reaches_every_fault_and_check(quick_set):
-    seen, _ = quick_set
+def test_every_promise_holds_and_every_fault_check_and_path_is_reached():
     kinds = [f"fault: {kind}" for kind in RATES] + [f"check: {promise}" for promise in broken.PROMISES]
-    assert [kind for kind in kinds if seen[kind] < 3] == []
+    pass_and_reach(dict.fromkeys(kinds + PATHS, 3), at_least=200)
 
 
 def test_a_seed_fixes_all_that_happens():

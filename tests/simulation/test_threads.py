@@ -1,29 +1,19 @@
 """Seeds that hold a conversation under faults, and the mutations that they must notice."""
 
-from collections import Counter
-
 import pytest
 
 from planray.control import chat
 from planray.runtime.engine.calls import claim
 from planray.runtime.state import fold_thread
 from simulation import broken
-from simulation.account import account
-from simulation.world import Simulation
+from simulation.seeds import first_to_break, pass_and_reach
 from support.mutation import mutate
 
 PATHS = ["thread_joined", "wait earlier_message", "doubt_settled", "call_inherited", f"check: {broken.KEEPS_DOUBTS}"]
 
 
 def test_a_conversation_keeps_its_doubts_under_faults():
-    seen = Counter()
-    for seed in range(40):
-        sim = Simulation(seed, threads=True)
-        try:
-            seen += sim.run().seen
-        except Exception as error:
-            pytest.fail(account(sim, error))
-    assert [path for path in PATHS if seen[path] < 3] == []
+    pass_and_reach(dict.fromkeys(PATHS, 3), at_least=40, threads=True)
 
 
 @pytest.mark.parametrize(
@@ -39,6 +29,4 @@ def test_a_conversation_keeps_its_doubts_under_faults():
 )
 def test_a_doubt_that_is_lost_is_noticed(monkeypatch, function, old, new, told):
     mutate(monkeypatch, function, old, new)
-    with pytest.raises(broken.Broken, match=f"{broken.KEEPS_DOUBTS}.*{told}"):
-        for seed in range(400):
-            Simulation(seed, threads=True).run()
+    assert first_to_break(f"{broken.KEEPS_DOUBTS}.*{told}", threads=True)
