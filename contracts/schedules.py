@@ -15,19 +15,24 @@ Overlap = Annotated[Literal["skip", "queue", "allow"], AnyCase]
 
 class Timing(Model):
     cron: str
+    """Five fields, or six with seconds first."""
     timezone: str = "UTC"
+    """Such as `Europe/Berlin`."""
     overlap: Overlap = "skip"
-    """What a firing does while the last one's run has not ended."""
+    """While the last firing's run has not ended, even if it only waits: `skip`, `queue` (up to 100) or `allow`."""
     catch_up: Duration = 3600
-    """How late a missed firing may still run."""
+    """How late a missed firing may still run. With `skip`, only the latest does."""
 
 
 class ScheduleSettings(Timing):
     """A schedule as it is asked for, with either a plan or a goal."""
 
     plan: Any = None
+    """A file or a named plan, which is read when the server starts."""
     goal: Goal | str | None = None
+    """In place of `plan`."""
     inputs: dict[str, Any] = Field(default_factory=dict)
+    """The plan's inputs. It also gets `scheduled_at`, the firing's nominal time."""
 
 
 class Schedule(Timing):

@@ -81,8 +81,11 @@ class Principal(Model):
     """On whose behalf a run acts. A permission may be a pattern; `*` grants all."""
 
     name: str = "local"
+    """What rules and tools know it by."""
     tenant: str = "default"
+    """Whose runs, memory and limits it has."""
     permissions: Texts = Field(default_factory=lambda: ["*"])
+    """Names or patterns of the permissions that it holds."""
 
     if TYPE_CHECKING:
 

@@ -29,10 +29,15 @@ class Budget(Model):
     """Upper limits. `time` counts neither waiting for people nor downtime."""
 
     tool_calls: NonNegativeInt | None = None
+    """Retries included."""
     model_calls: NonNegativeInt | None = None
+    """The planner's and the agents'."""
     tokens: NonNegativeInt | None = None
+    """Input and output."""
     cost: NonNegativeFloat | None = None
+    """US dollars. It needs each model's price."""
     time: Duration | None = None
+    """It counts neither waiting nor downtime."""
 
     if TYPE_CHECKING:
 
