@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint tree bench bench-crash bench-failover bench-failover-dbos bench-fleet bench-soak
+.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint reference tree bench bench-crash bench-failover bench-failover-dbos bench-fleet bench-soak
 
 install: .venv/installed
 
@@ -74,6 +74,10 @@ lint: install tree
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=build/tree $(BIN)/lint-imports
+
+# The manual's pages on settings and commands.
+reference: install
+	$(BIN)/python docs/generate.py
 
 # The folders laid out as the package is installed, for the checkers that follow paths.
 tree:

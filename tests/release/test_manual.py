@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import runpy
 import shlex
 import tomllib
 from decimal import Decimal
@@ -123,3 +124,8 @@ def test_the_table_of_limits_has_each_limit():
         if name.startswith("MAX_"):
             stated = f"{limit // 2**20} MB" if name.endswith("_BYTES") else f"{limit:,}"
             assert re.search(rf"^\|.* {stated}[ ,]", table, re.MULTILINE), name
+
+
+def test_the_reference_for_settings_and_commands_is_what_the_code_says():
+    for path, text in runpy.run_path(ROOT / "docs" / "generate.py")["pages"]():
+        assert path.read_text("utf-8") == text, f"{path.name} is stale: run `make reference`"
