@@ -91,7 +91,10 @@ class Orchestrator:
             core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
             if self._context.new_pauses:
                 await self._share_pauses(journal)
-            stored = await self._commit(core, journal, core.take_ready())
+            ahead, ready = core.take_ready().split()
+            for to, message in ahead:
+                self._mailbox.send(to, message)
+            stored = await self._commit(core, journal, ready)
             for to, message in stored.messages:
                 self._mailbox.send(to, message)
             for run, result in core.strays.take_forwarded():

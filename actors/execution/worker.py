@@ -120,6 +120,8 @@ class AttemptWorker(ABC):
         """
         self._unreported: dict[_Job, Invocation] = {}
         """Running jobs that needed no claim, for which this generation has had no `Running` or `Finished` yet."""
+        self._aborted_early: set[int] = set()
+        """The tickets whose `Abort`, from the Scheduler, has overtaken an attempt sent by the Orchestrator."""
         self._report_timer: asyncio.TimerHandle | None = None
         self._stuck_timer: asyncio.TimerHandle | None = None
         self._stuck: list[int] = []
@@ -182,7 +184,10 @@ class AttemptWorker(ABC):
         if isinstance(message, Attempt):
             if message.ticket not in self._jobs:
                 job = self._jobs[message.ticket] = _Job(message)
-                if message.saved is None:
+                if message.ticket in self._aborted_early:
+                    self._aborted_early.remove(message.ticket)
+                    self._abort(job)
+                elif message.saved is None:
                     self._fetch(job, message.args, self._on_fetched)
                 else:
                     self._fetch(job, {"saved": message.saved}, self._on_saved_fetched)
@@ -198,6 +203,8 @@ class AttemptWorker(ABC):
         elif isinstance(message, Abort):
             if held := self._jobs.get(message.ticket):
                 self._abort(held)
+            else:
+                self._aborted_early.add(message.ticket)
         elif isinstance(message, Blob) and message.error:
             self._fetcher.fail(message.digest, message.error)
         elif isinstance(message, Saved):
@@ -216,6 +223,7 @@ class AttemptWorker(ABC):
     def _resend_state(self) -> None:
         """The Orchestrator or the Scheduler was replaced, so messages in transit were dropped. Report all again."""
         self._fetcher.forget_waiting()
+        self._aborted_early.clear()
         attempts = [replace(job.attempt, args={}, saved=None) for job in self._jobs.values()]
         self._send("orchestrator", Holding(attempts=attempts))
         for job in self._jobs.values():

@@ -79,6 +79,8 @@ class Attempt(Message):
     suspicion: Suspicion | None = None
     paced: bool = False
     """Set by the Scheduler if the call has a rate, and so it waits to be told `Begun`."""
+    placed_on: str = ""
+    """The Executor that the Orchestrator has sent it to directly, if any: see `engine/hand_on.py`."""
 
 
 @message

@@ -1,6 +1,7 @@
 """The one value by which anything that the engine decides reaches the journal and the other actors.
 
-    ready = core.take_ready()
+    ahead, ready = core.take_ready().split()
+    send(ahead)                   # Attempts that can do nothing until they are granted.
     await journal.commit(ready)   # One transaction, on disk when it returns.
     send(ready.messages)          # Only then: a grant or a reply among them may rest on any of those events.
 
@@ -9,10 +10,10 @@ for a decision with no live owner alike, so none can hold an event without the l
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from planray.contracts.protocol import Message
+from planray.contracts.protocol import Attempt, Message, Reset, Throttle
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.census import Stray
 from planray.runtime.journal.interface import Commit, InboxAnswer
@@ -38,6 +39,26 @@ class Ready(Commit):
     def messages(self) -> Iterator[tuple[str, Message]]:
         for part in self.outgoing:
             yield from part.messages
+
+    def split(self) -> tuple[list[tuple[str, Message]], "Ready"]:
+        """The messages that need not wait for the commit, and the rest.
+
+        An attempt that must claim is prepared while the commit waits for the disk. Its claim is heard only afterwards.
+        None goes ahead if it would overtake what bears on its placing, or if preparing it runs an agent's own code.
+        """
+        ahead: list[tuple[str, Message]] = []
+        for to, message in self.messages:
+            if isinstance(message, Attempt) and message.claim and not message.own_loop:
+                ahead.append((to, message))
+            elif isinstance(message, Attempt | Throttle | Reset):
+                return [], self
+        if not ahead:
+            return [], self
+        rest = (
+            Outgoing(run, [each for each in messages if not isinstance(each[1], Attempt)])
+            for run, messages in self.outgoing
+        )
+        return ahead, replace(self, outgoing=tuple(rest))
 
     def without(self, runs: Collection[str]) -> "Ready":
         """The same, less what was to be stored for these runs and the messages that rest on that."""

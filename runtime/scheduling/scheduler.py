@@ -114,6 +114,8 @@ class SchedulerCore:
     def handle(self, sender: str, message: Message, now: float) -> None:
         self._changed = True
         match message:
+            case Attempt() if message.placed_on:
+                self._count_as_placed(message, message.placed_on, now)
             case Attempt():
                 self._queue.add(message, now)
             case Release(ticket=ticket):
@@ -225,14 +227,19 @@ class SchedulerCore:
                     limiter.pace.restart(now)
         for placement in reset.running:
             attempt = placement.attempt
-            if executor := self._executors.get(placement.executor):
-                self._queue.started(attempt)
-                self._place(executor, attempt, now)
+            if self._count_as_placed(attempt, placement.executor, now):
                 pace = self._limiters[attempt.tool].pace
                 if pace and attempt.paced and attempt.ticket not in self._begun_before_reset:
                     pace.dispatched(attempt.ticket, now)
-            else:
-                self._outbox.append((self._orchestrator, Lost(ticket=attempt.ticket, executor=placement.executor)))
+
+    def _count_as_placed(self, attempt: Attempt, address: str, now: float) -> bool:
+        """For an attempt that this Scheduler did not dispatch. False if its executor has gone."""
+        if executor := self._executors.get(address):
+            self._queue.started(attempt)
+            self._place(executor, attempt, now)
+        else:
+            self._outbox.append((self._orchestrator, Lost(ticket=attempt.ticket, executor=address)))
+        return executor is not None
 
     def _startable(self, now: float) -> dict[Lane, _ExecutorState]:
         """Each lane that may start an attempt now, with the executor that would get it."""

@@ -143,7 +143,7 @@ class Promises:
             actor.slots.said(to, message, self.sim.now)
             self._on_dispatched(actor, message)
         elif actor.core:
-            self._on_sent(actor, message)
+            self._on_sent(actor, to, message)
 
     def on_turn_ended(self, actor):
         if actor.slots:
@@ -157,13 +157,19 @@ class Promises:
             self.sim.fail(Broken(CONTAINED, None, f"{actor.name} died of it, in {[frame.name for frame in where]}"))
         self.sim.fail(error)
 
-    def _on_sent(self, orchestrator, message):
+    def _on_sent(self, orchestrator, to, message):
         if isinstance(message, msg.Attempt):
             run, story = message.run, self.stories[message.run]
             held = orchestrator.core.runs.get(run)
             self._epochs[orchestrator.runtime, message.ticket] = held and held.epoch
             stored = message.kind != "call" or message.step in story.started
-            require(stored, COMMIT_THEN_RELEASE, run, f"{message.step} was sent before its start was stored")
+            # One that must claim cannot begin yet. `on_call` checks that all it rests on is stored by then.
+            require(stored or message.claim, COMMIT_THEN_RELEASE, run, f"{message.step} was sent before its start")
+            if not stored:
+                self.sim.note(run, f"sends {message.step} ahead of its commit", count="sent ahead")
+            if to == message.placed_on:
+                self.sim.note(run, f"hands a slot on to {message.step}", count="handed on")
+                self._on_dispatched(orchestrator, message)
         elif isinstance(message, msg.Reply) and message.result:
             run = message.result.run
             told = {name for name, step in message.result.steps.items() if step.status == "succeeded"}

@@ -30,6 +30,8 @@ class Slots:
                 self.placed = {ticket: at for ticket, at in self.placed.items() if at.executor in self._executors}
             case msg.Reset():
                 self.placed = {at.attempt.ticket: at for at in message.running if at.executor in self._executors}
+            case msg.Attempt() if message.placed_on:
+                self._on_handed_on(replace(message, not_before=now + message.not_before - message.queued), now)
             case msg.Attempt():
                 self.queued[message.ticket] = replace(message, not_before=now + message.not_before - message.queued)
             case msg.Withdraw():
@@ -40,6 +42,17 @@ class Slots:
                 self._paused[message.tool] = max(now + message.until - clock.now(), self._paused.get(message.tool, 0))
             case msg.Stuck():
                 self._stuck.add(sender)
+
+    def _on_handed_on(self, attempt, now):
+        """It must take a slot of its own run's, and pass every limit without that."""
+        if attempt.placed_on in self._executors:
+            own = [
+                t for t, at in self.placed.items() if (at.attempt.run, at.executor) == (attempt.run, attempt.placed_on)
+            ]
+            require(own, LIMITS_HOLD, attempt.run, f"{attempt.step} was handed a slot that its run does not hold")
+            freed, self.queued[attempt.ticket] = self.placed.pop(own[0]), attempt
+            self.said(attempt.placed_on, attempt, now)
+            self.placed[own[0]] = freed
 
     def said(self, to, message, now):
         if isinstance(message, msg.Attempt):

@@ -8,6 +8,7 @@ from planray.contracts.plan import Plan
 from planray.contracts.protocol import HOST, Adopt, Attempt, Claim, Finished, Grant, Roster
 from planray.contracts.records import decode
 from planray.contracts.results import Failure
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.runtime.engine.active_run import EngineContext
 from planray.runtime.engine.offline import begin
@@ -23,7 +24,7 @@ def _raise(run, error):
 
 
 class CoreHarness:
-    def __init__(self, *steps, catalog=CATALOG, validate=True, stopwatch=float, **created):
+    def __init__(self, *steps, catalog=CATALOG, validate=True, stopwatch=float, settings=None, **created):
         self.now = 0
         self.blobs = {}
         self.queue = {}
@@ -31,9 +32,8 @@ class CoreHarness:
         self.granted = []
         self.answers = {}
         self._entries = count(1)
-        self.core = OrchestratorCore(
-            EngineContext(catalog=catalog, validate=validate, stopwatch=stopwatch), self.blobs.__getitem__, _raise
-        )
+        context = EngineContext(Settings(**settings or {}), catalog, validate=validate, stopwatch=stopwatch)
+        self.core = OrchestratorCore(context, self.blobs.__getitem__, _raise)
         self.core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
         self.core.handle(HOST, Adopt(runs=["r"]), 0)
         self.stored = begin(RunCreated(uid="u", **created), Plan(steps=steps), "ada")

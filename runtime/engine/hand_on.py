@@ -1,0 +1,67 @@
+"""Hands the slot of a step that has just returned to its run's next step, which then skips the Scheduler's queue.
+
+That saves each step of a chain one of its three hops. The Scheduler is told, and counts the attempt as if it had placed
+it. So this is done only where the Scheduler would have had no choice to make: no limit applies, and nothing could be
+waiting for that slot.
+"""
+
+from dataclasses import replace
+
+from planray.contracts.protocol import Attempt, Finished, Member, Release, Roster
+from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext
+
+
+class HandOn:
+    """For one generation, whose tickets begin at `first_ticket`."""
+
+    def __init__(self, context: EngineContext, first_ticket: int) -> None:
+        self._context = context
+        self._first_ticket = first_ticket
+        self._executors: dict[str, Member] = {}
+        self._freed: dict[int, str] = {}
+        """By ticket, the executor of each attempt that has returned since the last commit."""
+        self._let_through: set[str] = set()
+        """The tools that the Scheduler has dispatched in this generation. It may remember a pause of any other."""
+        self._paused: set[str] = set()
+        """The tools that have had a pause. Only the Scheduler's clock says when one is over."""
+
+    def on_roster(self, roster: Roster) -> None:
+        self._executors = roster.executors()
+
+    def on_result(self, attempt: Attempt, executor: str, result: Finished) -> None:
+        if result.outcome == "returned" and attempt.ticket >= self._first_ticket and not attempt.suspicion:
+            self._freed[attempt.ticket] = executor
+            self._let_through.add(attempt.tool)
+
+    def readdress(self, runs: list[ActiveRun]) -> None:
+        """Before a commit: find the runs that have only one slot to free and one attempt to send."""
+        freed, self._freed = self._freed, {}
+        self._paused.update(tool for tool, _ in self._context.pauses)
+        for run in runs:
+            match run.outbox:
+                case [(_, Release() as release), (_, Attempt() as attempt)] if release.ticket in freed:
+                    executor = self._executors.get(freed[release.ticket])
+                    if executor and self._is_unlimited(attempt) and self._is_uncontested(executor, run, attempt):
+                        placed = replace(attempt, placed_on=executor.address)
+                        run.outbox = [(executor.address, placed), (SCHEDULER, placed), (SCHEDULER, release)]
+
+    def _is_unlimited(self, attempt: Attempt) -> bool:
+        settings, tool = self._context.settings, attempt.tool
+        limits = self._context.catalog.get(tool) or settings.model.get(tool)
+        tenant = settings.tenants.get(attempt.tenant)
+        limited = (limits and (limits.concurrency or limits.rate)) or (tenant and tenant.concurrency)
+        may_be_paused = tool not in self._let_through or tool in self._paused or attempt.scope
+        return not (limited or may_be_paused or attempt.not_before > attempt.queued)
+
+    def _is_uncontested(self, executor: Member, run: ActiveRun, attempt: Attempt) -> bool:
+        settings, attempts = self._context.settings, self._context.attempts
+        pool = settings.specialists.get(attempt.pool)
+        room = min(filter(None, (executor.slots, settings.concurrency, pool and pool.limit)))
+        if executor.pool != attempt.pool or executor.draining or len(attempts) > room:
+            return False
+        if attempt.run_limit and len(run.in_flight) + len(run.overdue) > attempt.run_limit:
+            return False
+        in_pool = [sent.attempt for sent in attempts.values() if sent.attempt.pool == attempt.pool]
+        # Among several executors, chains that began on one would never spread to the others.
+        has_choice = len(in_pool) > 1 and sum(each.pool == attempt.pool for each in self._executors.values()) > 1
+        return not has_choice and not any(each.suspicion for each in in_pool)

@@ -1,0 +1,111 @@
+"""When an attempt skips the Scheduler's queue, and when it leaves ahead of its commit."""
+
+import pytest
+
+from planray.contracts.protocol import HOST, Attempt, Holding, Lost, Member, Release, Reset, Roster, Throttle, Withdraw
+from planray.contracts.settings.core import Settings
+from planray.contracts.tools import ToolSpec
+from planray.runtime.engine.ready import Outgoing, Ready
+from planray.runtime.scheduling.scheduler import SchedulerCore
+from support.core_harness import CATALOG, CoreHarness
+
+
+def executor(address="executor", **fields):
+    return Member(**{"address": address, "role": "executor", "pool": "default", "slots": 2} | fields)
+
+
+def chain(*tools):
+    return [{"id": f"s{n}", "tool": tool, "depends_on": [f"s{n - 1}"][:n]} for n, tool in enumerate(tools)]
+
+
+def beside(count):
+    return [{"id": f"other{n}", "tool": "look"} for n in range(count)]
+
+
+def after_the_first(steps=(), members=None, **options):
+    """What is sent when the first step of a chain of reads has returned."""
+    harness = CoreHarness(*chain("look", "look"), *steps, **options)
+    harness.core.handle(HOST, Roster(version=2, generation=1, members=members or [executor()]), 0)
+    harness.finish(harness.queue.pop("s0"), turn=False)
+    return [(to, type(message)) for to, message in harness.turn().messages]
+
+
+HANDED_ON = [("executor", Attempt), ("scheduler", Attempt), ("scheduler", Release)]
+QUEUED = [("scheduler", Release), ("scheduler", Attempt)]
+
+
+def test_the_next_step_of_a_chain_goes_straight_to_the_executor():
+    assert after_the_first() == after_the_first(beside(1)) == HANDED_ON
+    assert after_the_first(members=[executor(), executor("second")]) == HANDED_ON
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        {"steps": beside(2)},
+        {"steps": beside(1), "settings": {"concurrency": 1}},
+        {"steps": beside(1), "settings": {"run_concurrency": 1}},
+        {"steps": beside(1), "settings": {"specialists": {"default": {"limit": 1}}}},
+        {"steps": beside(1), "members": [executor(), executor("second")]},
+        {"settings": {"tenants": {"default": {"concurrency": 9}}}},
+        {"catalog": {"look": ToolSpec(name="look", effect="read", concurrency=9)}},
+        {"catalog": {"look": ToolSpec(name="look", effect="read", rate="9/s")}},
+        {"members": [executor(draining=True)]},
+        {"members": [executor(pool="another")]},
+        {"members": [executor("its successor")]},
+    ],
+    ids=str,
+)
+def test_it_queues_where_the_scheduler_has_a_choice_to_make(case):
+    assert after_the_first(**case) == QUEUED
+
+
+def test_a_tool_that_has_been_paused_always_queues():
+    harness = CoreHarness(*chain("look", "look"))
+    harness.core.handle(HOST, Roster(version=2, generation=1, members=[executor()]), 0)
+    harness.core.on_pauses({("look", ""): 1}, 0)
+    harness.turn()
+    harness.now = 100
+    harness.finish(harness.queue.pop("s0"))
+    assert harness.queue["s1"].placed_on == ""
+
+
+def test_a_new_orchestrator_leaves_a_tools_first_call_to_the_scheduler_which_may_know_of_a_pause():
+    harness = CoreHarness(*chain("look", "look", "look"))
+    harness.core.handle(HOST, Roster(version=2, generation=2, members=[executor()]), 0)
+    harness.core._census.awaited.discard(HOST)
+    harness.tell(Holding(attempts=[harness.queue["s0"]]))
+    harness.turn()
+    for step in ("s0", "s1"):
+        harness.finish(harness.queue[step])
+    assert (harness.queue["s1"].placed_on, harness.queue["s2"].placed_on) == ("", "executor")
+
+
+def test_the_scheduler_counts_what_was_handed_on_and_reports_it_lost_if_its_executor_has_gone():
+    def attempt(ticket, **fields):
+        return Attempt(ticket, "r", f"s{ticket}", 1, "look", "default", {}, **fields)
+
+    scheduler, members = (
+        SchedulerCore(Settings(), CATALOG),
+        [executor(slots=1), Member(address="o", role="orchestrator")],
+    )
+    for message in (Roster(1, 1, members), Reset([]), attempt(1, placed_on="executor"), attempt(2)):
+        scheduler.handle("o", message, 0)
+    scheduler.handle("o", attempt(3, placed_on="gone"), 0)
+    assert [each for each in scheduler.dispatch(0) if each[0] != HOST] == [("o", Lost(3, "gone"))]
+
+
+READ = Attempt(1, "r", "a", 1, "look", "default", {})
+WRITE = Attempt(2, "r", "b", 1, "pay", "default", {}, claim=True)
+AGENTS = Attempt(3, "r", "c", 1, "pay", "default", {}, claim=True, own_loop=True)
+
+
+def split(*messages):
+    ahead, rest = Ready(outgoing=(Outgoing("r", [("scheduler", each) for each in messages]),)).split()
+    return [message for _, message in ahead], [message for _, message in rest.messages]
+
+
+def test_only_attempts_that_must_claim_leave_ahead_of_the_commit():
+    assert split(Release(0), WRITE, Withdraw(9)) == ([WRITE], [Release(0), Withdraw(9)])
+    for other in (READ, AGENTS, Throttle(tool="pay", until=1), Reset([])):
+        assert split(other, WRITE) == ([], [other, WRITE])
