@@ -56,7 +56,7 @@ class HandOn:
     def _is_uncontested(self, executor: Member, run: ActiveRun, attempt: Attempt) -> bool:
         settings, attempts = self._context.settings, self._context.attempts
         pool = settings.specialists.get(attempt.pool)
-        room = min(filter(None, (executor.slots, settings.concurrency, pool and pool.limit)))
+        room = min(filter(None, (executor.slots, settings.concurrency, pool.limit if pool else None)))
         if executor.pool != attempt.pool or executor.draining or len(attempts) > room:
             return False
         if attempt.run_limit and len(run.in_flight) + len(run.overdue) > attempt.run_limit:

@@ -17,6 +17,7 @@ from planray.contracts import values
 from planray.contracts.planning import Note
 from planray.contracts.protocol import (
     Abort,
+    Attempt,
     Begun,
     Blob,
     Claim,
@@ -304,6 +305,12 @@ async def test_a_coroutine_whose_work_goes_on_is_not_over(start, unblock, how):
     await harness.wait_until_handled()
     unblock.set()
     assert (await harness.next(Finished)).over
+
+
+async def test_an_abort_that_overtakes_its_attempt_keeps_it_from_beginning(start, pay, calls):
+    harness = await start(pay)
+    harness.send(Abort(ticket=77), Attempt(77, "r", "s", 1, "pay", "default", {"amount": 1}))
+    assert (await harness.next(Finished)).outcome == "aborted" and calls == []
 
 
 @both
