@@ -4,16 +4,16 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from benchmarks.crash.service import PATIENCE, WRITES, Moment, Phase, Service
 
 TARGETS = ("executor", "orchestrator", "scheduler", "group", "replanner")
-ROTA = (*TARGETS, "executor", "orchestrator", "scheduler", "executor", "orchestrator")
+WRITERS = ("executor",) * 9 + ("group",)
+"""The kills that end the process which is writing, as every kill of a peer does."""
 PHASES: tuple[Phase, ...] = ("before", "after", "free")
-"""Three has no factor in common with the rota's ten, so every target meets every phase."""
 LONGEST_DELAY = 0.03
 
 
@@ -24,11 +24,13 @@ class Kill:
     moment: Moment
 
 
-def seeded(seed: int, count: int) -> list[Kill]:
+def seeded(seed: int, count: int, targets: Sequence[str] = WRITERS) -> list[Kill]:
+    """The targets take turns, and each meets every phase."""
     rng = random.Random(seed)
+    rota = [(target, PHASES[(turn + place) % 3]) for turn in range(3) for place, target in enumerate(targets)]
     return [
         Kill(number, target, Moment(rng.choice(WRITES), phase, rng.uniform(0, LONGEST_DELAY) * (phase == "free")))
-        for number, (target, phase) in enumerate(islice(zip(cycle(ROTA), cycle(PHASES)), count))
+        for number, (target, phase) in enumerate(islice(cycle(rota), count))
     ]
 
 
@@ -48,6 +50,7 @@ class Trial:
     missing: list[str]
     succeeded: bool
     unknown: list[str] = field(default_factory=list)
+    """Those that a person was asked about."""
     recovery: float | None = None
     ray_restart: float | None = None
     violations: list[str] = field(default_factory=list)
@@ -69,6 +72,7 @@ def judged(system: str, lookup: bool, kill: Kill, service: Service, killed_at: f
         duplicated=[write for write in WRITES if counts[write] > 1],
         missing=[write for write in WRITES if not counts[write]],
         succeeded=succeeded,
+        unknown=[call["write"] for call in service.calls() if call["what"] == "asked about"],
     )
     moment = kill.moment
     if moment.phase != "free" and moment.write not in getattr(trial, moment.phase):

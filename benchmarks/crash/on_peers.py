@@ -13,14 +13,16 @@ from benchmarks.crash.kills import Kill, Trial, judged, strike
 from benchmarks.crash.service import PATIENCE, Service
 
 ROOT = Path(__file__).parents[2]
-PEERS = ("LangGraph", "DBOS")
+PEERS = [("LangGraph", "lookup"), ("LangGraph", "blind"), ("DBOS", "lookup"), ("DBOS", "blind"), ("DBOS", "intent")]
+"""Each with a mode of `peers/crash_launcher.py`."""
 
 
-async def trials(peer: str, lookup: bool, python: Path, kills: list[Kill], scratch: Path) -> AsyncIterator[Trial]:
-    folder = scratch / f"{peer}-{'lookup' if lookup else 'blind'}"
+async def trials(peer: str, mode: str, python: Path, kills: list[Kill], scratch: Path) -> AsyncIterator[Trial]:
+    folder = scratch / f"{peer}-{mode}"
     folder.mkdir()
+    name, lookup = f"{peer}, with an intent" if mode == "intent" else peer, mode == "lookup"
     launcher = await asyncio.create_subprocess_exec(
-        *(python, "-m", f"benchmarks.peers.crash_{peer.lower()}", folder / "state.db", "lookup" if lookup else "blind"),
+        *(python, "-m", f"benchmarks.peers.crash_{peer.lower()}", folder / "state.db", mode),
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         cwd=ROOT,
@@ -45,7 +47,7 @@ async def trials(peer: str, lookup: bool, python: Path, kills: list[Kill], scrat
             if (status := await hear()) != -signal.SIGKILL:
                 raise RuntimeError(f"{peer} exited with {status} before it was killed")
             await launch("resume", service)
-            yield judged(peer, lookup, replace(kill, target="process"), service, killed_at, await hear() == 0)
+            yield judged(name, lookup, replace(kill, target="process"), service, killed_at, await hear() == 0)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(launcher.pid, signal.SIGKILL)

@@ -22,7 +22,7 @@ COLUMNS: dict[str, Callable[[Trial], int]] = {
     "Runs with a duplicate": lambda trial: bool(trial.duplicated),
     "Duplicated writes": lambda trial: len(trial.duplicated),
     "Missing writes": lambda trial: len(trial.missing),
-    "Listed as unknown": lambda trial: len(trial.unknown),
+    "Questions to a person": lambda trial: len(trial.unknown),
     "Runs that succeeded": lambda trial: trial.succeeded,
 }
 

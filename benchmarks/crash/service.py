@@ -67,6 +67,11 @@ class Service:
         self._append("calls", write, what="looked up")
         return self.receipts().get(write)
 
+    def ask_a_person(self, write: str) -> str | None:
+        """The suite plays one who can read the ledger."""
+        self._append("calls", write, what="asked about")
+        return self.receipts().get(write)
+
     def receipts(self) -> dict[str, str]:
         return {entry["write"]: entry["receipt"] for entry in self.ledger()}
 

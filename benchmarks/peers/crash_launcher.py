@@ -1,22 +1,36 @@
-"""What the peers' crash scripts share. Each runs in the peers' own environment, as `-m MODULE DATABASE lookup|blind`.
+"""What the peers' crash scripts share. Each runs in the peers' own environment, as `-m MODULE DATABASE MODE`.
 
 For each line of input, `start FOLDER` or `resume FOLDER`, it forks a process and prints its id, then its exit status.
 Forking only saves importing the library again: the launcher opens no database, and a child inherits no state.
 """
 
 import multiprocessing
+import sqlite3
 import sys
 from collections.abc import Callable
+from contextlib import closing
 
 from benchmarks.crash.service import WRITES, Service
 
-DATABASE, LOOKUP = sys.argv[1], sys.argv[2] == "lookup"
+DATABASE, MODE = sys.argv[1:3]
 
 
 def send(folder: str, write: str) -> str:
-    """Both peers ask for idempotent steps. With a lookup, this is one; without, the service allows none."""
+    """Both peers ask for idempotent steps. In the mode `lookup` this is one; in `blind` the service allows none.
+
+    `intent` is what a careful user would then write: it stores that it will send, and asks a person if it has before.
+    """
     service = Service(folder)
-    return (LOOKUP and service.look_up(write)) or service.send(write)
+    if MODE == "intent" and not _store_intent(service, write):
+        return service.ask_a_person(write) or service.send(write)
+    return (MODE == "lookup" and service.look_up(write)) or service.send(write)
+
+
+def _store_intent(service: Service, write: str) -> bool:
+    """False if it was stored before."""
+    with closing(sqlite3.connect(service.folder / "intents.db", timeout=60, isolation_level=None)) as intents:
+        intents.execute("CREATE TABLE IF NOT EXISTS intents (write TEXT PRIMARY KEY)")
+        return intents.execute("INSERT OR IGNORE INTO intents VALUES (?)", [write]).rowcount == 1
 
 
 def serve(job: Callable[[str, bool], list[list[str]]]) -> None:

@@ -1,4 +1,4 @@
-"""What the peers' speed scripts share. Each runs in the peers' own environment, as `SCRIPT WORK SIZE FOLDER`.
+"""What the speed scripts share, Planray's too. Each runs in a process of its own, as `SCRIPT WORK SIZE FOLDER`.
 
 WORK is `fan_out` (SIZE steps at once), `chain` (SIZE steps in a row) or `many` (SIZE chains of ten steps at once).
 """
@@ -15,14 +15,20 @@ DATABASE = os.environ.get("BENCH_DATABASE")
 LENGTH = 10 if WORK == "many" else SIZE
 RUNS = SIZE if WORK == "many" else 1
 EXPECTED = list(range(1, SIZE + 1)) if WORK == "fan_out" else LENGTH
+TIMES = 3 if WORK == "chain" else 1
+"""How often the work is done to warm up, and then again for the sample. A chain is too short to time once."""
 
 
-async def measure(runs: Callable[[list[str]], Awaitable[list[object]]]) -> None:
-    """Time `runs`, which does one run for each id at once. The first time only warms it up."""
-    for name, count in (("warm", 1), ("timed", RUNS)):
-        began = time.perf_counter()
-        outputs = await runs([f"{name}-{number}" for number in range(count)])
+async def measure(
+    runs: Callable[[list[str]], Awaitable[list[object]]], cpu: Callable[[], float] = time.process_time
+) -> None:
+    """Print the seconds that `runs` takes, and its seconds of CPU. It does one run for each id, all at once."""
+    for name in ("warm", "timed"):
+        cpu_before, began = cpu(), time.perf_counter()
+        for each in range(TIMES):
+            outputs = await runs([f"{name}-{each}-{number}" for number in range(RUNS)])
+            if any(output != EXPECTED for output in outputs):
+                raise SystemExit(f"wrong output: {outputs[0]}")
         seconds = time.perf_counter() - began
-        if any(output != EXPECTED for output in outputs):
-            raise SystemExit(f"wrong output: {outputs[0]}")
-    print(seconds)
+        used = cpu() - cpu_before
+    print(seconds / TIMES, used / TIMES)

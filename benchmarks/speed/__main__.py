@@ -35,6 +35,8 @@ SUITES = {
         throughput.fanout,
         throughput.many,
         throughput.chains,
+        throughput.second_node,
+        throughput.disk,
         throughput.postgresql,
         metrics.metrics,
         traces.traces,

@@ -27,6 +27,10 @@ class Row:
     """The share of its CPU time that the machine, if it is a virtual one, lost to others during the suite."""
 
     @property
+    def has_target(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
+
+    @property
     def met(self) -> bool:
         return (self.at_least is None or self.figure >= self.at_least) and (
             self.at_most is None or self.figure <= self.at_most
@@ -56,8 +60,7 @@ class Bench:
 
     def runtime(self, home: Path | None = None, **options: Any) -> Runtime:
         """With metrics on, as a server has them."""
-        defaults = {"metrics_port": 0, "database": self.new_database and self.new_database()}
-        return Runtime(tools=[TOOLS], home=home or self.folder(), **defaults | options)
+        return Runtime(tools=[TOOLS], home=home or self.folder(), **{"metrics_port": 0} | options)
 
     async def timed(self, action: Callable[[], Awaitable[object]], repeats: int | None = None) -> list[float]:
         seconds = []
@@ -81,6 +84,6 @@ def fan_out(size: int, tool: str = "step", **args: Any) -> dict[str, Any]:
     return {"steps": [each], "output": "${each}"}
 
 
-def chain(length: int) -> dict[str, Any]:
-    steps = [{"id": f"s{n}", "tool": "step", "args": {"value": f"${{s{n - 1}}}" if n else 0}} for n in range(length)]
+def chain(length: int, tool: str = "step") -> dict[str, Any]:
+    steps = [{"id": f"s{n}", "tool": tool, "args": {"value": f"${{s{n - 1}}}" if n else 0}} for n in range(length)]
     return {"steps": steps, "output": f"${{s{length - 1}}}"}

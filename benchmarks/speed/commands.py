@@ -45,7 +45,7 @@ async def commands(bench: Bench) -> list[Row]:
     }
     extra = median(on_ray["Planray"]) - median(on_ray["bare Ray"])
     return [
-        Row("Commands that run nothing", "s", quick, max(map(median, quick.values())), "s, the slowest", at_most=0.7),
+        Row("Commands that run nothing", "s", quick, max(map(median, quick.values())), "s, the slowest", at_most=0.5),
         Row("A one-step run, in process", "s", {"Planray": local}, median(local), "s", at_most=1.5),
         Row("A one-step run, on Ray", "s", on_ray, extra, "s more than bare Ray with four actors", at_most=2),
     ]

@@ -25,9 +25,9 @@ def table(rows: list[Row]) -> str:
         bounds = {"at least": row.at_least, "at most": row.at_most}
         target = " and ".join(f"{word} {bound:g}" for word, bound in bounds.items() if bound is not None) or "none"
         samples = "; ".join(f"{name} {_spread(values)}" for name, values in row.samples.items())
-        verdict = "met" if row.met else "**missed**"
+        verdict = "" if not row.has_target else ": met" if row.met else ": **missed**"
         result = f"{_number(row.figure)} {row.meaning}"
-        lines.append(f"| {row.work} | {result} | {target}: {verdict} | {row.unit}: {samples} | {row.stolen:.0%} |")
+        lines.append(f"| {row.work} | {result} | {target}{verdict} | {row.unit}: {samples} | {row.stolen:.0%} |")
     return "\n".join(lines)
 
 
@@ -39,7 +39,7 @@ def as_json(rows: list[Row]) -> str:
 def chart(rows: list[Row]) -> str:
     """An SVG with a group of bars for each row in which Planray has a rival."""
     parts, y = [], 0
-    for row in (row for row in rows if "Planray" in row.samples and len(row.samples) > 1):
+    for row in (row for row in rows if "Planray" in row.samples and len(row.samples) > 1 and row.has_target):
         y += 34
         better = "more" if row.at_least is not None else "less"
         parts.append(
@@ -48,11 +48,11 @@ def chart(rows: list[Row]) -> str:
         longest = max(map(median, row.samples.values()))
         for name, samples in row.samples.items():
             y += 20
-            width, colour = 480 * median(samples) / longest, "#2563eb" if name == "Planray" else "#9ca3af"
+            width, colour = 460 * median(samples) / longest, "#2563eb" if name.startswith("Planray") else "#9ca3af"
             parts += [
-                f'<text x="165" y="{y}" text-anchor="end">{escape(name)}</text>',
-                f'<rect x="175" y="{y - 12}" width="{width:.1f}" height="15" fill="{colour}"/>',
-                f'<text x="{width + 181:.1f}" y="{y}">{_number(median(samples))}</text>',
+                f'<text x="185" y="{y}" text-anchor="end">{escape(name)}</text>',
+                f'<rect x="195" y="{y - 12}" width="{width:.1f}" height="15" fill="{colour}"/>',
+                f'<text x="{width + 201:.1f}" y="{y}">{_number(median(samples))}</text>',
             ]
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="720" height="{y + 20}" font-family="sans-serif">'
     backdrop = '<rect width="100%" height="100%" fill="white"/><g font-size="13">'

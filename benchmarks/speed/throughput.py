@@ -1,102 +1,97 @@
 """No-op steps, beside the peers. A time runs from the submit to the result, on a runtime that is already up."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
+import os
+import time
+from collections.abc import Mapping
 from dataclasses import replace
 from statistics import median
-from typing import Any
 
 from benchmarks.postgres import INITDB, Postgres
-from benchmarks.speed.bench import Bench, Row, Skipped, chain, fan_out, run
-from benchmarks.speed.contest import Seconds, contest
-from planray import Runtime
+from benchmarks.speed.bench import Bench, Row, Skipped
+from benchmarks.speed.contest import Form, contest, peers
+
+READS: dict[str, list[Form]] = {
+    "Planray": [("planray", "step", "ray")],
+    "Planray in process": [("planray", "step", "process")],
+}
+WRITES: dict[str, list[Form]] = {
+    "Planray, writes": [("planray", "write", "ray")],
+    "Planray in process, writes": [("planray", "write", "process")],
+}
 
 
-def _entry(runtime: Runtime, plan: Any, expected: Any, runs: int = 1) -> Callable[[], Awaitable[object]]:
-    async def checked() -> None:
-        if (await run(runtime, plan)).output != expected:
-            raise RuntimeError("the run gave a wrong output")
+def _rows(
+    bench: Bench, work: str, ours: Mapping[str, list[Form]], target: float, write_target: float | None = None
+) -> list[Row]:
+    """The rates and the CPU of everyone at one kind of work. The targets are multiples of the best peer's rate."""
+    size, title, steps = _sized(bench, work)
+    theirs = peers(bench)
+    samples = contest(bench, work, size, {**ours, **theirs})
+    rates = {name: [steps / each.seconds for each in taken] for name, taken in samples.items()}
+    cpu = {name: [1e6 * each.cpu / steps for each in taken] for name, taken in samples.items()}
+    best, least = max(median(rates[name]) for name in theirs), min(median(cpu[name]) for name in theirs)
+    meaning = "times the best peer's rate"
+    rows = [Row(title, "steps/s", rates, median(rates["Planray"]) / best, meaning, at_least=target)]
+    if writes := rates.get("Planray, writes"):
+        rows.append(
+            Row(f"{title}, writes", "steps/s", {"Planray": writes}, median(writes) / best, meaning, write_target)
+        )
+    return [*rows, Row(f"{title}, CPU", "µs a step", cpu, median(cpu["Planray"]) / least, "times the least of a peer")]
 
-    return lambda: asyncio.gather(*(checked() for _ in range(runs)))
 
-
-def _rates(steps: int, seconds: Seconds) -> dict[str, list[float]]:
-    return {name: [steps / s for s in samples] for name, samples in seconds.items()}
-
-
-def _against_the_best(work: str, steps: int, ours: list[float], peers: Seconds) -> Row:
-    ratio = min(map(median, peers.values())) / median(ours)
-    rates = _rates(steps, {"Planray": ours, **peers})
-    return Row(work, "steps/s", rates, ratio, "times the best peer's rate", at_least=6)
+def _sized(bench: Bench, work: str) -> tuple[int, str, int]:
+    """The size of the work, its title and its number of steps."""
+    if work == "many":
+        return (runs := bench.size(200, 2)), f"{runs} runs of 10 steps", 10 * runs
+    size = bench.size(1000, 10) if work == "fan_out" else bench.size(100, 5)
+    return size, f"{'Fan-out' if work == 'fan_out' else 'Chain'} of {size:,} steps", size
 
 
 async def fanout(bench: Bench) -> list[Row]:
-    size = bench.size(1000, 10)
-    expected = list(range(1, size + 1))
-    async with bench.runtime() as runtime:
-        reads, writes = (_entry(runtime, fan_out(size, tool), expected) for tool in ("step", "write"))
-        ours, peers = await contest(bench, "fan_out", size, {"reads": reads, "writes": writes})
-    rates, share = _rates(size, ours), median(ours["reads"]) / median(ours["writes"])
-    return [
-        _against_the_best(f"Fan-out of {size:,} steps, on Ray", size, ours["reads"], peers),
-        Row(f"{size:,} writes in fan-out, on Ray", "steps/s", rates, share, "times the rate of reads", at_least=0.5),
-    ]
+    return _rows(bench, "fan_out", READS | WRITES, target=12)
 
 
 async def many(bench: Bench) -> list[Row]:
-    runs = bench.size(200, 2)
-    async with bench.runtime() as runtime:
-        ours, peers = await contest(bench, "many", runs, {"Planray": _entry(runtime, chain(10), 10, runs)})
-    return [_against_the_best(f"{runs} runs of 10 steps, on Ray", runs * 10, ours["Planray"], peers)]
+    return _rows(bench, "many", READS, target=10)
 
 
 async def chains(bench: Bench) -> list[Row]:
-    async with bench.runtime(in_process=True) as local, bench.runtime() as on_ray:
-        return await _chains(bench, local, on_ray, bench.size(100, 5))
+    return _rows(bench, "chain", READS | WRITES, target=1.25, write_target=1)
 
 
-async def _chains(bench: Bench, local: Runtime, on_ray: Runtime, length: int) -> list[Row]:
-    entries = {"in process": _entry(local, chain(length), length), "on Ray": _entry(on_ray, chain(length), length)}
-    ours, peers = await contest(bench, "chain", length, entries)
+async def second_node(bench: Bench) -> list[Row]:
+    """With the executor on another Ray node, so that each message to it and from it is a Ray call."""
     rows = []
-    for host, theirs, meaning, limit in [
-        ("in process", min(map(median, peers.values())), "times the best peer's time", 1.0),
-        ("on Ray", median(peers["LangGraph graph"]), "times the time of LangGraph's graph API", 1.5),
-    ]:
-        everyone = {"Planray": ours[host], **peers}
-        samples = {name: [1000 * s / length for s in seconds] for name, seconds in everyone.items()}
-        work = f"Chain of {length} steps, {host}"
-        rows.append(Row(work, "ms a step", samples, median(ours[host]) / theirs, meaning, at_most=limit))
+    for work in ("fan_out", "chain"):
+        size, title, steps = _sized(bench, work)
+        samples = contest(bench, work, size, {"Planray": [("planray", "step", "second-node")]})["Planray"]
+        rates = [steps / each.seconds for each in samples]
+        rows.append(Row(f"{title}, on a second node", "steps/s", {"Planray": rates}, median(rates), "steps/s"))
     return rows
 
 
+async def disk(bench: Bench) -> list[Row]:
+    """What each step of a chain waits for at the least: a page written in place, as in SQLite's log, and synced."""
+    times = []
+    with (bench.folder() / "pages").open("wb", buffering=0) as file:
+        file.write(bytes(4096 * 200))
+        os.fsync(file.fileno())
+        for page in range(200):
+            began = time.perf_counter()
+            os.pwrite(file.fileno(), os.urandom(4096), 4096 * page)
+            os.fsync(file.fileno())
+            times.append(1000 * (time.perf_counter() - began))
+    return [Row("Writing and syncing 4 kB", "ms", {"fsync": times}, median(times), "ms")]
+
+
 async def postgresql(bench: Bench) -> list[Row]:
-    """The same three kinds of work, with everyone on one PostgreSQL server."""
+    """The same three kinds of work, with everyone on one PostgreSQL server. The CPU leaves that server out."""
     if not INITDB:
         raise Skipped("PostgreSQL is not installed")
-    size, runs, length, server = bench.size(1000, 10), bench.size(200, 2), bench.size(100, 5), Postgres()
-    bench = replace(bench, new_database=server.new_database, repeats=min(bench.repeats, 3))
+    server = Postgres()
+    bench, on_ray = replace(bench, new_database=server.new_database), {"Planray": READS["Planray"]}
     try:
-        async with bench.runtime(in_process=True) as local, bench.runtime() as on_ray:
-            rows = []
-            for work, count, steps, title, entry in [
-                (
-                    "fan_out",
-                    size,
-                    size,
-                    f"Fan-out of {size:,} steps",
-                    _entry(on_ray, fan_out(size), [*range(1, size + 1)]),
-                ),
-                ("many", runs, runs * 10, f"{runs} runs of 10 steps", _entry(on_ray, chain(10), 10, runs)),
-            ]:
-                ours, peers = await contest(bench, work, count, {"Planray": entry})
-                rows.append(replace(_against_the_best(f"{title}, on Ray", steps, ours["Planray"], peers), at_least=5))
-            here, there = await _chains(bench, local, on_ray, length)
-            best = min(median(samples) for name, samples in there.samples.items() if name != "Planray")
-            rows += [
-                here,
-                replace(there, figure=median(there.samples["Planray"]) / best, meaning=here.meaning, at_most=1),
-            ]
+        rows = [*_rows(bench, "fan_out", on_ray, 5), *_rows(bench, "many", on_ray, 5), *_rows(bench, "chain", READS, 1)]
     finally:
         server.close()
-    return [replace(row, work=f"{row.work} and PostgreSQL") for row in rows]
+    return [replace(row, work=f"{row.work}, on PostgreSQL") for row in rows]

@@ -73,6 +73,6 @@ async def traces(bench: Bench) -> list[Row]:
                 ratios[trace.name] = [s / ideal for s in await bench.timed(lambda: run(runtime, plan), 1)]  # noqa: B023
         worst = max(map(median, ratios.values()))
         rows.append(
-            Row(f"Real traces, {words}", "of the ideal", ratios, worst, "times the ideal, at worst", at_most=1.05)
+            Row(f"Real traces, {words}", "of the ideal", ratios, worst, "times the ideal, at worst", at_most=1.03)
         )
     return rows

@@ -20,12 +20,12 @@ ROOT = Path(__file__).parents[2]
 @pytest.mark.ray
 @pytest.mark.timeout(400)
 def test_a_kill_of_each_kind_duplicates_and_loses_nothing(tmp_path):
-    command = [sys.executable, "-m", "benchmarks.crash", "--kills", "5", "--out", tmp_path]
+    command = [sys.executable, "-m", "benchmarks.crash", *TARGETS, "--kills", "5", "--out", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "| Planray | yes | 5 |" in done.stdout
 
-    trials = json.loads((tmp_path / "crash.json").read_text())["trials"]
+    trials = json.loads((tmp_path / f"crash-{'-'.join(TARGETS)}.json").read_text())["trials"]
     kills = {(trial["kill"]["target"], trial["lookup"]): trial for trial in trials}
     assert set(kills) == {(target, lookup) for target in TARGETS for lookup in (True, False)}
     assert all(trial["succeeded"] and not trial["duplicated"] and not trial["missing"] for trial in trials)
@@ -35,9 +35,10 @@ def test_a_kill_of_each_kind_duplicates_and_loses_nothing(tmp_path):
 
 
 def test_every_target_is_killed_in_every_phase_and_a_seed_fixes_the_moments():
-    kills = seeded(0, 100)
+    kills = seeded(0, 100, TARGETS)
     assert len({(kill.target, kill.moment.phase) for kill in kills}) == len(TARGETS) * 3
-    assert kills == seeded(0, 100) != seeded(1, 100)
+    assert kills == seeded(0, 100, TARGETS) != seeded(1, 100, TARGETS)
+    assert {kill.target for kill in seeded(0, 100)} == {"executor", "group"}
 
 
 async def test_the_audit_finds_each_kind_of_violation(tmp_path):
