@@ -102,6 +102,9 @@ class Orchestrator:
 
     async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
         batch = await self._mailbox.receive(self._patience(core))
+        if (vacated := core.hand_on.vacate(batch)) and (scheduler := self._mailbox.roster.address("scheduler")):
+            self._mailbox.send(scheduler, vacated)
+            await asyncio.sleep(0)  # Let it leave.
         await use_cache(journal, batch)
         now = clock.now()
         for sender, message in batch:

@@ -84,15 +84,15 @@ def tables_in(value: Any) -> Iterator[Table]:
 
 def with_tables(value: Any, change: Callable[[Table], Any]) -> Any:
     """Plain data with `change(table)` in the place of each table. With no table in it, it is not copied."""
+    return _changed(value, change) if any(tables_in(value)) else value
 
-    def changed(value: Any) -> Any:
-        if type(value) is dict:
-            return {key: changed(member) for key, member in value.items()}
-        if type(value) is list:
-            return [changed(member) for member in value]
-        return change(value) if type(value) is Table else value
 
-    return changed(value) if any(tables_in(value)) else value
+def _changed(value: Any, change: Callable[[Table], Any]) -> Any:
+    if type(value) is dict:
+        return {key: _changed(member, change) for key, member in value.items()}
+    if type(value) is list:
+        return [_changed(member, change) for member in value]
+    return change(value) if type(value) is Table else value
 
 
 _MAY_HOLD_A_TABLE = frozenset({Table, dict, list})

@@ -10,7 +10,8 @@ Scheduler. What was said in an earlier generation is dropped, and everyone says 
 3. Once it has heard from them all, the Orchestrator sends the Scheduler `Reset` and every attempt that is to be queued.
 
 An attempt goes round: Orchestrator → Scheduler → Executor (→ `Claim` → `Grant`) → `Finished` → commit → `Release` →
-`Forget`. So its slot is taken, and its result kept, until the result is on disk.
+`Forget`. So it counts in every limit, and its result is kept, until the result is on disk.
+`runtime/engine/hand_on.py` has two shortcuts.
 """
 
 from planray.contracts.protocol.attempts import (
@@ -64,6 +65,7 @@ from planray.contracts.protocol.scheduling import (
     Reset,
     Stuck,
     Throttle,
+    Vacated,
     Withdraw,
     Withdrawn,
 )
@@ -114,6 +116,7 @@ __all__ = [
     "Suspicion",
     "Throttle",
     "Unproven",
+    "Vacated",
     "Watch",
     "Withdraw",
     "Withdrawn",

@@ -20,6 +20,13 @@ class Reset(Message):
 
 
 @message
+class Vacated(Message):
+    """Orchestrator to Scheduler: these calls have returned. Their executors have room, though `Release` is to come."""
+
+    tickets: list[int]
+
+
+@message
 class Release(Message):
     """Orchestrator to Scheduler: the attempt's result is committed, or its claim refused. Free its slot."""
 

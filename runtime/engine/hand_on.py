@@ -1,14 +1,21 @@
-"""Hands the slot of a step that has just returned to its run's next step, which then skips the Scheduler's queue.
+"""Two ways to put the slot of a call that has returned to use sooner than its `Release` would.
 
-That saves each step of a chain one of its three hops. The Scheduler is told, and counts the attempt as if it had placed
-it. So this is done only where the Scheduler would have had no choice to make: no limit applies, and nothing could be
-waiting for that slot.
+In a chain, the slot is handed to the run's next step, which skips the Scheduler's queue and so one hop of three. The
+Scheduler is told, and counts the attempt as if it had placed it. So this is done only where the Scheduler would have
+had no choice to make: no limit applies, and nothing could be waiting for that slot.
+
+In wide work, the Scheduler hears that a batch of calls has returned before their results are stored. The executors then
+work on the next batch while the Orchestrator works on this one.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from planray.contracts.protocol import Attempt, Finished, Member, Release, Roster
+from planray.contracts.protocol import Attempt, Finished, Member, Message, Release, Roster, Vacated
 from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext
+
+WIDE = 32
+"""Fewer results than this keep their slots until they are stored, so that their dependents can compete for them."""
 
 
 class HandOn:
@@ -20,6 +27,8 @@ class HandOn:
         self._executors: dict[str, Member] = {}
         self._freed: dict[int, str] = {}
         """By ticket, the executor of each attempt that has returned since the last commit."""
+        self._has_vacated = False
+        """Whether the Scheduler has been offered those slots already."""
         self._let_through: set[str] = set()
         """The tools that the Scheduler has dispatched in this generation. It may remember a pause of any other."""
         self._paused: set[str] = set()
@@ -28,6 +37,12 @@ class HandOn:
     def on_roster(self, roster: Roster) -> None:
         self._executors = roster.executors()
 
+    def vacate(self, batch: Sequence[tuple[str, Message]]) -> Vacated | None:
+        """What the Scheduler may be told at once. A failure among the results may call for a pause or a stop first."""
+        results = [message for _, message in batch if isinstance(message, Finished)]
+        self._has_vacated = len(results) >= WIDE and all(result.outcome == "returned" for result in results)
+        return Vacated([result.ticket for result in results]) if self._has_vacated else None
+
     def on_result(self, attempt: Attempt, executor: str, result: Finished) -> None:
         if result.outcome == "returned" and attempt.ticket >= self._first_ticket and not attempt.suspicion:
             self._freed[attempt.ticket] = executor
@@ -35,7 +50,7 @@ class HandOn:
 
     def readdress(self, runs: list[ActiveRun]) -> None:
         """Before a commit: find the runs that have only one slot to free and one attempt to send."""
-        freed, self._freed = self._freed, {}
+        freed, self._freed = {} if self._has_vacated else self._freed, {}
         self._paused.update(tool for tool, _ in self._context.pauses)
         for run in runs:
             match run.outbox:

@@ -74,7 +74,7 @@ class OrchestratorCore:
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._census: Census | None = Census()
         self.strays = Strays()
-        self._hand_on = HandOn(context, 0)
+        self.hand_on = HandOn(context, 0)
         self._timers = Timers(self.runs)
         self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
@@ -135,7 +135,7 @@ class OrchestratorCore:
         if roster.generation != earlier.generation:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
-            self._hand_on = HandOn(self.context, roster.generation * TICKETS_PER_GENERATION)
+            self.hand_on = HandOn(self.context, roster.generation * TICKETS_PER_GENERATION)
             self.context.attempts.clear()
             self.context.pauses.clear()
             for ticket in list(self.strays.attempts):
@@ -147,7 +147,7 @@ class OrchestratorCore:
                 recovery.forget_attempts(run)
         elif self._census:
             self._census.on_roster(roster)
-        self._hand_on.on_roster(roster)
+        self.hand_on.on_roster(roster)
 
     def _on_news(self, sender: str, news: AttemptNews) -> None:
         sent = self.context.attempts.get(news.ticket)
@@ -159,7 +159,7 @@ class OrchestratorCore:
                 # If its timeout were kept, it would wait for ever for news that the call is over.
                 self._results = [one for one in self._results if one.over or one.placement.attempt is not sent.attempt]
             if isinstance(news, msg.Finished) and not self.strays.attempts:  # A stray holds a slot that no run counts.
-                self._hand_on.on_result(sent.attempt, sender, news)
+                self.hand_on.on_result(sent.attempt, sender, news)
             self._guarded(sent.run, on_news, sent, sender, news)
         elif isinstance(news, msg.Finished):
             self.strays.on_finished(news)
@@ -420,7 +420,7 @@ class OrchestratorCore:
     def take_ready(self) -> Ready:
         """All that has been decided since the last call. Nothing more may be decided until it has been committed."""
         shares: list[Ready] = []
-        self._hand_on.readdress(list(self._touched))
+        self.hand_on.readdress(list(self._touched))
         for run in list(self._touched):
             self._contained(run, self._take_share, run, shares)
         for id in () if self._census else self._watchers.take_unchecked():

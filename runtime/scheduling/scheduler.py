@@ -30,6 +30,7 @@ from planray.contracts.protocol import (
     Roster,
     Stuck,
     Throttle,
+    Vacated,
     Withdraw,
     Withdrawn,
 )
@@ -52,6 +53,8 @@ class _ExecutorState:
     member: Member
     attempts: dict[int, Attempt] = field(default_factory=dict)
     """By ticket, the attempts placed on it and not yet released."""
+    vacated: set[int] = field(default_factory=set)
+    """The tickets among them whose calls are known to have returned. They take no slot here."""
     jammed: bool = False
     """Whether it has ever sent `Stuck`. It then gets no more attempts, and the host replaces it."""
     stuck: set[int] = field(default_factory=set)
@@ -61,8 +64,12 @@ class _ExecutorState:
     """Whether the host has been told that it has finished draining."""
 
     @property
+    def load(self) -> int:
+        return len(self.attempts) - len(self.vacated)
+
+    @property
     def has_room(self) -> bool:
-        return len(self.attempts) < self.member.slots and not (self.jammed or self.member.draining)
+        return self.load < self.member.slots and not (self.jammed or self.member.draining)
 
 
 class SchedulerCore:
@@ -124,6 +131,9 @@ class SchedulerCore:
                         pace.refund(ticket)
                     self._release(executor, ticket, now)
                     self._outbox.append((executor.member.address, Forget(ticket=ticket)))
+            case Vacated():
+                for ticket in self._placed.keys() & message.tickets:
+                    self._placed[ticket].vacated.add(ticket)
             case Withdraw(ticket=ticket):
                 if self._queue.remove(ticket):
                     self._outbox.append((sender, Withdrawn(ticket=ticket)))
@@ -276,7 +286,7 @@ class SchedulerCore:
 
     def _least_loaded(self, pool: str) -> list[_ExecutorState]:
         free = (executor for executor in self._pools.get(pool, ()) if executor.has_room)
-        return sorted(free, key=lambda executor: len(executor.attempts))
+        return sorted(free, key=lambda executor: executor.load)
 
     def _is_limited(self, tool: str) -> bool:
         return bool(self._limiters[tool].pace) or self._limiters[tool].allowed < math.inf
@@ -289,7 +299,7 @@ class SchedulerCore:
     def _demand(self, lanes: list[Lane]) -> Iterator[tuple[Lane, int, float]]:
         for lane in lanes:
             if executors := self._pools.get(lane.pool):
-                slots = sum(each.member.slots - len(each.attempts) for each in executors if each.has_room)
+                slots = sum(each.member.slots - each.load for each in executors if each.has_room)
                 yield lane, self._queue.waiting(lane), min(slots, self._room(lane.pool))
 
     def _place(self, executor: _ExecutorState, attempt: Attempt, now: float) -> None:
@@ -310,6 +320,7 @@ class SchedulerCore:
 
     def _release(self, executor: _ExecutorState, ticket: int, now: float) -> None:
         attempt = executor.attempts.pop(ticket)
+        executor.vacated.discard(ticket)
         if attempt.paced:
             self._note_begun(attempt, now)
         executor.trials.released(attempt)

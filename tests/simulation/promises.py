@@ -170,6 +170,10 @@ class Promises:
             if to == message.placed_on:
                 self.sim.note(run, f"hands a slot on to {message.step}", count="handed on")
                 self._on_dispatched(orchestrator, message)
+        elif isinstance(message, msg.Vacated):
+            self.sim.note(orchestrator.name, "frees slots before their commit", count="vacated")
+            for deed in (deed for one in orchestrator.runtime.actors for deed in self.sim.ledger.running_in(one)):
+                require(deed.ticket not in message.tickets, LIMITS_HOLD, deed.run, f"{deed.step} runs with no slot")
         elif isinstance(message, msg.Reply) and message.result:
             run = message.result.run
             told = {name for name, step in message.result.steps.items() if step.status == "succeeded"}

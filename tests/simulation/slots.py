@@ -18,7 +18,7 @@ class Slots:
         self._paused = {}
         self._generation = None
         self._executors = {}
-        self._stuck = set()
+        self._stuck, self._vacated = set(), set()
         self.queued, self.placed = {}, {}
 
     def heard(self, sender, message, now):
@@ -26,6 +26,7 @@ class Slots:
             case msg.Roster():
                 if message.generation != self._generation:
                     self._generation, self.queued, self.placed = message.generation, {}, {}
+                    self._vacated = set()
                 self._executors = message.executors()
                 self.placed = {ticket: at for ticket, at in self.placed.items() if at.executor in self._executors}
             case msg.Reset():
@@ -34,6 +35,8 @@ class Slots:
                 self._on_handed_on(replace(message, not_before=now + message.not_before - message.queued), now)
             case msg.Attempt():
                 self.queued[message.ticket] = replace(message, not_before=now + message.not_before - message.queued)
+            case msg.Vacated():
+                self._vacated.update(self.placed.keys() & message.tickets)
             case msg.Withdraw():
                 self.queued.pop(message.ticket, None)
             case msg.Release():
@@ -82,7 +85,7 @@ class Slots:
             require(held, NO_BARRIERS, attempt.run, f"{attempt.step} is queued while a slot is free")
 
     def _has_room(self, executor):
-        there = [at.attempt for at in self.placed.values() if at.executor == executor]
+        there = {ticket for ticket, at in self.placed.items() if at.executor == executor} - self._vacated
         return len(there) < self._executors[executor].slots
 
     def _limits(self, tool):

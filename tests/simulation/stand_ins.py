@@ -11,7 +11,7 @@ from planray.actors.execution.tool_runner import ToolRunner
 from planray.actors.hosting import host
 from planray.contracts.decisions import Cancel
 from planray.control import plane
-from planray.runtime.engine import recovery, unloading
+from planray.runtime.engine import hand_on, recovery, unloading
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.orchestrator import OrchestratorCore
@@ -96,6 +96,7 @@ def installed(sim):
         (unloading, "LINGER", 0.2),
         (unloading, "WORTH_UNLOADING", 0.3),
         (unloading.Unloading, "note_unloaded", _counted(sim, unloading.Unloading.note_unloaded)),
+        (hand_on, "WIDE", 2 if sim.seed % 4 else 1),
         (orchestrator, "OrchestratorCore", _checked_core),
         *((holder, name, _faulty(sim, getattr(holder, name))) for holder, name in FAULTY),
         (log, "handlers", [_Faults(sim)]),

@@ -1,10 +1,26 @@
-"""When an attempt skips the Scheduler's queue, and when it leaves ahead of its commit."""
+"""When a slot is handed on or freed early, and when an attempt leaves ahead of its commit."""
+
+from dataclasses import replace
 
 import pytest
 
-from planray.contracts.protocol import HOST, Attempt, Holding, Lost, Member, Release, Reset, Roster, Throttle, Withdraw
+from planray.contracts.protocol import (
+    HOST,
+    Attempt,
+    Finished,
+    Holding,
+    Lost,
+    Member,
+    Release,
+    Reset,
+    Roster,
+    Throttle,
+    Vacated,
+    Withdraw,
+)
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
+from planray.runtime.engine.hand_on import WIDE
 from planray.runtime.engine.ready import Outgoing, Ready
 from planray.runtime.scheduling.scheduler import SchedulerCore
 from support.core_harness import CATALOG, CoreHarness
@@ -93,6 +109,30 @@ def test_the_scheduler_counts_what_was_handed_on_and_reports_it_lost_if_its_exec
         scheduler.handle("o", message, 0)
     scheduler.handle("o", attempt(3, placed_on="gone"), 0)
     assert [each for each in scheduler.dispatch(0) if each[0] != HOST] == [("o", Lost(3, "gone"))]
+
+
+def test_a_wide_batch_of_results_frees_its_slots_at_once_unless_one_has_failed():
+    def batch(*outcomes):
+        return [("executor", Finished(ticket, outcome, 0, 0)) for ticket, outcome in enumerate(outcomes)]
+
+    vacate, wide = CoreHarness(*chain("look")).core.hand_on.vacate, ["returned"] * WIDE
+    assert vacate(batch(*wide)) == Vacated(list(range(WIDE)))
+    assert vacate(batch(*wide[1:])) is vacate(batch(*wide, "transient")) is None
+
+
+@pytest.mark.parametrize(("limit", "started"), [(None, [2]), (1, [])])
+def test_a_vacated_attempt_gives_up_its_slot_but_not_its_place_in_a_limit(limit, started):
+    scheduler = SchedulerCore(Settings(), {"look": ToolSpec(name="look", concurrency=limit)})
+
+    def dispatched(*messages):
+        for message in messages:
+            scheduler.handle("o", message, 0)
+        return [message.ticket for _, message in scheduler.dispatch(0) if isinstance(message, Attempt)]
+
+    queued = [replace(READ, ticket=ticket) for ticket in (1, 2, 3)]
+    assert dispatched(Roster(1, 1, [executor(slots=1)]), Reset([]), *queued) == [1]
+    assert dispatched(Vacated([1, 3])) == started
+    assert dispatched(Release(1)) == [2][len(started) :]
 
 
 READ = Attempt(1, "r", "a", 1, "look", "default", {})
