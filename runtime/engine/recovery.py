@@ -22,6 +22,8 @@ def forget_attempts(run: ActiveRun) -> None:
 def reclaim(run: ActiveRun, placement: Placement) -> bool:
     """Take up an attempt that an executor holds. False if the run has no use for it."""
     attempt = placement.attempt
+    if attempt.ticket in run.context.attempts:
+        return True  # Its result was kept from before the census, which has listed it too.
     node = run.state.nodes.get(attempt.step)
     call = node.call if node and attempt.uid == run.state.uid else None
     if node is None or call is None:

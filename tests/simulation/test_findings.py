@@ -295,3 +295,20 @@ def test_the_timeout_of_a_read_is_not_kept():
     core.handle("executor", Finished(ticket=ticket, outcome="returned", started=0, ended=2), 2)
     core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it has been taken"))
     assert core.strays.attempts == {}
+
+
+def test_an_attempt_whose_result_is_kept_and_that_is_also_in_the_census_is_taken_up_once():
+    core = holding({"id": "pay", "tool": "pay"})
+    (sent,) = core.context.attempts.values()
+    ticket, state = sent.attempt.ticket, sent.run.state
+    core.handle("e", Claim(ticket=ticket), 0)
+    stored = begin(state.created, state.plan, "ada") + sent.run.events
+    core.take_ready()
+    core.handle("e", Finished(ticket=ticket, outcome="returned", started=0, ended=1), 1)
+    core.give_up(core.take_ready(), ["r"], Failure(code="journal_failed", message="the disk is full"))
+    core.handle(HOST, Roster(version=2, generation=2, members=[Member(address="e", role="executor", pool="p")]), 2)
+    core.handle("e", Holding(attempts=[sent.attempt]), 2)
+    core.handle(HOST, Adopt(runs=["r"]), 2)
+    core.load({"r": Adopted(2, stored)}, 2)
+    core.advance(2, lambda: True)
+    assert core.runs["r"].state.status == "succeeded"
