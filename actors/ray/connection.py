@@ -29,6 +29,8 @@ _QUIET = {
     # Ray would answer SIGTERM with a stack dump.
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
 }
+# After 60 seconds Ray would kill a worker that is still starting, so on a starved machine none might ever start.
+_PATIENT = {"RAY_worker_register_timeout_seconds": "180"}
 
 
 class EmbeddedCluster:
@@ -47,7 +49,7 @@ class EmbeddedCluster:
         self._errors = tempfile.TemporaryFile("w+")  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "planray.actors.ray.embedded_cluster"],
-            env=inherited | _QUIET | self.environment,
+            env=_PATIENT | inherited | _QUIET | self.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,

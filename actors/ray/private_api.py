@@ -17,7 +17,8 @@ IDLE = 'sh -c "exec cat"'
 RAYLET_FLAGS = {
     "--dashboard_agent_command": IDLE,
     "--runtime_env_agent_command": IDLE,
-    "--num_prestart_python_workers": "4",
+    # `ray.init` would wait for workers that are started ahead, and for ever if they died or were too slow to register.
+    "--num_prestart_python_workers": "0",
 }
 
 

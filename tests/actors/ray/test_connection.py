@@ -114,6 +114,27 @@ async def test_ctrl_c_lets_a_write_finish_and_neither_it_nor_kill_9_leaves_a_pro
     assert desk.lines() == ["a", "a done", "b"]
 
 
+def test_a_runtime_whose_workers_never_register_with_ray_says_so(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\nif any(word.endswith('default_worker.py') for word in sys.orig_argv): os._exit(1)"
+    )
+    command = program(
+        tmp_path,
+        """
+        import planray
+        from planray.actors.ray import process
+
+        process.LAUNCH_TIME = 0.2
+        try:
+            planray.run([{"id": "a", "output": 7}])
+        except planray.PlanrayError as error:
+            print(error.code, error.message)
+        """,
+    )
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
+    assert re.fullmatch(r"actor_failed .* Ray gave it no process within 0.2 seconds\n", done.stdout), done
+
+
 def test_runtimes_share_a_cluster_and_a_later_one_gets_a_new_one(tmp_path):
     command = program(
         tmp_path,
