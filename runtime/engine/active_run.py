@@ -21,7 +21,7 @@ from planray.contracts.signal_urls import key_of_run
 from planray.contracts.tools import Catalog, ToolSpec
 from planray.contracts.units import Risk
 from planray.contracts.values import pack
-from planray.runtime.engine.agenda import Agenda
+from planray.runtime.engine.agenda import SWEPT_AT_ONCE, Agenda
 from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
 from planray.runtime.engine.calls.write_index import WriteIndex
 from planray.runtime.engine.evaluations import Evaluations
@@ -157,7 +157,7 @@ class ActiveRun:
         self.hold: Hold | None = None
         self.settled = False
         """Whether all that follows from its events so far has been done, so that its status is true."""
-        self.agenda = Agenda()
+        self.agenda = Agenda(self.state.is_open)
         self.evaluations = Evaluations(context.stopwatch)
         self.turns_while_stopping = 0
         """Those that have gone to the evaluations of steps that must stop, since it last had nothing to do."""
@@ -182,6 +182,8 @@ class ActiveRun:
         """Those that are `overdue`. Such a node is not called again until that attempt has stopped."""
         self.lost: dict[int, InFlightAttempt] = {}
         """Those that are `lost`, by ticket. They stay until their result arrives or the run is let go."""
+        self.to_recall: list[InFlightAttempt] = []
+        """Those that were in flight when a hold began and have yet to be asked back, last first."""
         self.suspicions: dict[Node, Suspicion] = {}
         """For each call whose executor has died, what the Scheduler said of it last."""
 
@@ -234,6 +236,9 @@ class ActiveRun:
         apply(self.state, event)
         if self.state.affected:
             self.agenda.add(self.state.affected)
+            if self.state.all_affected:
+                self.state.all_affected = False
+                self.agenda.sweep(self.state.nodes.values())
 
     def send(self, message: Message, to: str = SCHEDULER) -> None:
         """The message leaves only when all that has been emitted is stored."""
@@ -265,7 +270,9 @@ class ActiveRun:
         if not (events or unsaved or wake != self.stored_wake or self.settles_budget or self.check_epoch):
             return None
         first, count = state.event_count - len(events), len(events)
-        counts = state.counts() if state.status in ("waiting", "paused") else None
+        # Counting goes through every node, so a large run that is still at work is left for its readers to count.
+        resting = state.status in ("waiting", "paused") and not (self.agenda and len(state.nodes) > SWEPT_AT_ONCE)
+        counts = state.counts() if resting else None
         packed, blobs = encode(events), dict(unsaved)
         append = Append(state.id, self.epoch, first, count, packed, state.status, state.in_doubt, blobs, wake, counts)
         if self.charges or self.settles_budget:
@@ -307,7 +314,8 @@ class ActiveRun:
         self.agenda.add((node,))
 
     def revisit_all(self) -> None:
-        self.agenda.add(self.state.unfinished())
+        self.state.all_affected = False
+        self.agenda.sweep(self.state.nodes.values())
 
     def revisit_at(self, node: Node, at: float) -> None:
         if self.alarms.get(node) != at:

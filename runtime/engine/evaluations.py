@@ -79,6 +79,10 @@ class Evaluations:
     def forget(self, name: Hashable) -> None:
         self._postponed.pop(name, None)
 
+    def close(self) -> None:
+        """The collector never frees a greenlet that has stopped in the middle, so one would keep its run for ever."""
+        self._results, self._postponed = {}, {}
+
     def result(self, key: Hashable, evaluate: Callable[[], Any]) -> Any:
         """What `evaluate` returns or raises. Within one action, equal keys mean the same evaluation."""
         if key not in self._results or type(self._results[key]) is _Unfinished:

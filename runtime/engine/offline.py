@@ -101,8 +101,8 @@ class OfflineRun(ActiveRun):
         while True:
             self.evaluations.begin_turn()
             try:
-                run_lifecycle.work(self)
-                return
+                if run_lifecycle.work(self):
+                    return
             except Postponed as postponed:
                 if postponed.long:
                     return

@@ -25,7 +25,7 @@ from planray.contracts.protocol import HOST, Message
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.runtime.engine import recovery
 from planray.runtime.engine.active_run import SCHEDULER, ActiveRun, EngineContext, Hold, InFlightAttempt
-from planray.runtime.engine.calls.attempts import recall
+from planray.runtime.engine.calls.attempts import recall_some
 from planray.runtime.engine.calls.claim import on_portion
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
 from planray.runtime.engine.calls.pauses import WORTH_SHOWING, adopt_pauses, show_pauses
@@ -80,7 +80,7 @@ class OrchestratorCore:
         self._busy: dict[ActiveRun, None] = {}
         """The runs that need a turn, in the order in which they get one."""
         self._costly: dict[ActiveRun, None] = {}
-        """The runs that are in the middle of an evaluation. One of them gets a turn after all the others."""
+        """The runs that are in the middle of an evaluation or a recall. One gets a turn after all the others."""
         self._cancels: dict[ActiveRun, InboxEntry] = {}
         """The cancels that wait for their `Barrier` to come back from the Scheduler."""
 
@@ -337,9 +337,8 @@ class OrchestratorCore:
             if isinstance(entry.decision, Cancel):
                 # Nothing may be dispatched once a cancel is stored, but the Scheduler has the run's queued attempts.
                 # So they are recalled first, and the cancel is applied when a `Barrier` sent after them comes back.
-                self._hold(run, "cancelling")
                 self._cancels[run] = entry
-                run.send(msg.Barrier(token=entry.id))
+                self._hold(run, "cancelling")
             else:
                 self._guarded(run, answer_entry, run, entry)
 
@@ -350,8 +349,15 @@ class OrchestratorCore:
 
     def _hold(self, run: ActiveRun, hold: Hold) -> None:
         run.hold, self._touched[run] = hold, None
-        for sent in run.in_flight.values():
-            recall(sent)
+        run.to_recall = list(reversed(run.in_flight.values()))
+        self._go_on_recalling(run)
+
+    def _go_on_recalling(self, run: ActiveRun) -> None:
+        recall_some(run)
+        if run.to_recall:
+            self._costly[run] = None
+        elif run in self._cancels:
+            run.send(msg.Barrier(token=self._cancels[run].id))
 
     # Turns
 
@@ -378,6 +384,8 @@ class OrchestratorCore:
                 break
         if costly := next(iter(self._costly), None):
             del self._costly[costly]
+            if costly.to_recall:
+                self._go_on_recalling(costly)
             self._guarded(costly, self._take_turn, costly, has_time)
 
     def _take_turn(self, run: ActiveRun, has_time: Callable[[], bool]) -> None:
@@ -517,6 +525,7 @@ class OrchestratorCore:
 
     def _forget(self, run: ActiveRun) -> None:
         del self.runs[run.state.id]
+        run.evaluations.close()
         for collection in (self._busy, self._costly, self._touched, self._cancels):
             collection.pop(run, None)
         for ticket in run.lost:

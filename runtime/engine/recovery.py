@@ -14,6 +14,7 @@ def forget_attempts(run: ActiveRun) -> None:
     run.agenda.in_flight.clear()
     run.overdue.clear()
     run.lost.clear()
+    run.to_recall.clear()
     run.awaiting_budget.clear()
     run.outbox.clear()
     run.seen_phases.clear()

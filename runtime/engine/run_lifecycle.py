@@ -40,6 +40,8 @@ def work(run: ActiveRun, may_go_on: Callable[[], bool] = lambda: True) -> bool:
                 check_call_move(run, node)
             if not may_go_on():
                 return False
+        if run.agenda.is_sweeping:
+            return False
         before = state.event_count
         if state.status not in ENDED:
             attempt(_conclude, _conclude, run)

@@ -7,6 +7,7 @@ from heapq import heappop, heappush
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.state.node import Node
 
+DUE_AT_ONCE = 10_000
 _SWEEP_FROM = 1000
 
 
@@ -33,7 +34,10 @@ class Timers:
             self._sweep_at = max(2 * len(self._heap), _SWEEP_FROM)
 
     def due(self, now: float) -> Iterator[tuple[ActiveRun, Node]]:
-        while self._heap and self._heap[0][0] <= now:
+        """The earliest of those that are due. If there are more, `next_at` stays in the past."""
+        for _ in range(DUE_AT_ONCE):
+            if not self._heap or self._heap[0][0] > now:
+                return
             if wanted := self._wanted(*heappop(self._heap)):
                 yield wanted
 

@@ -108,13 +108,13 @@ def _run_halted(state: RunState, event: ev.RunHalted) -> None:
         for node in state.applied:
             if node.undo and node.undo.finished and node.undo.call and node.undo.call.effect.status == "none":
                 node.undo = None
-    state.affected += state.unfinished()
+    state.affect_all()
 
 
 def _run_paused(state: RunState, event: ev.RunPaused) -> None:
     state.pause = event
     state.restores += event.restored
-    state.affected += state.unfinished()
+    state.affect_all()
 
 
 def _run_resumed(state: RunState, event: ev.RunResumed) -> None:
@@ -127,7 +127,7 @@ def _run_resumed(state: RunState, event: ev.RunResumed) -> None:
         for node in state.nodes.values():
             if node.call and node.call.tool in changed:
                 node.call.approval.approved = None
-    state.affected += state.unfinished()
+    state.affect_all()
 
 
 def _step_started(state: RunState, event: ev.StepStarted) -> None:

@@ -33,6 +33,8 @@ class RunState:
         self.last_at = created.at
         self.affected: list[Node] = []
         """The nodes for which the latest event may have made something new to do."""
+        self.all_affected = False
+        """Whether an event may have done so for every node. They are too many to list. The engine clears this."""
 
         self.scope = PlanScope(created.goal)
         self.root = Node("", None, "root", "goal", _ROOT, Origin(0, 0, "", created.uid))  # type: ignore[arg-type]
@@ -162,9 +164,13 @@ class RunState:
         calls = [node.call for node in self.nodes.values() if node.call]
         return named | {call.tool for call in calls if call.kind == "call" and call.attempts}
 
-    def unfinished(self) -> list[Node]:
-        """The nodes that may still have something to do."""
-        return [node for node in self.nodes.values() if not node.finished or node.wait or node in self.unresolved]
+    def is_open(self, node: Node) -> bool:
+        """Whether the node may still have something to do."""
+        return not node.finished or node.wait is not None or node in self.unresolved
+
+    def affect_all(self) -> None:
+        self.all_affected = True
+        self.affected.append(self.root)
 
 
 def all_steps(steps: Iterable[Step]) -> Iterator[Step]:

@@ -4,7 +4,7 @@ from dataclasses import fields, is_dataclass
 
 from planray.runtime.state.node import Node
 
-NOT_STATE = {"affected", "blobs", "vertex", "graph"}
+NOT_STATE = {"affected", "all_affected", "blobs", "vertex", "graph"}
 """The fold's output, a cache, and the compiled form of the plan."""
 
 

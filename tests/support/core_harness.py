@@ -24,7 +24,7 @@ def _raise(run, error):
 
 
 class CoreHarness:
-    def __init__(self, *steps, catalog=CATALOG, validate=True, stopwatch=float, settings=None, **created):
+    def __init__(self, *steps, catalog=CATALOG, validate=True, stopwatch=float, settings=None, output=None, **created):
         self.now = 0
         self.blobs = {}
         self.queue = {}
@@ -36,7 +36,7 @@ class CoreHarness:
         self.core = OrchestratorCore(context, self.blobs.__getitem__, _raise)
         self.core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
         self.core.handle(HOST, Adopt(runs=["r"]), 0)
-        self.stored = begin(RunCreated(uid="u", **created), Plan(steps=steps), "ada")
+        self.stored = begin(RunCreated(uid="u", **created), Plan(steps=steps, output=output), "ada")
         self.core.load({"r": Adopted(1, list(self.stored))}, 0)
         self.run = self.core.runs["r"]
         self.turn()
@@ -45,9 +45,9 @@ class CoreHarness:
     def result(self):
         return report(self.run.state)
 
-    def turn(self):
+    def turn(self, has_time=lambda: True):
         """Advance, and take what is ready as if it had been stored."""
-        self.core.advance(self.now, lambda: True)
+        self.core.advance(self.now, has_time)
         ready = self.core.take_ready()
         for append in ready.appends:
             self.blobs.update(append.blobs)

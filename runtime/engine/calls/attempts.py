@@ -17,6 +17,8 @@ from planray.runtime.engine.steps.own_loop import has_own_loop
 from planray.runtime.state.call import AttemptPhase
 from planray.runtime.state.node import PLANNED_ROLES, Node
 
+RECALLED_AT_ONCE = 2000
+
 
 def operation_key(node: Node) -> str:
     """`ctx.key`: the same in every attempt at this call, and different for every other call.
@@ -177,3 +179,9 @@ def recall(sent: InFlightAttempt) -> None:
     if sent.phase == "queued":
         sent.move("recalled")
         sent.run.send(Withdraw(ticket=sent.attempt.ticket))
+
+
+def recall_some(run: ActiveRun) -> None:
+    """Go on with `run.to_recall`. A run may have so many that all at once would hold up the other runs."""
+    for _ in range(min(len(run.to_recall), RECALLED_AT_ONCE)):
+        recall(run.to_recall.pop())

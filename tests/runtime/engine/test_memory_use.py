@@ -2,9 +2,13 @@
 
 import gc
 import weakref
+from itertools import count
 
+from planray.contracts.decisions import Cancel
+from planray.contracts.protocol import HOST, Barrier
 from planray.contracts.usage import Budget
 from planray.contracts.values import Ref
+from planray.runtime.journal.interface import InboxEntry
 from support.core_harness import CoreHarness
 
 
@@ -13,6 +17,19 @@ def test_an_ended_run_is_not_kept_by_the_alarm_of_its_time_budget():
     scope = weakref.ref(harness.run.state.scope)
     harness.call_all()
     harness.run = None
+    gc.collect()
+    assert (harness.core.runs, scope()) == ({}, None)
+
+
+def test_a_run_that_is_cancelled_in_the_middle_of_its_output_is_not_kept():
+    costly = "${len([i * i for i in range(200000)])}"
+    harness = CoreHarness({"id": "a", "output": 1}, output=costly, stopwatch=map((0.001).__mul__, count()).__next__)
+    harness.turn()
+    harness.core.decide([InboxEntry(1, "r", Cancel(by="ada"))], 0)
+    harness.core.handle(HOST, Barrier(token=1), 0)
+    harness.turn()
+    assert harness.result.status == "cancelled"
+    scope, harness.run = weakref.ref(harness.run.state.scope), None
     gc.collect()
     assert (harness.core.runs, scope()) == ({}, None)
 
