@@ -44,6 +44,7 @@ SUITES = {
         scale.waiting,
         resting.resting,
         containment.containment,
+        containment.crashing_read,
         scale.journal,
         growth.growth,
         pools.executors,

@@ -1,6 +1,7 @@
 """The tools of the speed suites. They do next to nothing, so that what is measured is the runtime."""
 
 import asyncio
+import os
 
 from planray import tool
 
@@ -40,3 +41,10 @@ async def scarce(seconds: float, name: str) -> str:
 async def text(length: int, seed: int) -> str:
     """Return `length` characters."""
     return f"{seed:08}" * (length // 8)
+
+
+@tool(effect="read")
+async def crash() -> None:
+    """End the executor's process, after half a second."""
+    await asyncio.sleep(0.5)
+    os._exit(1)
