@@ -45,7 +45,7 @@ class RayHost(Host):
         try:
             await super().close(drain)
         finally:
-            self._transport.disconnect_except(())
+            self._transport.close()
             try:
                 if self._cluster:
                     await self._cluster.close()

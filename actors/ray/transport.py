@@ -41,6 +41,7 @@ class RayTransport:
         """By address, the latest envelope that was written to one of `_sockets`."""
         self._connecting: dict[str, asyncio.Task[None]] = {}
         """By address, the one try at connecting. It stays when it is done, so that a failure is not tried again."""
+        self._closed = False
 
     @cached_property
     def node(self) -> str:
@@ -49,6 +50,8 @@ class RayTransport:
         return str(ray.get_runtime_context().get_node_id())
 
     def transmit(self, envelope: Envelope) -> None:
+        if self._closed:
+            return
         self._leave_closed_socket(envelope.to)
         if socket := self._sockets.get(envelope.to):
             socket.writelines(_in_pieces(envelope))
@@ -65,7 +68,15 @@ class RayTransport:
         else:
             self._mailbox.resend(envelope)
 
-    def disconnect_except(self, addresses: Collection[str]) -> None:
+    def close(self) -> None:
+        """Send nothing more, although an envelope may still be waiting to be sent again.
+
+        Ray is about to be shut down. A call after that would make it start a cluster of its own, not on loopback.
+        """
+        self._closed = True
+        self._disconnect_except(())
+
+    def _disconnect_except(self, addresses: Collection[str]) -> None:
         """Close the sockets to all other addresses."""
         for address in [address for address in self._connecting if address not in addresses]:
             self._connecting.pop(address).cancel()
@@ -85,7 +96,7 @@ class RayTransport:
             return
         self._mailbox.acknowledge(envelope.to, envelope.number)
         if (path := call.result()) and envelope.to not in self._connecting:
-            self.disconnect_except({member.address for member in self._mailbox.roster.members})
+            self._disconnect_except({member.address for member in self._mailbox.roster.members})
             self._connecting[envelope.to] = asyncio.create_task(self._connect(envelope.to, path))
 
     async def _connect(self, address: str, path: str) -> None:

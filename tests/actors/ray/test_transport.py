@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from planray.actors.mailbox import Mailbox
+from planray.actors.mailbox import RESEND_DELAY, Mailbox
 from planray.actors.ray.transport import RayTransport, SocketListener, _in_pieces
 from planray.contracts.protocol import HOST, Member, Roster, Watch
 from planray.contracts.values import pack, unpack
@@ -70,7 +70,7 @@ class Link:
         return self
 
     async def __aexit__(self, *_):
-        self._transport.disconnect_except(())
+        self._transport.close()
         self._listener.close()
 
     def remote(self, data, node):
@@ -112,6 +112,25 @@ async def test_an_actor_that_has_missed_an_envelope_fails_so_that_it_is_replaced
         link.socket.abort()
         with pytest.raises(ConnectionError, match="envelope 2 from host was lost"):
             await link.received()
+
+
+async def test_an_envelope_that_is_due_again_after_closing_makes_no_call_to_ray():
+    calls = []
+
+    def failing(data, node):
+        calls.append(answer := Future())
+        answer.set_exception(ConnectionError())
+        return SimpleNamespace(future=lambda: answer)
+
+    sender = Mailbox(HOST, lambda envelope: transport.transmit(envelope))
+    transport = RayTransport(sender, lambda _: SimpleNamespace(deliver=SimpleNamespace(remote=failing)))
+    transport.node = "here"
+    sender.publish(Roster(1, 1, [Member(address="actor", role="scheduler")]))
+    await eventually(lambda: len(calls) > 1)
+    transport.close()
+    before = len(calls)
+    await asyncio.sleep(2 * RESEND_DELAY)
+    assert len(calls) == before
 
 
 def test_an_envelope_in_pieces_is_the_packed_envelope():
