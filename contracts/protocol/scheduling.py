@@ -21,7 +21,7 @@ class Reset(Message):
 
 @message
 class Vacated(Message):
-    """Orchestrator to Scheduler: these calls have returned. Their executors have room, though `Release` is to come."""
+    """Orchestrator to Scheduler: these attempts are over. Their executors have room, though `Release` is to come."""
 
     tickets: list[int]
 

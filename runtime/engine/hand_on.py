@@ -8,7 +8,7 @@ In wide work, the Scheduler hears that a batch of calls has returned before thei
 work on the next batch while the Orchestrator works on this one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from planray.contracts.protocol import Attempt, Finished, Member, Message, Release, Roster, Vacated
@@ -21,14 +21,17 @@ WIDE = 32
 class HandOn:
     """For one generation, whose tickets begin at `first_ticket`."""
 
-    def __init__(self, context: EngineContext, first_ticket: int) -> None:
+    def __init__(self, context: EngineContext, runs: Mapping[str, ActiveRun], first_ticket: int) -> None:
         self._context = context
+        self._runs = runs
         self._first_ticket = first_ticket
         self._executors: dict[str, Member] = {}
         self._freed: dict[int, str] = {}
         """By ticket, the executor of each attempt that has returned since the last commit."""
         self._has_vacated = False
         """Whether the Scheduler has been offered those slots already."""
+        self._stopping: dict[int, str] = {}
+        """By ticket, the executor of each call that was told to stop and has not. No run may count it any more."""
         self._let_through: set[str] = set()
         """The tools that the Scheduler has dispatched in this generation. It may remember a pause of any other."""
         self._paused: set[str] = set()
@@ -36,12 +39,26 @@ class HandOn:
 
     def on_roster(self, roster: Roster) -> None:
         self._executors = roster.executors()
+        self._stopping = {ticket: at for ticket, at in self._stopping.items() if at in self._executors}
 
     def vacate(self, batch: Sequence[tuple[str, Message]]) -> Vacated | None:
         """What the Scheduler may be told at once. A failure among the results may call for a pause or a stop first."""
         results = [message for _, message in batch if isinstance(message, Finished)]
-        self._has_vacated = len(results) >= WIDE and all(result.outcome == "returned" for result in results)
+        is_wide = len(results) >= WIDE and all(result.outcome == "returned" for result in results)
+        self._has_vacated = is_wide and not self._outrank_a_run(results)
         return Vacated([result.ticket for result in results]) if self._has_vacated else None
+
+    def _outrank_a_run(self, results: list[Finished]) -> bool:
+        """Whether their dependents could lose the slots to a run of lower priority."""
+        lowest = min((run.state.created.priority for run in self._runs.values() if run.in_flight), default=0)
+        known = filter(None, (self._context.attempts.get(result.ticket) for result in results))
+        return any(sent.attempt.priority > lowest for sent in known)
+
+    def note_whether_over(self, executor: str, result: Finished) -> None:
+        if result.over:
+            self._stopping.pop(result.ticket, None)
+        elif executor in self._executors:
+            self._stopping[result.ticket] = executor
 
     def on_result(self, attempt: Attempt, executor: str, result: Finished) -> None:
         if result.outcome == "returned" and attempt.ticket >= self._first_ticket and not attempt.suspicion:
@@ -72,9 +89,9 @@ class HandOn:
         settings, attempts = self._context.settings, self._context.attempts
         pool = settings.specialists.get(attempt.pool)
         room = min(filter(None, (executor.slots, settings.concurrency, pool.limit if pool else None)))
-        if executor.pool != attempt.pool or executor.draining or len(attempts) > room:
+        if executor.pool != attempt.pool or executor.draining or len(attempts) + len(self._stopping) > room:
             return False
-        if attempt.run_limit and len(run.in_flight) + len(run.overdue) > attempt.run_limit:
+        if attempt.run_limit and len(run.in_flight) + len(run.overdue) + len(self._stopping) > attempt.run_limit:
             return False
         in_pool = [sent.attempt for sent in attempts.values() if sent.attempt.pool == attempt.pool]
         # Among several executors, chains that began on one would never spread to the others.

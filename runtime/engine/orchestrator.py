@@ -74,7 +74,7 @@ class OrchestratorCore:
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._census: Census | None = Census()
         self.strays = Strays()
-        self.hand_on = HandOn(context, 0)
+        self.hand_on = HandOn(context, self.runs, 0)
         self._timers = Timers(self.runs)
         self._watchers = Watchers()
         self._busy: dict[ActiveRun, None] = {}
@@ -135,7 +135,7 @@ class OrchestratorCore:
         if roster.generation != earlier.generation:
             self._census = Census.of(roster)
             self.context.tickets = count(roster.generation * TICKETS_PER_GENERATION)
-            self.hand_on = HandOn(self.context, roster.generation * TICKETS_PER_GENERATION)
+            self.hand_on = HandOn(self.context, self.runs, roster.generation * TICKETS_PER_GENERATION)
             self.context.attempts.clear()
             self.context.pauses.clear()
             for ticket in list(self.strays.attempts):
@@ -167,8 +167,10 @@ class OrchestratorCore:
             self.strays.on_gone(news.ticket)
         elif isinstance(news, msg.Save):
             self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
-        if isinstance(news, msg.Finished) and (news.retry_after or 0) > WORTH_SHOWING:
-            self._show_pauses()
+        if isinstance(news, msg.Finished):
+            self.hand_on.note_whether_over(sender, news)
+            if (news.retry_after or 0) > WORTH_SHOWING:
+                self._show_pauses()
         over = isinstance(news, msg.Finished) and news.over
         if over or (not sent and isinstance(news, msg.Claim)):
             # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.

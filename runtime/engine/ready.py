@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from planray.contracts.protocol import Attempt, Message, Reset, Throttle
+from planray.contracts.protocol import Attempt, Message, Release, Reset, Throttle, Vacated, Withdraw
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.census import Stray
 from planray.runtime.journal.interface import Commit, InboxAnswer
@@ -45,6 +45,7 @@ class Ready(Commit):
 
         An attempt that must claim is prepared while the commit waits for the disk. Its claim is heard only afterwards.
         None goes ahead if it would overtake what bears on its placing, or if preparing it runs an agent's own code.
+        Nor does one go ahead of a large value: if that were refused, every attempt that waits for it would fail.
         """
         ahead: list[tuple[str, Message]] = []
         for to, message in self.messages:
@@ -52,8 +53,13 @@ class Ready(Commit):
                 ahead.append((to, message))
             elif isinstance(message, Attempt | Throttle | Reset):
                 return [], self
-        if not ahead:
+        if not ahead or any(append.blobs for append in self.appends):
             return [], self
+        # Until its `Release`, the call before would seem to run beside the next, and the pool would grow for both.
+        # But a freed slot must not go to an attempt that is about to be withdrawn.
+        released = [(to, message.ticket) for to, message in self.messages if isinstance(message, Release)]
+        if released and not any(isinstance(message, Withdraw) for _, message in self.messages):
+            ahead.append((released[0][0], Vacated([ticket for _, ticket in released])))
         rest = (
             Outgoing(run, [each for each in messages if not isinstance(each[1], Attempt)])
             for run, messages in self.outgoing

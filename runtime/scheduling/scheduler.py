@@ -354,12 +354,11 @@ class SchedulerCore:
             ready[lane.pool] += count
             for each in limiters:
                 counted[each] += count
-        queued = self._queue.queued
+        queued, running = self._queue.queued, self._running.copy()
+        running.subtract(each.attempts[ticket].pool for each in self._executors.values() for ticket in each.vacated)
         return Loads(
             pools={
-                pool: Load(
-                    queued=queued[pool], running=self._running[pool], ready=int(min(ready[pool], self._room(pool)))
-                )
+                pool: Load(queued=queued[pool], running=running[pool], ready=int(min(ready[pool], self._room(pool))))
                 for pool in queued + self._running
             },
             busy={

@@ -8,6 +8,7 @@ import pytest
 import planray
 from planray import tool
 from planray.contracts.errors import PlanrayError
+from planray.runtime.scheduling import scheduler
 from support.probes import DESK, TOOLS, Desk, echoing, eventually
 
 
@@ -73,6 +74,19 @@ async def test_limits_hold_and_pools_grow_and_shrink_without_losing_an_attempt(h
         await eventually(lambda: executors() == 1)
         assert runtime._host.stats().restarts == {}
     assert len(desk.lines()) == len(set(desk.lines())) == 15
+
+
+async def test_a_chain_of_writes_does_not_make_its_pool_grow(monkeypatch):
+    @tool(effect="write", specialist="crew")
+    def note(n: int) -> None:
+        """Do nothing."""
+
+    monkeypatch.setattr(scheduler, "REPORT_INTERVAL", 0)
+    crew = {"executors": {"min": 1, "max": 2}, "concurrency": 1}
+    chain = [{"id": f"s{n}", "tool": "note", "args": {"n": n}, "depends_on": [f"s{n - 1}"][:n]} for n in range(5)]
+    async with planray.Runtime([note], config={"specialists": {"crew": crew}}, in_process=True) as runtime:
+        assert (await (await runtime.submit(chain)).result()).status == "succeeded"
+        assert runtime._host._supervisor.sizes["crew"].wanted == 1
 
 
 async def test_a_size_that_makes_no_sense_is_refused():

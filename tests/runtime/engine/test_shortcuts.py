@@ -1,11 +1,15 @@
 """When a slot is handed on or freed early, and when an attempt leaves ahead of its commit."""
 
 from dataclasses import replace
+from itertools import count
 
 import pytest
 
+from planray.contracts.events import RunCreated
+from planray.contracts.plan import Plan
 from planray.contracts.protocol import (
     HOST,
+    Adopt,
     Attempt,
     Finished,
     Holding,
@@ -21,7 +25,10 @@ from planray.contracts.protocol import (
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.runtime.engine.hand_on import WIDE
+from planray.runtime.engine.offline import begin
+from planray.runtime.engine.orchestrator import TICKETS_PER_GENERATION as FIRST_TICKET
 from planray.runtime.engine.ready import Outgoing, Ready
+from planray.runtime.journal.interface import Adopted
 from planray.runtime.scheduling.scheduler import SchedulerCore
 from support.core_harness import CATALOG, CoreHarness
 
@@ -34,8 +41,8 @@ def chain(*tools):
     return [{"id": f"s{n}", "tool": tool, "depends_on": [f"s{n - 1}"][:n]} for n, tool in enumerate(tools)]
 
 
-def beside(count):
-    return [{"id": f"other{n}", "tool": "look"} for n in range(count)]
+def beside(steps):
+    return [{"id": f"other{n}", "tool": "look", "on_failure": "continue"} for n in range(steps)]
 
 
 def after_the_first(steps=(), members=None, **options):
@@ -76,6 +83,22 @@ def test_it_queues_where_the_scheduler_has_a_choice_to_make(case):
     assert after_the_first(**case) == QUEUED
 
 
+@pytest.mark.parametrize("ends", ["stops", "is lost"])
+def test_a_read_that_has_timed_out_takes_up_a_slot_until_it_is_over(ends):
+    harness = CoreHarness(*chain("look", "look", "look"), *beside(2), settings={"retry": {"attempts": 1}})
+    harness.core.handle(HOST, Roster(version=2, generation=1, members=[executor()]), 0)
+    harness.finish(slow := harness.queue["other0"], "timeout", over=False)
+    harness.finish(harness.queue["s0"])
+    assert harness.queue["s1"].placed_on == "", "other1 is waiting for that slot"
+    if ends == "stops":
+        harness.finish(slow, "timeout")
+    else:
+        for version, members in enumerate([[], [executor()]], 3):
+            harness.core.handle(HOST, Roster(version, 1, members), 0)
+    harness.finish(harness.queue["s1"])
+    assert harness.queue["s2"].placed_on == "executor"
+
+
 def test_a_tool_that_has_been_paused_always_queues():
     harness = CoreHarness(*chain("look", "look"))
     harness.core.handle(HOST, Roster(version=2, generation=1, members=[executor()]), 0)
@@ -111,13 +134,24 @@ def test_the_scheduler_counts_what_was_handed_on_and_reports_it_lost_if_its_exec
     assert [each for each in scheduler.dispatch(0) if each[0] != HOST] == [("o", Lost(3, "gone"))]
 
 
-def test_a_wide_batch_of_results_frees_its_slots_at_once_unless_one_has_failed():
-    def batch(*outcomes):
-        return [("executor", Finished(ticket, outcome, 0, 0)) for ticket, outcome in enumerate(outcomes)]
+def batch(*outcomes):
+    return [("executor", Finished(ticket, outcome, 0, 0)) for ticket, outcome in zip(count(FIRST_TICKET), outcomes)]
 
-    vacate, wide = CoreHarness(*chain("look")).core.hand_on.vacate, ["returned"] * WIDE
-    assert vacate(batch(*wide)) == Vacated(list(range(WIDE)))
+
+def test_a_wide_batch_of_results_frees_its_slots_at_once_unless_one_has_failed():
+    vacate, wide = CoreHarness(*beside(WIDE + 1)).core.hand_on.vacate, ["returned"] * WIDE
+    assert vacate(batch(*wide)) == Vacated(list(range(FIRST_TICKET, FIRST_TICKET + WIDE)))
     assert vacate(batch(*wide[1:])) is vacate(batch(*wide, "transient")) is None
+
+
+@pytest.mark.parametrize(("priority", "vacates"), [(-1, False), (0, True), (1, True)])
+def test_a_wide_batch_keeps_its_slots_for_its_dependents_from_a_run_of_lower_priority(priority, vacates):
+    harness = CoreHarness(*beside(WIDE))
+    other = begin(RunCreated(uid="o", priority=priority), Plan(steps=chain("look")), "ada")
+    harness.core.handle(HOST, Adopt(runs=["other"]), 0)
+    harness.core.load({"other": Adopted(1, other)}, 0)
+    harness.turn()
+    assert bool(harness.core.hand_on.vacate(batch(*["returned"] * WIDE))) == vacates
 
 
 @pytest.mark.parametrize(("limit", "started"), [(None, [2]), (1, [])])
@@ -147,5 +181,16 @@ def split(*messages):
 
 def test_only_attempts_that_must_claim_leave_ahead_of_the_commit():
     assert split(Release(0), WRITE, Withdraw(9)) == ([WRITE], [Release(0), Withdraw(9)])
+    assert split(Release(0), WRITE) == ([WRITE, Vacated([0])], [Release(0)])
     for other in (READ, AGENTS, Throttle(tool="pay", until=1), Reset([])):
         assert split(other, WRITE) == ([], [other, WRITE])
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_an_attempt_does_not_go_ahead_of_a_large_value(large):
+    """If the commit were refused, the failed fetch would fail every run's attempt that waits for the same value."""
+    value = "x" * (100_000 if large else 10)
+    harness = CoreHarness(*chain("look"), {"id": "b", "tool": "pay", "args": {"text": "${s0}!"}})
+    harness.finish(harness.queue["s0"], output=value, turn=False)
+    ahead, _ = harness.turn().split()
+    assert any(isinstance(message, Attempt) for _, message in ahead) != large
