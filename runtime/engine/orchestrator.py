@@ -13,7 +13,6 @@ This file only routes. What a run does with a message or a turn is decided in `c
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import replace
 from itertools import count
 from typing import ParamSpec
 
@@ -34,6 +33,7 @@ from planray.runtime.engine.census import Census, Stray, Strays, mark_in
 from planray.runtime.engine.decisions import answer_entry
 from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose
+from planray.runtime.engine.giving_up import abandon, take_back
 from planray.runtime.engine.hand_on import HandOn
 from planray.runtime.engine.invariants import check_invariants
 from planray.runtime.engine.loading import Loading
@@ -284,7 +284,7 @@ class OrchestratorCore:
             if run := self.runs.get(placement.attempt.run):
                 self._contained(run, recovery.reclaim, run, placement)
             if placement.attempt.ticket not in self.context.attempts:
-                self._abandon(placement)
+                self._outbox.append((SCHEDULER, abandon(placement, self.context, self.strays)))
         for run in list(self.runs.values()):
             self._guarded(run, self._recover, run)
         for sender, message in census.deferred:
@@ -304,15 +304,6 @@ class OrchestratorCore:
         here = mark_in(self._roster.address("orchestrator") or "")
         recovery.interrupt_the_rest(run, lambda executor: executor in alive or mark_in(executor) != here)
         recovery.resume_throttles(run)
-
-    def _abandon(self, placement: msg.Placement) -> None:
-        """Take back an attempt that no run follows. A write that has begun is left to run, and remembered."""
-        attempt = placement.attempt
-        spec = self.context.catalog.get(attempt.tool)
-        writes = attempt.kind == "call" and (spec is None or spec.effect != "read")
-        if writes:
-            self.strays.add(Stray(placement))
-        self._outbox.append((SCHEDULER, msg.Withdraw(ticket=attempt.ticket, abort=not writes)))
 
     # Tenants' budgets
 
@@ -486,17 +477,13 @@ class OrchestratorCore:
         unsent: list[tuple[str, Message]],
         results: Iterable[Stray],
     ) -> None:
-        """Let go of a run whose latest events will not be stored. Of `unsent`, only what frees slots is still sent.
+        """Let go of a run whose latest events will not be stored.
 
         The `results` among those events are kept for when the run is loaded again, so that none becomes a doubt.
         """
-        ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
-        self._outbox += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
-        self._outbox += [(to, message) for to, message in unsent if isinstance(message, msg.Release | msg.Withdraw)]
-        self._outbox += [(to, replace(each, stored=False)) for to, each in unsent if isinstance(each, msg.Saved)]
-        if run := self.runs.get(id):
-            for sent in (*run.in_flight.values(), *run.overdue.values()):
-                self._disown(sent, sent.attempt.ticket in ungranted)
+        run = self.runs.get(id)
+        self._outbox += take_back(run, unsent, self.strays)
+        if run:
             self._let_go(run, quarantine)
         for stray in results:
             if stray.placement.attempt.run == id:
@@ -507,19 +494,6 @@ class OrchestratorCore:
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
         self._outbox += self._watchers.answer(id, None)
-
-    def _disown(self, sent: InFlightAttempt, ungranted: bool) -> None:
-        ticket, call, now = sent.attempt.ticket, sent.node.own_call, self.context.now
-        self.context.attempts.pop(ticket, None)
-        started = (call.current_attempt or call.unconfirmed_attempt) if sent.started else None
-        if started is None:
-            self._outbox.append((SCHEDULER, msg.Withdraw(ticket=ticket, abort=True)))
-        elif ungranted:
-            # The commit may have been stored although it failed. The journal then shows a call that never began.
-            never_began = msg.Finished(ticket=ticket, outcome="aborted", started=now, ended=now)
-            self.strays.add(Stray(msg.Placement(attempt=sent.attempt, executor=started.executor), never_began))
-        else:
-            self._abandon(msg.Placement(attempt=sent.attempt, executor=started.executor))
 
     def _let_go(self, run: ActiveRun, quarantine: str | None = None) -> None:
         self._forget(run)
