@@ -33,7 +33,7 @@ SELECT coalesce(sum(cost), 0), coalesce(sum(reserved), 0) FROM (
     UNION ALL
     SELECT cost, cost FROM portions CROSS JOIN runs ON runs.id = run AND runs.epoch = portions.epoch
     WHERE portions.tenant = :tenant AND since >= :began AND since < :ends
-      AND run NOT IN (SELECT value FROM json_each(:except))
+      AND portions.epoch || ' ' || run NOT IN (SELECT value FROM json_each(:except))
 ) AS parts
 """
 _ADD = (
@@ -95,10 +95,11 @@ class Spending(Tables):
 
     async def draw(self, tenant: str, budget: TenantBudget, began: float, draws: Sequence[Draw]) -> list[float]:
         """What each call may cost, or 0 if it must wait. `began` is the period. It is safe to do again."""
-        runs = [draw.run for draw in draws]
+        # With the epoch, since this owner may not know yet that one of the runs has another, who has drawn for it.
+        own = [f"{draw.epoch} {draw.run}" for draw in draws]
 
         def draw(db: Connection) -> list[float]:
-            before = _total(db, tenant, budget, began, runs)
+            before = _total(db, tenant, budget, began, own)
             granted = _shares(budget.cost - before.spent, before.under_way, [draw.price for draw in draws])
             portions: defaultdict[tuple[str, int], float] = defaultdict(float)
             for each, cost in zip(draws, granted, strict=True):
@@ -108,7 +109,7 @@ class Spending(Tables):
             rows = [(run, epoch, tenant, began, cost) for (run, epoch), cost in portions.items() if cost]
             again = "ON CONFLICT (run, epoch) DO UPDATE SET since = excluded.since, cost = excluded.cost"
             insert(db, "INSERT INTO portions", rows, again)
-            fits = _total(db, tenant, budget, began, runs).spent + sum(granted) <= budget.cost + _ROUNDING
+            fits = _total(db, tenant, budget, began, own).spent + sum(granted) <= budget.cost + _ROUNDING
             return granted if fits else [0.0] * len(draws)
 
         return await self._database.call(draw)
@@ -165,7 +166,7 @@ def store_spending(db: Connection, appends: Sequence[Append], writer: str) -> No
 
 
 def _total(db: Connection, tenant: str, budget: TenantBudget, began: float, but: Sequence[str] = ()) -> _Total:
-    """Of one period, without the portions of the runs `but`."""
+    """Of one period, without the portions `but`, each named by its epoch and its run."""
     period = {"tenant": tenant, "began": began, "ends": began + budget.per, "except": json.dumps(list(but))}
     return _Total(*db.execute(_TOTAL, period).fetchall()[0])
 
