@@ -139,10 +139,12 @@ class Orchestrator:
         """Let go of what belongs to runs that have ended, or have gone to another owner."""
         if kept := core.strays.with_results():
             core.strays.drop_results(set(await self._persist(partial(journal.index.ended, kept))))
-            core.strays.note_taken(set(await self._persist(partial(journal.leases.held_by_others, self._owner, kept))))
-        if self._is_shared and (followed := core.followed()):
-            # A run that only waits stores nothing, so no refused commit would show that another server has taken it.
-            core.on_taken(await self._persist(partial(journal.leases.no_longer_of, self._owner, followed)))
+        # A run that only waits stores nothing, so no refused commit would show that another server has taken it.
+        followed = core.followed() if self._is_shared else []
+        if kept or followed:
+            gone = await self._persist(partial(journal.leases.no_longer_of, self._owner, [*kept, *followed]))
+            core.strays.note_taken({run for run in kept if gone.get(run)})
+            core.on_taken([run for run in followed if run in gone])
 
     async def _affordable(self, journal: Journal) -> list[str]:
         budgets = self._context.tenant_budgets

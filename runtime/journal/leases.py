@@ -96,17 +96,14 @@ class Leases(Tables):
         """
         return await self._database.transact(lambda db: db.execute(update, parameters).fetchall())
 
-    async def held_by_others(self, owner: str, runs: Collection[str]) -> list[str]:
-        held = f"SELECT id FROM runs WHERE id IN {EACH} AND owner != ? AND adopted"
-        return [run for (run,) in await self._database.rows(held, [json.dumps(list(runs)), owner])]
+    async def no_longer_of(self, owner: str, runs: Collection[str]) -> dict[str, bool]:
+        """Those of `runs` that are not `owner`'s, each with whether another's Orchestrator has it."""
+        gone = f"SELECT id, owner IS NOT NULL AND adopted FROM runs WHERE id IN {EACH} AND coalesce(owner, '') != ?"
+        return {run: bool(held) for run, held in await self._database.rows(gone, [json.dumps(list(runs)), owner])}
 
     async def raise_format(self, run: str) -> None:
         """Before events are added to a run that is taken but not adopted. One that is only looked at keeps its own."""
         await self._database.rows(f"UPDATE runs SET format = {FORMAT} WHERE id = ? AND format < {FORMAT}", [run])
-
-    async def no_longer_of(self, owner: str, runs: Collection[str]) -> list[str]:
-        gone = f"SELECT id FROM runs WHERE id IN {EACH} AND coalesce(owner, '') != ?"
-        return [run for (run,) in await self._database.rows(gone, [json.dumps(list(runs)), owner])]
 
     async def cancel_unloaded(self, run: str, epoch: int) -> None:
         """End a run that cannot be loaded, in its row alone, so that it can be pruned."""
