@@ -276,6 +276,8 @@ class LimitsRead:
     """By owner, the seconds that are left of its lease. Negative once that has run out."""
     pauses: Pauses
     """Those that other servers were asked for."""
+    steady_for: float = 0
+    """For how many seconds this server's own lease has been renewed with no gap of half its length."""
 
 
 def too_new(run: str) -> PlanrayError:

@@ -21,8 +21,9 @@ RENEWALS = 5
 """How often a lease is renewed within its length."""
 
 _RENEW = """
-INSERT INTO owners VALUES (:name, clock() + :length, :length)
-ON CONFLICT (name) DO UPDATE SET expires = excluded.expires
+INSERT INTO owners VALUES (:name, clock() + :length, :length, clock())
+ON CONFLICT (name) DO UPDATE SET expires = excluded.expires,
+    steady_since = CASE WHEN owners.expires - clock() > owners.length / 2 THEN owners.steady_since ELSE clock() END
 """
 _ALIVE = """
 SELECT name FROM owners WHERE (expires > clock() OR :trouble_since < length OR uptime() < length)

@@ -194,8 +194,11 @@ CREATE TABLE budget_waits (
 
 CREATE INDEX budget_waits_of ON budget_waits (tenant, least_cost);
 
--- Each live owner's lease: when it ends by `clock()`, and how many seconds it lasts.
-CREATE TABLE owners (name text PRIMARY KEY, expires double precision NOT NULL, length double precision NOT NULL);
+-- Each live owner's lease: when it ends by `clock()`, and how many seconds it lasts, and since when no renewal has been late.
+CREATE TABLE owners (
+    name text PRIMARY KEY, expires double precision NOT NULL, length double precision NOT NULL,
+    steady_since double precision NOT NULL DEFAULT 0
+);
 
 -- Each limit that servers share, with the permits that each holds and wants. The name and the state are JSON.
 CREATE TABLE limits (name text COLLATE "C" PRIMARY KEY, revision bigint NOT NULL, state text NOT NULL);
