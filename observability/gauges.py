@@ -76,7 +76,10 @@ def of_servers(
     ]
 
 
-def of_budgets(budgets: Sequence[BudgetUse]) -> list[Metric]:
+def of_budgets(budgets: Sequence[BudgetUse], by_tenant: bool) -> list[Metric]:
+    """Without `by_tenant` they give no name and no sum of money, and only how many runs wait."""
+    if not by_tenant:
+        return [gauge(*_BUDGETS["waiting"], "tenant", {"(all)": sum(each.waiting for each in budgets)})]
     return [
         gauge(name, meaning, "tenant", {each.tenant: getattr(each, field) for each in budgets})
         for field, (name, meaning) in _BUDGETS.items()

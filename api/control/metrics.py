@@ -42,10 +42,10 @@ class Metrics:
         async with self._tail.following():
             yield self
 
-    async def text(self) -> bytes:
-        return generate_latest(_FixedCollector(await self.families()))
+    async def text(self, *, by_tenant: bool) -> bytes:
+        return generate_latest(_FixedCollector(await self.families(by_tenant=by_tenant)))
 
-    async def families(self) -> list[Metric]:
+    async def families(self, *, by_tenant: bool = True) -> list[Metric]:
         host = self._live.host
         if host:
             # The Orchestrator reports each commit's timing only once. Cancelling a slow probe would lose those
@@ -60,7 +60,7 @@ class Metrics:
         stranded, lateness = len(await servers.stranded(limit=2**31)), await self._journal.index.lateness(clock.now())
         return [
             *gauges.of_servers(await servers.listed(), self._live.owner, self._live.takeovers, stranded, lateness),
-            *gauges.of_budgets([await spending.use_of(*each) for each in self._budgets.items()]),
+            *gauges.of_budgets([await spending.use_of(*each) for each in self._budgets.items()], by_tenant),
             *gauges.of_runs(statuses, trackers, await self._journal.index.resting_counts(), clock.now()),
             *gauges.of_actors({name: dict(pool) for name, pool in stats.pools.items()}, stats.restarts),
             *self._counters.families(),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp
 
 import planray
@@ -81,9 +82,11 @@ async def readiness(service: Served) -> dict[str, str]:
 
 
 @probes.get("/metrics", response_class=Response, responses={200: {"content": {MEDIA_TYPE: {}}}})
-async def metrics(service: Served) -> Response:
-    """Prometheus metrics. They name tools, specialists, models and the tenants that have budgets, and no run."""
-    return Response(await service.metrics(), media_type=MEDIA_TYPE)
+async def metrics(request: Request, service: Served) -> Response:
+    """Prometheus metrics. They name tools, specialists and models, and no run. Tenants need a token with `monitor`."""
+    bearer = await HTTPBearer(auto_error=False)(request)
+    caller = service.tokens.caller(bearer.credentials) if bearer else None
+    return Response(await service.metrics(caller), media_type=MEDIA_TYPE)
 
 
 @identity.get("/me", response_model=schemas.Identity)

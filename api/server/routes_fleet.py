@@ -1,4 +1,4 @@
-"""The routes that report on the servers and on spend. Only the home's own token sees other tenants than its own."""
+"""The routes that report on the servers and on spend. Only a token that may `monitor` sees other tenants."""
 
 from typing import Annotated
 
@@ -10,20 +10,19 @@ from planray.control import fleet
 from planray.server.auth import Served, may
 from planray.server.encoding import reply
 from planray.server.run_ids import public
-from planray.server.service import Service
 from planray.server.tokens import Caller
 
 router = APIRouter(tags=["reading"])
 
 
-def _confined_to(service: Service, caller: Caller) -> str | None:
-    return None if caller is service.tokens.first else caller.tenant
+def _confined_to(caller: Caller) -> str | None:
+    return None if "monitor" in caller.may else caller.tenant
 
 
 @router.get("/servers", response_model=Fleet)
 async def servers(request: Request, service: Served, caller: Annotated[Caller, may("scale")]) -> Response:
     """The servers with their leases and the tenant's runs, and those of its runs that no server can take."""
-    tenant = _confined_to(service, caller)
+    tenant = _confined_to(caller)
     found = await fleet.servers(service.control.journal, tenant)
     for each in found.stranded if tenant else ():
         each.run = public(each.run)
@@ -36,10 +35,10 @@ async def usage(
     service: Served,
     caller: Annotated[Caller, may("read")],
     days: Annotated[int, Query(description="Today, and the days before it.")] = 30,
-    tenant: Annotated[str | None, Query(description="For the home's own token, which otherwise gets all.")] = None,
+    tenant: Annotated[str | None, Query(description="For a monitor's token, which otherwise gets all.")] = None,
 ) -> Response:
     """What the tenant has spent on each model on each day, and how its budget stands."""
-    own = _confined_to(service, caller)
+    own = _confined_to(caller)
     if own and tenant not in (None, own):
         raise PlanrayError("forbidden", f"the token of {caller.name} sees only the tenant {own}")
     return reply(request, await fleet.usage(service.control.journal, service.control.settings, own or tenant, days))

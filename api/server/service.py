@@ -61,9 +61,9 @@ class Service:
         self.lifecycle = Lifecycle(control, self.schedules.ticker)
         self._large_plan_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def metrics(self) -> bytes:
+    async def metrics(self, caller: Caller | None) -> bytes:
         assert self.control.metrics
-        return await self.control.metrics.text()
+        return await self.control.metrics.text(by_tenant=caller is not None and "monitor" in caller.may)
 
     def tools(self, caller: Caller) -> list[ToolSpec]:
         return list(self.control.usable_tools(caller.principal).values())

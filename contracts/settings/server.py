@@ -16,7 +16,7 @@ TOKEN_FILE = "token"
 DEFAULT_LEASE = 10.0
 
 Action = Literal[
-    "read", "submit", "approve", "answer", "signal", "resolve", "rollback", "prune", "scale", "impersonate"
+    "read", "submit", "approve", "answer", "signal", "resolve", "rollback", "prune", "scale", "impersonate", "monitor"
 ]
 
 

@@ -7,5 +7,7 @@ rule_files: [alerts.yml]
 
 scrape_configs:
   - job_name: planray
+    # Tenants' budgets and spend are shown only to a token that may `monitor`:
+    # authorization: {credentials_file: /run/secrets/planray-monitor}
     static_configs:
       - targets: ["planray:8000"]

@@ -21,7 +21,7 @@ import planray
 from planray import tool
 from support.model_server import ModelServer
 from support.scraping import DEPLOY, TOOLS, scrape, step
-from support.servers import ServerProcess, serving
+from support.servers import PEOPLE, ServerProcess, serving, token_of
 from support.shop import patch, until
 from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
@@ -72,10 +72,10 @@ class Prometheus:
 
 
 @asynccontextmanager
-async def prometheus(folder, *targets, interval="500ms"):
+async def prometheus(folder, *targets, interval="500ms", **scraping):
     config = YAML(typ="safe").load(DEPLOY / "prometheus" / "prometheus.yml")
     config["global"]["scrape_interval"] = interval
-    config["scrape_configs"][0]["static_configs"] = [{"targets": targets}]
+    config["scrape_configs"][0] |= {"static_configs": [{"targets": targets}], **scraping}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     (folder / "prometheus.yml").write_text(json.dumps(config))
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -193,11 +193,15 @@ async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_pat
     (tmp_path / "planray.toml").write_text('server.lease = "5s"')
     with ModelServer(lambda request: "done", usage=False) as model:
         config = model.config(A_DOLLAR, tenants=tenants(2))
+        people, token = PEOPLE | {"prometheus": {"may": "monitor"}}, {"credentials": token_of("prometheus")}
         async with (
-            serving(tools=[till], **config) as one,
-            serving(tools=[till], **config) as two,
+            serving(people, tools=[till], **config) as one,
+            serving(people, tools=[till], **config) as two,
             prometheus(
-                tmp_path, *(httpx.URL(each.url).netloc.decode() for each in (one, two)), interval="2s"
+                tmp_path,
+                *(httpx.URL(each.url).netloc.decode() for each in (one, two)),
+                interval="2s",
+                authorization=token,
             ) as server,
         ):
             began = time.time()
@@ -236,7 +240,7 @@ async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_pat
                 "RunsWaitForBudget",
             ]
             assert {name: met[name] for name in expected} == dict.fromkeys(expected, 1)
-            text = (await scrape(f"{one.url}/metrics")).text
+            text = (await one.http("prometheus").get("/metrics")).text
     promtool("check", "metrics", text=text)
     for name in re.findall(r"planray_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()):
         assert re.search(rf"^{name}\b", text, re.MULTILINE), name

@@ -21,11 +21,12 @@ from planray.server.service import Service, open_service
 from support.probes import TOOLS
 
 EVERYTHING = list(get_args(Action))
+WITHIN_A_TENANT = [action for action in EVERYTHING if action != "monitor"]
 
 PEOPLE = {
-    "ann": {"tenant": "acme", "may": EVERYTHING, "permissions": ["*"]},
+    "ann": {"tenant": "acme", "may": WITHIN_A_TENANT, "permissions": ["*"]},
     "sam": {"tenant": "acme"},
-    "eve": {"tenant": "rival", "may": EVERYTHING, "permissions": ["*"]},
+    "eve": {"tenant": "rival", "may": WITHIN_A_TENANT, "permissions": ["*"]},
 }
 
 

@@ -16,7 +16,8 @@ from planray.contracts.values import pack
 from planray.runtime.journal import interface, queue_bound
 from planray.runtime.journal.sqlite import connection
 from support.model_server import MODEL, ModelServer
-from support.servers import serving
+from support.scraping import Scrape
+from support.servers import PEOPLE, serving
 from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
 WAIT = [{"id": "go", "wait_for": "go"}]
@@ -71,6 +72,20 @@ async def test_a_token_sees_only_what_its_tenant_has_spent(model):
         lines = (await printed("usage", "--server", server.url)).splitlines()
         assert (lines[3].split()[-1], lines[6].split()[:3]) == ("$3.0000", ["acme", "$10.0000", "$2.0000"])
     assert json.loads(await printed("usage", "--json"))["spend"] == all.model_dump()["spend"]
+
+
+async def test_only_a_monitor_learns_of_other_tenants_from_the_metrics(model):
+    people = PEOPLE | {"prometheus": {"may": ["monitor", "read"]}}
+    async with serving(people, **model.config(A_DOLLAR, tenants=tenants(1))) as server:
+        await budget_wait(await server.client("ann").submit(tasks(2)))
+        for name in (None, "eve", "nobody"):
+            seen = Scrape((await server.http(name).get("/metrics")).raise_for_status().text)
+            assert "acme" not in seen.text
+            assert [each.value for each in seen.samples if each.name.startswith("planray_tenant")] == [1]
+            assert seen("tenant_waiting_runs", tenant="(all)") == 1
+        seen = Scrape((await server.http("prometheus").get("/metrics")).text)
+        assert (seen("tenant_spent_dollars", tenant="acme"), seen("tenant_waiting_runs")) == (1, 1)
+        assert [each.tenant for each in (await server.client("prometheus").usage()).budgets] == ["acme"]
 
 
 @pytest.mark.parametrize("raised", [tenants(3), {}], ids=["raised", "removed"])
