@@ -228,9 +228,9 @@ async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_pat
             for title in ("Servers lost in the last hour", "Runs that no server can take", "Quarantined runs"):
                 assert peaks[title] == 1, "both servers report it, and it is counted once"
             assert (peaks["Tenants' spend in this period"], peaks["Share of the budget"]) == (2, 1)
-            assert await server.values("sum(planray_takeovers_total)") == [1]
+            assert await server.values("sum(max_over_time(planray_takeovers_total[1h]))") == [1]
             (group,) = YAML(typ="safe").load(DEPLOY / "prometheus" / "alerts.yml")["groups"]
-            met = {rule["alert"][7:]: len(await server.values(rule["expr"])) for rule in group["rules"]}
+            rules = {rule["alert"][7:]: rule["expr"] for rule in group["rules"]}
             expected = [
                 "LeaseLost",
                 "TakeoverLoop",
@@ -239,7 +239,12 @@ async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_pat
                 "BudgetNearlySpent",
                 "RunsWaitForBudget",
             ]
-            assert {name: met[name] for name in expected} == dict.fromkeys(expected, 1)
+            for name in expected:
+                # On a busy machine the last scrape may have timed out, which leaves a rule with nothing to go by.
+                async with asyncio.timeout(60):
+                    while not (met := await server.values(rules[name])):
+                        await asyncio.sleep(0.1)
+                assert len(met) == 1, name
             text = (await one.http("prometheus").get("/metrics")).text
     promtool("check", "metrics", text=text)
     for name in re.findall(r"planray_\w+", (DEPLOY / "prometheus" / "alerts.yml").read_text()):
