@@ -32,9 +32,19 @@ class StreamSender:
         self._waiting: dict[int, _Waiting] = {}
         """By ticket, the attempts that have something to send, oldest first."""
         self._timer: asyncio.TimerHandle | None = None
+        self._queued_behind = 0
+        """How many first words have been left in the mailbox since the link was last seen to be free."""
 
     def offer(self, attempt: Attempt, take: Take, *, at_once: bool = False) -> None:
-        self._add(_Waiting(attempt, take, ended=False), at_once)
+        """`at_once` is for the first words of a reply. They leave the moment that the link is free."""
+        if not self._mailbox.is_busy(HOST):
+            self._queued_behind = 0
+        if at_once and self._queued_behind < MOST_WAITING:
+            self._queued_behind += 1
+            self._waiting.pop(attempt.ticket, None)
+            self._send(_Waiting(attempt, take, ended=False))
+        else:
+            self._add(_Waiting(attempt, take, ended=False), at_once=False)
 
     def end(self, attempt: Attempt, take: Take) -> None:
         """Send the attempt's last items without the usual delay, so that they arrive before its result is stored."""

@@ -1,7 +1,7 @@
 """Serves a `Run` handle from the journal alone. It needs no Ray, no tools and no model."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
@@ -16,6 +16,7 @@ from planray.contracts.planning import Goal
 from planray.contracts.results import ACTIVE, ENDED, Checkpoint, Failure, Result
 from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, off_loop, pauses
+from planray.control.followers import Followers
 from planray.control.stream import Entry, Interleaving
 from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED, quarantined
@@ -54,11 +55,13 @@ class StoredRuns:
         self.journal = journal
         self._listeners = Listeners()
         self._relay = journal.new_relay(self._listeners)
+        self._followers = Followers(journal)
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def close(self) -> None:
         while self._tasks:
             await asyncio.wait(self._tasks)
+        await self._followers.close()
         if self._relay:
             await self._relay.close()
 
@@ -131,64 +134,75 @@ class StoredRuns:
             await asyncio.sleep(next(wait))
 
     async def entries(self, run: str, after: int, follow: bool) -> AsyncIterator[tuple[int, Event]]:
-        async for batch in self.entry_batches(run, after, follow, _sleep_between_reads):
+        async for batch in self.entry_batches(run, after, follow):
             for entry in batch:
                 yield entry
 
     async def entry_batches(
-        self, run: str, after: int, follow: bool, sleep: Callable[[bool], Awaitable[None]]
+        self, run: str, after: int, follow: bool, check: Callable[[], None] = lambda: None
     ) -> AsyncIterator[list[tuple[int, Event]]]:
         """The run's events after the number `after`, each with its number, in one list for each read of the journal.
 
-        With `follow` it goes on until the run ends or can only wait. While the run is active it awaits `sleep` between
-        reads, passing whether the last read found events.
+        With `follow` it goes on until the run ends or can only wait. `check` is called before each wait, and may raise.
         """
+        async for entries, seen, goes_on in self._reads(run, after):
+            yield entries
+            if not follow:
+                return
+            if goes_on:
+                check()
+                await self._followers.next_read(run, seen)
+
+    async def _reads(self, run: str, after: int) -> AsyncIterator[tuple[list[tuple[int, Event]], int, bool]]:
+        """For each read, with no pause: the new events, the number of the last, and whether the run goes on."""
         while True:
             # The run may end between these two reads. Reading the status first ensures that no event is missed.
             head = await self._head_to_wait_on(run)
             with _reading(run, head):
                 fresh = await self.journal.log.events(run, after) if head.events > after else []
-            yield list(enumerate(fresh, after + 1))
+            goes_on = head.goes_on(clock.now())
+            yield list(enumerate(fresh, after + 1)), after + len(fresh), goes_on
             after += len(fresh)
             # The caller may have answered a wait among these events, which makes the run active again. So stop only
             # after a read that found nothing new.
-            goes_on = head.goes_on(clock.now())
-            if not follow or not (goes_on or fresh):
+            if not (goes_on or fresh):
                 return
-            if goes_on:
-                await sleep(bool(fresh))
 
     async def stream(self, run: str, after: int) -> AsyncIterator[Entry]:
-        async with aclosing(self.stream_batches(run, after, _sleep_between_reads)) as batches:
+        async with aclosing(self.stream_batches(run, after)) as batches:
             async for batch in batches:
                 for entry in batch:
                     yield entry
 
     async def stream_batches(
-        self, run: str, after: int, sleep: Callable[[bool], Awaitable[None]]
+        self, run: str, after: int, check: Callable[[], None] = lambda: None
     ) -> AsyncGenerator[list[Entry], None]:
-        """As `entry_batches`, with the provisional items that reach this process."""
-        interleaving, has_text = Interleaving(), asyncio.Event()
+        """As `entry_batches`, with the provisional items that reach this process. Text waits for no timer."""
+        interleaving, woken = Interleaving(), asyncio.Event()
         if await self.journal.threads.place(run):
             interleaving = Interleaving(BlobCache(self.journal.blobs.read).get)
             interleaving.skip((await self.journal.log.events(run))[:after] if after else ())
 
-        async def sleep_until_text(found_events: bool) -> None:
-            sleeping, woken = asyncio.ensure_future(sleep(found_events)), asyncio.create_task(has_text.wait())
-            try:
-                await asyncio.wait([sleeping, woken], return_when=asyncio.FIRST_COMPLETED)
-                if sleeping.done():
-                    sleeping.result()
-            finally:
-                sleeping.cancel()
-                woken.cancel()
-                has_text.clear()
+        with self._listeners.listening(run, woken.set) as queue:
 
-        with self._listeners.listening(run, has_text.set) as queue:
-            async for events in self.entry_batches(run, after, True, sleep_until_text):
+            def merged(events: list[tuple[int, Event]]) -> list[Entry]:
                 arrived = list(queue)
                 queue.clear()
-                yield interleaving.merge(events, arrived)
+                woken.clear()
+                return interleaving.merge(events, arrived)
+
+            async for events, seen, goes_on in self._reads(run, after):
+                yield merged(events)
+                if not goes_on:
+                    continue
+                check()
+                due = self._followers.next_read(run, seen, lambda: bool(queue) or interleaving.needs_a_read(()))
+                due.add_done_callback(lambda done: None if done.cancelled() else woken.set())
+                try:
+                    while await woken.wait() and not (due.done() or interleaving.needs_a_read(queue)):
+                        yield merged([])
+                finally:
+                    due.cancel()
 
     async def versions(self, run: str) -> list[PlanVersion]:
         return list((await self.state(run)).versions)
@@ -302,10 +316,6 @@ def _loaded(value: Any, load: Callable[[str], Any]) -> Any:
     if type(value) is dict:
         return {key: _loaded(member, load) for key, member in value.items()}
     return [_loaded(member, load) for member in value] if type(value) is list else value
-
-
-async def _sleep_between_reads(found_events: bool) -> None:
-    await asyncio.sleep(0.02 if found_events else 0.05)
 
 
 def _needs_runtime(reason: str) -> PlanrayError:

@@ -8,7 +8,7 @@ from its stored reply. So the pieces since a step's last `reset` add up to that 
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from planray.contracts.events import AttemptEnded, AttemptStarted, Event, StepFinished
@@ -47,6 +47,10 @@ class Interleaving:
         """The listener has had these from an earlier stream."""
         self.merge(list(enumerate(events)), ())
         self._text = {step: None for step, id in self._latest.items() if id not in self._over}
+
+    def needs_a_read(self, arrived: Iterable[Streamed]) -> bool:
+        """False if these items can be merged without a read of the journal, since their attempts have been shown."""
+        return bool(self._early) or any(self._latest.get(each.step) != _id(each) for each in arrived)
 
     def merge(self, events: Sequence[tuple[int, Event]], arrived: Sequence[Streamed]) -> list[Entry]:
         """`arrived` has the items that came since the last call, up to the end of the read that found `events`."""

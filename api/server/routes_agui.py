@@ -10,7 +10,7 @@ from planray.contracts.errors import PlanrayError
 from planray.server.auth import Served
 from planray.server.encoding import body
 from planray.server.errors import described
-from planray.server.routes_read import EVENT_STREAM, STREAM_HEADERS, sleep_between_reads
+from planray.server.routes_read import EVENT_STREAM, STREAM_HEADERS, require_serving
 from planray.server.routes_write import Submitter
 from planray.specialists.extras import require_extra
 
@@ -34,7 +34,7 @@ async def agui(request: Request, service: Served, caller: Submitter) -> Response
     async def chunks() -> AsyncIterator[str]:
         yield output.start()
         try:
-            async for chunk in output.follow(runs.stream_batches(run, 0, partial(sleep_between_reads, service))):
+            async for chunk in output.follow(runs.stream_batches(run, 0, partial(require_serving, service))):
                 yield chunk
             result = await runs.status(run)
             yield output.finish(result, await interrupts(service, caller, result))

@@ -33,7 +33,6 @@ EVENT_STREAM = "text/event-stream"
 STREAM_HEADERS = {"X-Accel-Buffering": "no", "Cache-Control": "no-store"}
 KEEP_ALIVE = 15
 _EVENTS_IN_A_CHUNK = 500
-_POLL_INTERVAL = 0.05
 
 router = APIRouter(dependencies=[may("read")], tags=["reading"])
 
@@ -120,7 +119,7 @@ async def events(
 
     async def chunks() -> AsyncIterator[bytes]:
         try:
-            batches = service.control.runs.entry_batches(run, after, follow, partial(sleep_between_reads, service))
+            batches = service.control.runs.entry_batches(run, after, follow, partial(require_serving, service))
             async for entries in _in_chunks(batches):
                 if entries:
                     yield b"".join(map(encoded, entries))
@@ -156,7 +155,7 @@ async def stream(
 
     async def chunks() -> AsyncIterator[bytes]:
         sent_at = time.monotonic()
-        batches = service.control.runs.stream_batches(run, after, partial(sleep_between_reads, service))
+        batches = service.control.runs.stream_batches(run, after, partial(require_serving, service))
         try:
             async with aclosing(batches):
                 async for entries in _in_chunks(batches):
@@ -170,11 +169,10 @@ async def stream(
     return StreamingResponse(chunks(), media_type=MSGPACK if packed else EVENT_STREAM, headers=STREAM_HEADERS)
 
 
-async def sleep_between_reads(service: Service, found_events: bool) -> None:
+def require_serving(service: Service) -> None:
     # An active run makes no more progress once the server drains, so the stream would never end.
     if service.lifecycle.stopping.is_set():
         raise stopping_error()
-    await asyncio.sleep(_POLL_INTERVAL)
 
 
 async def _in_chunks(batches: AsyncIterator[Sequence[Entry]]) -> AsyncIterator[list[dict[str, Any]]]:

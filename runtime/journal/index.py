@@ -70,6 +70,9 @@ class Index(Tables):
             return await self.head(run)
         return replace(head, status=_without_owner(head.status, bool(head.quarantine)), owner=None)
 
+    async def event_counts(self, runs: Collection[str]) -> dict[str, int]:
+        return dict(await self._database.rows(f"SELECT id, events FROM runs WHERE id IN {EACH}", [json.dumps([*runs])]))
+
     async def runs(
         self,
         status: Collection[str] = (),

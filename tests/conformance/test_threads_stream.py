@@ -1,12 +1,14 @@
 """A reply's text as it is written. The model is scripted, and streams over real HTTP."""
 
 import threading
+from contextlib import aclosing
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 from planray import Home
 from planray.contracts.settings.core import Settings
+from planray.control import followers
 from planray.runtime.messaging import listeners
 from planray.specialists.secrets import Redactor
 from support.chats import Screen, gated
@@ -88,3 +90,33 @@ def test_redacting_piece_by_piece_is_the_same_as_redacting_the_whole(monkeypatch
         assert sent + redactor.text(held) == redactor.text("".join(pieces))
 
     check()
+
+
+async def test_text_reaches_a_reader_with_no_timer_and_no_read_of_the_journal(shop, monkeypatch):
+    monkeypatch.setattr(followers, "INTERVAL", 3600)
+    gates = [threading.Event() for _ in range(3)]
+    runtime = await shop.open([gated("One", gates[0], " two", gates[1], " three", gates[2])])
+    runs, reads, seen = runtime._control.runs, [], []
+    head = runs.head
+    monkeypatch.setattr(runs, "head", lambda run: reads.append(run) or head(run))
+    async with aclosing((await runtime.chat("Hi", thread="t")).stream()) as stream:
+        async for item in stream:
+            if item.type == "text":
+                seen.append((item.text, len(reads)))
+                gates[len(seen) - 1].set()
+                if len(seen) == 3:
+                    break
+    assert seen == [(text, seen[0][1]) for text in ("One", " two", " three")]
+
+
+async def test_a_follower_is_woken_by_its_own_runs_events_alone(shop, monkeypatch):
+    monkeypatch.setattr(followers, "MOST_LOOKS", 10**9)
+    runtime = await shop.open(["Hello", "Hello"])
+    ended = await runtime.chat("Hi", thread="t")
+    await ended.result()
+    runs = runtime._control.runs
+    quiet = runs._followers.next_read(ended.id, (await runs.head(ended.id)).events)
+    other = await runtime.chat("Hi", thread="t")
+    assert [event.type async for event in other.events()][-1] == "status_changed" and not quiet.done()
+    await runs._followers.close()
+    assert quiet.done()

@@ -6,6 +6,7 @@ event loop, and cancelling the task that asked for it cannot leave it half done.
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, closing
@@ -42,6 +43,9 @@ class Database(aiosqlite.Connection):
     def __init__(self, path: Path) -> None:
         super().__init__(partial(sqlite3.connect, path, timeout=_SLICE, isolation_level=None), iter_chunk_size=64)
         self.path = path
+        self._reader: sqlite3.Connection | None = None
+        """For `read_now`, on any thread. Opening a connection takes many times as long as reading a value."""
+        self._reading = threading.Lock()
 
     @property
     def home(self) -> Path:
@@ -72,8 +76,17 @@ class Database(aiosqlite.Connection):
         return database
 
     async def close(self) -> None:
-        with clock.working():
-            await super().close()
+        try:
+            with clock.working():
+                await super().close()
+        finally:
+            self._close_reader()
+
+    def _close_reader(self) -> None:
+        with self._reading:
+            if self._reader:
+                self._reader.close()
+            self._reader = None
 
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` on the connection's thread, again for as long as the file is locked."""
@@ -108,10 +121,14 @@ class Database(aiosqlite.Connection):
 
     def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
         try:
-            with self.blocking() as connection:
-                return connection.execute(sql, parameters).fetchall()
+            with self._reading:
+                self._reader = self._reader or sqlite3.connect(self.path, check_same_thread=False)
+                return self._reader.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self.failure(error) from error
+        finally:
+            if not self._running:
+                self._close_reader()
 
     async def size(self) -> int:
         return sum(path.stat().st_size for path in self.home.glob(f"{self.path.name}*"))

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from filelock import FileLock, Timeout
 
@@ -22,6 +23,10 @@ class Owner:
         except OSError as error:
             raise PlanrayError("journal_failed", f"cannot take a lock in {home}: {error}") from error
 
+    @property
+    def lives(self) -> bool:
+        return self._lock.is_locked
+
     async def close(self) -> None:
         self._lock.release()
         Path(self._lock.lock_file).unlink(missing_ok=True)
@@ -30,12 +35,19 @@ class Owner:
 class LockedOwners:
     def __init__(self, home: Path) -> None:
         self._home = home
+        self._joined: WeakValueDictionary[str, Owner] = WeakValueDictionary()
+        """This process knows its own owners without a probe, which takes a millisecond."""
 
     async def join(self) -> Owner:
-        return Owner(self._home)
+        owner = Owner(self._home)
+        self._joined[owner.name] = owner
+        return owner
 
     async def alive(self, owners: Collection[str] | None = None) -> set[str]:
-        return all_alive(self._home) if owners is None else alive(self._home, owners)
+        if owners is None:
+            return all_alive(self._home)
+        ours = {name for name in owners if (owner := self._joined.get(name)) and owner.lives}
+        return ours | alive(self._home, set(owners) - ours)
 
 
 def alive(home: Path, owners: Iterable[str]) -> set[str]:
