@@ -283,10 +283,13 @@ def stow(value: Any, blobs: dict[str, bytes], path: str = "value", inline: int =
 
 def refs_in(value: Any) -> dict[str, Ref]:
     """The references at any depth of `value`, by digest."""
-    if type(value) is Ref:
-        return {value.digest: value}
-    members = value.values() if type(value) is dict else value if type(value) is list else ()
-    return {digest: ref for member in members for digest, ref in refs_in(member).items()}
+    parts = [value]
+    for part in parts:
+        if type(part) is dict:
+            parts += part.values()
+        elif type(part) is list:
+            parts += part
+    return {part.digest: part for part in parts if type(part) is Ref}
 
 
 def filled(value: Any, loaded: Mapping[str, Any]) -> Any:

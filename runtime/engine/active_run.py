@@ -6,21 +6,22 @@ advancing every unfinished node again. `invariants.py` checks what the comments 
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import count
 from random import Random
 from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
 from planray.contracts.events import Event, Ground, Limit, Verdict, WaitClosed, WaitOpened
+from planray.contracts.limits import INLINE_REPEATED_BYTES
 from planray.contracts.plan import Change, Plan
 from planray.contracts.protocol import Attempt, Claim, Finished, Message, Suspicion, Unproven
 from planray.contracts.records import encode
 from planray.contracts.results import ACTIVE, ENDED, Failure, Wait, WaitKind
 from planray.contracts.settings.core import Settings, TenantBudget
 from planray.contracts.signal_urls import key_of_run
-from planray.contracts.tools import Catalog, ToolSpec
+from planray.contracts.tools import Catalog, Principal, ToolSpec
 from planray.contracts.units import Risk
-from planray.contracts.values import pack
+from planray.contracts.values import pack, stow, unpack
 from planray.runtime.engine.agenda import SWEPT_AT_ONCE, Agenda
 from planray.runtime.engine.bindings import NO_OUTPUT, Bindings
 from planray.runtime.engine.calls.write_index import WriteIndex
@@ -98,6 +99,27 @@ class EngineContext:
     @cached_property
     def policy(self) -> Policy:
         return Policy(self.settings)
+
+    @cached_property
+    def usable(self) -> Callable[[str, str, tuple[str, ...]], dict[str, ToolSpec]]:
+        """By a principal's name, tenant and permissions, the tools that its planner and agents may be shown."""
+
+        @lru_cache(maxsize=1024)
+        def usable(name: str, tenant: str, permissions: tuple[str, ...]) -> dict[str, ToolSpec]:
+            return self.policy.usable(self.catalog, Principal(name=name, tenant=tenant, permissions=permissions))
+
+        return usable
+
+    @cached_property
+    def stowed_tools(self) -> Callable[[tuple[str, ...]], tuple[Any, dict[str, bytes]]]:
+        """By their names, some tools as data or as a reference, and the large value that the reference needs."""
+
+        @lru_cache(maxsize=64)
+        def stowed(names: tuple[str, ...]) -> tuple[Any, dict[str, bytes]]:
+            blobs, specs = dict[str, bytes](), unpack(pack([self.catalog[name] for name in names]))
+            return stow(specs, blobs, "the tools", INLINE_REPEATED_BYTES), blobs
+
+        return stowed
 
     @cached_property
     def tenant_budgets(self) -> dict[str, TenantBudget]:
@@ -214,7 +236,8 @@ class ActiveRun:
     @cached_property
     def usable(self) -> dict[str, ToolSpec]:
         """The tools that this run's planner and agents may be shown."""
-        return self.context.policy.usable(self.context.catalog, self.state.created.principal)
+        principal = self.state.created.principal
+        return self.context.usable(principal.name, principal.tenant, tuple(principal.permissions))
 
     @cached_property
     def caller(self) -> bytes:

@@ -71,7 +71,7 @@ def summary_request(
     retold = [_retold(messages) for messages in history]
     sizes = [tokens([message]) for message in retold]
     newest = max(bisect_right(list(accumulate(reversed(sizes))), room // 4), 1)
-    newest = min(newest, len(history) - request.earlier + MOST_EARLIER // 2)
+    newest = min(newest, len(history) - request.earlier + MOST_EARLIER // 4)
     fitting = bisect_right(list(accumulate(sizes)), room - tokens([ChatMessage("user", system), *opening]) - 20)
     covered = max(min(len(history) - newest, fitting), 1)
 

@@ -4,6 +4,8 @@ import bisect
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
+from types import ModuleType
 from typing import Generic, TypeVar
 
 from planray.contracts.errors import PlanrayError, ToolError
@@ -134,11 +136,9 @@ class ModelCall(Generic[T]):
         return error.code in ("model_refused", "prompt_too_long") and is_about_the_limit(words, limit)
 
     async def _ask(self, limit: int) -> ModelReply:
-        if self._model.socket:
-            ask = ask_given
-        else:
-            # The first import takes seconds, so do it on a thread, where it does not block the event loop.
-            ask = (await in_thread(lambda: importlib.import_module("planray.specialists.models.provider"))).ask
+        if not (self._model.socket or _provider.cache_info().currsize):
+            await in_thread(_provider)  # The import takes seconds, and must not block the event loop.
+        ask = ask_given if self._model.socket else _provider().ask
         server = (str(self._model), self._model.options.base_url)
         if self._structured is None or server in _refused_a_schema:
             return await ask(self._model, self._prompt, limit, self._on_text, self.delivery)
@@ -152,6 +152,11 @@ class ModelCall(Generic[T]):
         reply = await ask(self._model, self._prompt, limit, self._on_text, self.delivery)
         _refused_a_schema.add(server)
         return reply
+
+
+@cache
+def _provider() -> ModuleType:
+    return importlib.import_module("planray.specialists.models.provider")
 
 
 def check_model(model: str, settings: Settings, priced: bool, has_client: bool = False) -> None:

@@ -4,14 +4,14 @@ import hashlib
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from planray.contracts.files import File
 from planray.contracts.records import Model
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Usage
-from planray.contracts.values import pack, to_json, unpack
+from planray.contracts.values import jsonable, pack, to_json, unpack
 from planray.specialists.secrets import Redactor
 
 M = TypeVar("M", bound=Model)
@@ -94,14 +94,14 @@ class Prompt:
 
     def data(self) -> dict[str, Any]:
         """The prompt as plain data, with a digest in the place of each file."""
-        data = asdict(self)
-        # It follows from the tools in the messages, and the model does not read it.
-        del data["grammar"]
-        for said, message in zip(data["messages"], self.messages, strict=True):
-            del said["native"]
-            if said.pop("files"):
-                said["files"] = [hashlib.sha256(file.data).hexdigest() for file in message.files]
-        return data
+        messages = [
+            {"role": said.role, "text": said.text, "calls": [dict(vars(call)) for call in said.calls]}
+            | ({"files": [hashlib.sha256(file.data).hexdigest() for file in said.files]} if said.files else {})
+            for said in self.messages
+        ]
+        # The grammar follows from the tools in the messages, and the model does not read it.
+        functions = [dict(vars(function)) for function in self.functions]
+        return {"system": self.system, "messages": messages, "functions": functions, "schema": self.schema}
 
 
 def _most_tokens(file: File) -> int:
@@ -128,12 +128,13 @@ class ModelReply:
 
 def redacted(request: M, settings: Settings) -> M:
     """`request` without secrets. Call it first: a secret that was escaped or shortened is no longer found."""
-    return type(request).model_validate(Redactor(settings).value(unpack(pack(request))))
+    redactor = Redactor(settings)
+    return type(request).model_validate(redactor.value(unpack(pack(request)))) if redactor.has_secrets else request
 
 
 def compact(value: Any) -> str:
     """`value` as one line of JSON without spaces, so that it can neither waste tokens nor pose as a heading."""
-    text = json.dumps(json.loads(to_json(value)), separators=(",", ":"), ensure_ascii=False)
+    text = json.dumps(jsonable(value), separators=(",", ":"), ensure_ascii=False)
     return text.encode(errors="backslashreplace").decode()
 
 

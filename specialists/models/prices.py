@@ -1,6 +1,12 @@
 """What tokens cost: the operator's prices, or else the published ones that Pydantic AI uses."""
 
+from functools import cache
+from typing import TYPE_CHECKING
+
 from planray.specialists.models.model_name import ModelName
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
 
 
 def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache_write: int = 0) -> float | None:
@@ -10,6 +16,9 @@ def price(model: ModelName, sent: int, received: int, cache_read: int = 0, cache
     own_in = ((sent - cache_read) * (given_in or 0) + cache_read * (cached or 0)) / 1e6
     if model.local or (given_in is not None and given_out is not None):
         return own_in + received * (given_out or 0) / 1e6
+
+    if _listing(_provider(model), model.name) is None:
+        return None
 
     import genai_prices
 
@@ -32,10 +41,17 @@ def highest_price(model: ModelName, sent: int, received: int) -> float:
 
 def published_context(model: ModelName) -> int | None:
     """The model's context in tokens, which is published beside its prices."""
+    listing = _listing(_provider(model), model.name)
+    return listing.context_window if listing else None
+
+
+@cache
+def _listing(provider: str, name: str) -> "ModelInfo | None":
+    """The library remembers the models that it finds, but goes through them all each time for one that it lacks."""
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        return get_snapshot().find_provider_model(model.name, None, _provider(model), None)[1].context_window
+        return get_snapshot().find_provider_model(name, None, provider, None)[1]
     except LookupError:
         return None
 

@@ -1,6 +1,7 @@
 """How many tokens a reply may have. Thinking counts among them."""
 
 import re
+from functools import cache
 
 from planray.specialists.models.model_name import ModelName
 from planray.specialists.models.prices import published_context
@@ -21,13 +22,18 @@ def longest_reply(model: ModelName, *, after_cut: bool = False) -> int:
     published = published_context(model)
     thinks = options.settings.get("thinking")
     if thinks is None and published and not model.replay:
-        from pydantic_ai.models import infer_model_profile
-
-        thinks = infer_model_profile(str(model)).get("supports_thinking")
+        thinks = _can_think(str(model))
     longest = WITH_THINKING if thinks else USUAL
     if context := options.context or published:
         longest = min(longest, max(context // 4, 1))
     return 2 * longest if after_cut else longest
+
+
+@cache
+def _can_think(model: str) -> bool:
+    from pydantic_ai.models import infer_model_profile
+
+    return bool(infer_model_profile(model).get("supports_thinking"))
 
 
 def shortest_reply(model: ModelName, sent: int) -> int:

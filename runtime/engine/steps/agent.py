@@ -12,7 +12,7 @@ from planray.contracts.events import ChildAdded
 from planray.contracts.planning import Recap, TurnReply
 from planray.contracts.results import Failure
 from planray.contracts.tools import DEFAULT_POOL, ToolSpec
-from planray.contracts.values import pack, preview, refs_in, unpack
+from planray.contracts.values import preview, refs_in
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
 from planray.runtime.engine.policy import matches
@@ -214,7 +214,13 @@ def _message(run: ActiveRun, node: Node) -> Any:
 
 def stored_tools(run: ActiveRun, node: Node) -> Any:
     """`tools_for` as data. Runs that have the same tools share one stored copy."""
-    return run.values.stow_once((node, "tools"), lambda: unpack(pack([*tools_for(run, node).values()])), "the tools")
+
+    def stowed() -> Any:
+        tools, blobs = run.context.stowed_tools(tuple(tools_for(run, node)))
+        run.values.unsaved.update(blobs)
+        return tools
+
+    return run.values.stow_once((node, "tools"), stowed, "the tools")
 
 
 def dispatch_model(
