@@ -1,23 +1,31 @@
 """The wait for a reply's first word on LangGraph, with its SQLite checkpointer and `durability="sync"`.
 
-Run as `SCRIPT MODEL_URL FOLDER TIMES MANY`. It prints the seconds of each wait, for one thread and for MANY at once.
+Run as `SCRIPT MODEL_URL FOLDER MANY TOOLS`. For each name on its input it prints a round, and one of its client alone.
 """
 
 import asyncio
 import json
 import sys
-import time
+from collections import defaultdict
+from collections.abc import AsyncIterator
 from typing import Any
 
+from chat_timing import one_round, together
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-URL, FOLDER, TIMES, MANY = sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])
+URL, FOLDER, MANY, TOOLS = sys.argv[1], sys.argv[2], int(sys.argv[3]), json.loads(sys.argv[4])
 
 
 async def main() -> None:
-    model = ChatOpenAI(model="scripted", base_url=URL, api_key="scripted")
+    model = ChatOpenAI(model="scripted", base_url=URL, api_key="scripted").bind_tools(TOOLS)
+    histories: dict[str, list[tuple[str, str]]] = defaultdict(list)
+
+    async def direct(thread: str) -> AsyncIterator[str]:
+        async for piece in model.astream([*histories[thread], ("user", "Hello")]):
+            yield piece.content
+        histories[thread] += [("user", "Hello"), ("assistant", "Hello there")]
 
     async def reply(state: MessagesState) -> dict[str, Any]:
         return {"messages": [await model.ainvoke(state["messages"])]}
@@ -25,18 +33,16 @@ async def main() -> None:
     async with AsyncSqliteSaver.from_conn_string(f"{FOLDER}/langgraph.db") as saver:
         graph = StateGraph(MessagesState).add_node(reply).add_edge(START, "reply").compile(checkpointer=saver)
 
-        async def until_text(thread: str) -> float:
-            began, config = time.perf_counter(), {"configurable": {"thread_id": thread}}
+        async def through(thread: str) -> AsyncIterator[str]:
+            config = {"configurable": {"thread_id": thread}}
             stream = graph.astream({"messages": ["Hello"]}, config, stream_mode="messages", durability="sync")
-            pieces = [(time.perf_counter(), piece.content) async for piece, _ in stream if piece.content]
-            if "".join(text for _, text in pieces) != "Hello there":
-                raise SystemExit(f"wrong output: {pieces}")
-            return pieces[0][0] - began
+            async for piece, _ in stream:
+                yield piece.content
 
-        await asyncio.gather(*(until_text(f"warm{number}") for number in range(MANY)))
-        alone = [await until_text("alone") for _ in range(TIMES)]
-        together = await asyncio.gather(*(until_text(f"t{number}") for number in range(MANY)))
-    print(json.dumps([alone, together]))
+        contenders = {"LangGraph": through, "LangGraph's client": direct}
+        while name := (await asyncio.to_thread(sys.stdin.readline)).strip():
+            timing = together if name == "warm" else one_round
+            print(json.dumps({who: await timing(each, name, MANY) for who, each in contenders.items()}), flush=True)
 
 
 asyncio.run(main())

@@ -4,22 +4,24 @@ The model is scripted, and is this module run as a process of its own, so that i
 """
 
 import asyncio
+import gc
 import json
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import fmean, median, quantiles
 from typing import Any
 
+from benchmarks.peers.chat_timing import Reply, one_round, together
 from benchmarks.speed.bench import Bench, Row
 from benchmarks.speed.contest import PEERS
 from planray import Runtime
 from tests.support.model_server import MODEL, ModelServer
-
-_ALONE_IN_A_ROUND = 5
 
 
 @contextmanager
@@ -32,75 +34,142 @@ def _model(pause: float) -> Iterator[dict[str, Any]]:
 
 
 async def first_word(bench: Bench) -> list[Row]:
-    """From sending a message to its first text. With no peers' environment, Planray is timed alone."""
-    many, alone, together = bench.size(100, 3), dict[str, list[float]](), dict[str, list[float]]()
+    """From sending a message to its first text, less the same for the model's client when it is called directly."""
+    many, rounds = bench.size(100, 3), list[dict[str, dict[str, list[float]]]]()
     with _model(pause=0.3) as config:
         async with bench.runtime(config=config) as runtime:
-            await _round(runtime, "warm", many)
-            for number in range(bench.repeats):
-                timed = {"Planray": await _round(runtime, f"round{number}", many)}
-                if bench.peers:
-                    timed["LangGraph"] = await asyncio.to_thread(_langgraph, bench, config, many)
-                for name, (one, several) in timed.items():
-                    alone.setdefault(name, []).extend(1000 * seconds for seconds in one)
-                    together.setdefault(name, []).append(1000 * quantiles(several, n=20, method="inclusive")[-1])
+            url, tools = config["model"][MODEL]["base_url"], _offered(runtime)
+            contenders = {"Planray": partial(_through, runtime), "Planray's client": _direct(url, tools)}
+            with _langgraph(bench, url, many, tools) as langgraph:
+                for each in contenders.values():
+                    await together(each, "warm", many)
+                await asyncio.to_thread(langgraph, "warm")
+                for name in (f"round{number}" for number in range(bench.repeats)):
+                    timed = {who: await one_round(each, name, many) for who, each in contenders.items()}
+                    rounds.append(timed | await asyncio.to_thread(langgraph, name))
+
+    def row(work: str, unit: str, figures: Callable[[dict[str, list[float]]], list[float]], most: float) -> Row:
+        samples = {who: [figure for timed in rounds for figure in figures(timed[who])] for who in rounds[0]}
+        added = median(samples["Planray"]) - median(samples["Planray's client"])
+        return Row(f"First word, {work}", unit, samples, added, "ms added", at_most=most)
+
     return [
-        Row("First word, one thread", "ms", alone, median(alone["Planray"]), "ms, median", at_most=30),
-        Row(f"First word, {many} at once", "ms at p95", together, median(together["Planray"]), "ms", at_most=150),
+        row("one thread", "ms", lambda timed: timed["alone"], 30),
+        row(f"{many} threads in the same instant", "ms at p95", lambda timed: [_p95(timed["together"])], 150),
+        row(f"{many} threads, each at its own moment", "ms at p95", lambda timed: [_p95(timed["paced"])], 150),
     ]
 
 
-async def _round(runtime: Runtime, name: str, many: int) -> list[list[float]]:
-    alone = [await _until_text(runtime, name) for _ in range(_ALONE_IN_A_ROUND)]
-    return [alone, await asyncio.gather(*(_until_text(runtime, f"{name}-{number}") for number in range(many)))]
+def _p95(samples: list[float]) -> float:
+    return quantiles(samples, n=20, method="inclusive")[-1]
 
 
-async def _until_text(runtime: Runtime, thread: str) -> float:
-    began = time.perf_counter()
-    run = await runtime.chat("Hello", thread=thread)
-    pieces = [(time.perf_counter(), item.text) async for item in run.stream() if item.type == "text"]
-    if "".join(text for _, text in pieces) != "Hello there":
-        raise RuntimeError(f"wrong output: {pieces}")
-    return pieces[0][0] - began
+async def _through(runtime: Runtime, thread: str) -> AsyncIterator[str]:
+    async for item in (await runtime.chat("Hello", thread=thread)).stream():
+        if item.type == "text":
+            yield item.text
 
 
-def _langgraph(bench: Bench, config: dict[str, Any], many: int) -> list[list[float]]:
-    url = config["model"][MODEL]["base_url"]
-    command = [bench.peers, PEERS / "chat_langgraph.py", url, bench.folder(), _ALONE_IN_A_ROUND, many]
-    done = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True, timeout=900)
-    seconds: list[list[float]] = json.loads(done.stdout.splitlines()[-1])
-    return seconds
+def _offered(runtime: Runtime) -> list[dict[str, Any]]:
+    """The tools that Planray shows the model. Every contender sends them."""
+    specs = runtime._control.catalog.values()
+    return [{"name": spec.name, "description": spec.description, "parameters": spec.parameters} for spec in specs]
+
+
+def _direct(url: str, tools: list[dict[str, Any]]) -> Reply:
+    """Pydantic AI's client, which is Planray's, with each thread's history in memory."""
+    from pydantic_ai import ModelRequest, ModelResponse, TextPart, ToolDefinition, direct
+    from pydantic_ai.models import ModelRequestParameters
+    from pydantic_ai.models.openai import OpenAIChatModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    client = OpenAIChatModel("scripted", provider=OpenAIProvider(base_url=url, api_key="scripted"))
+    offered = ModelRequestParameters(
+        function_tools=[
+            ToolDefinition(
+                name=tool["name"],
+                description=tool["description"],
+                parameters_json_schema=tool["parameters"],
+                strict=False,
+            )
+            for tool in tools
+        ]
+    )
+    histories: dict[str, list[ModelRequest | ModelResponse]] = defaultdict(list)
+
+    async def reply(thread: str) -> AsyncIterator[str]:
+        history = histories[thread]
+        history.append(ModelRequest.user_text_prompt("Hello"))
+        async with direct.model_request_stream(client, history, model_request_parameters=offered) as stream:
+            async for event in stream:
+                if event.event_kind == "part_start":
+                    yield event.part.content
+                elif event.event_kind == "part_delta":
+                    yield event.delta.content_delta
+        history.append(ModelResponse([TextPart("Hello there")]))
+
+    return reply
+
+
+@contextmanager
+def _langgraph(bench: Bench, url: str, many: int, tools: list[dict[str, Any]]) -> Iterator[Callable[[str], Any]]:
+    """Gives a function that has LangGraph do the round of this name. With no peers' environment, it does nothing."""
+    if not bench.peers:
+        yield lambda _: {}
+        return
+    command = list(map(str, [bench.peers, PEERS / "chat_langgraph.py", url, bench.folder(), many, json.dumps(tools)]))
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def ask(name: str) -> Any:
+            assert process.stdout
+            print(name, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())
+
+        yield ask
 
 
 async def long_thread(bench: Bench) -> list[Row]:
-    """Processor time and stored bytes for each message, in process, summaries included.
+    """Processor time and stored bytes for each message, in process, the model's client and summaries included.
 
-    Two threads, one ten times as long, take their messages in turns, so that a drift in speed falls on both.
+    Two threads, one ten times as long, take their messages in turns, so that a drift in speed falls on both. A prompt
+    grows until a summary shortens it, so each then takes enough further messages for two summaries.
     """
-    short = bench.size(100, 2)
-    seconds: dict[int, list[float]] = {short: [], 10 * short: []}
+    short, further = bench.size(100, 2), bench.size(152, 2)
+    long, seconds = 10 * short, defaultdict[int, list[float]](list)
     with _model(pause=0) as config:
         async with (
             bench.runtime(config=config, in_process=True) as few,
             bench.runtime(config=config, in_process=True) as lots,
         ):
-            runtimes = {short: few, 10 * short: lots}
+            runtimes = {short: few, long: lots}
+
+            async def send(lengths: list[int]) -> None:
+                for length in lengths:
+                    seconds[length].append(await _processor_time(runtimes[length], "t", len(seconds[length])))
+
             for runtime in runtimes.values():
                 await _processor_time(runtime, "warm", 0)
-            for length in [short, *[10 * short] * 10] * short:
-                seconds[length].append(await _processor_time(runtimes[length], "t", len(seconds[length])))
-            sizes = {length: await _stored(runtime) / (length + 1) for length, runtime in runtimes.items()}
-    costs = {"ms of CPU": {length: 1000 * fmean(each) for length, each in seconds.items()}, "bytes stored": sizes}
+            # One collection through all the imported modules costs as much as twenty messages, on either side by luck.
+            gc.freeze()
+            try:
+                await send([short, *[long] * 10] * short)
+                sizes = {length: await _stored(runtime) / (length + 1) for length, runtime in runtimes.items()}
+                await send([short, long] * further)
+            finally:
+                gc.unfreeze()
+    so_far = {length: 1000 * fmean(each[:length]) for length, each in seconds.items()}
+    more = {length: 1000 * fmean(each[length:]) for length, each in seconds.items()}
+    costs = [("A further", "ms of CPU", more), ("The mean", "ms of CPU", so_far), ("The mean", "bytes stored", sizes)]
     return [
         Row(
-            f"A message in a thread of {10 * short:,} against {short}, {unit}",
+            f"{which} message in a thread of {long:,} against {short}, {unit}",
             unit,
             {f"{length:,} messages": [cost] for length, cost in by_length.items()},
-            by_length[10 * short] / by_length[short],
+            by_length[long] / by_length[short],
             "times as much",
             at_most=1.1,
         )
-        for unit, by_length in costs.items()
+        for which, unit, by_length in costs
     ]
 
 
