@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from planray.cli import remote
@@ -77,14 +77,17 @@ class Interrupted(Exception):
     """Raised by `interruptible` when a signal has cancelled its work."""
 
 
-async def interruptible(work: Coroutine[Any, Any, T]) -> T:
+async def interruptible(work: Coroutine[Any, Any, T], takes_ctrl_c: Callable[[], bool] = bool) -> T:
     """Await `work`, and cancel it at each signal. Raises `Interrupted` if it was cancelled.
 
     At the first cancellation a runtime lets its writes finish. At the second it stops waiting for them.
+    `takes_ctrl_c` is asked first at each Ctrl-C, and returns True if it has dealt with it.
     """
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
 
-    def interrupt() -> None:
+    def interrupt(number: int) -> None:
+        if number == signal.SIGINT and takes_ctrl_c():
+            return
         first = not task.cancelling()
         task.cancel()
         if first and remote.server.get():
@@ -95,7 +98,7 @@ async def interruptible(work: Coroutine[Any, Any, T]) -> T:
     # Under nohup, SIGHUP is ignored and must stay so.
     handled = [number for number in _SIGNALS if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN]
     for number in handled:
-        loop.add_signal_handler(number, interrupt)
+        loop.add_signal_handler(number, interrupt, number)
     try:
         return await task
     except asyncio.CancelledError:

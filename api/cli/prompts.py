@@ -32,12 +32,16 @@ def can_ask() -> bool:
         return False
 
 
-async def read_line(prompt: str) -> str:
-    """Like `input`, but it can be cancelled and the event loop goes on. Raises `EOFError` at Ctrl-D."""
+async def read_line(prompt: str, *, typed_ahead: bool = False) -> str:
+    """Like `input`, but it can be cancelled and the event loop goes on. Raises `EOFError` at Ctrl-D.
+
+    What was typed before the prompt counts only with `typed_ahead`.
+    """
     import termios
 
     keyboard, loop, typed = sys.stdin.fileno(), asyncio.get_running_loop(), asyncio.Event()
-    termios.tcflush(keyboard, termios.TCIFLUSH)
+    if not typed_ahead:
+        termios.tcflush(keyboard, termios.TCIFLUSH)
     print(one_line(prompt), end=" ", file=sys.stderr, flush=True)
     loop.add_reader(keyboard, typed.set)
     try:

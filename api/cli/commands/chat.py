@@ -1,5 +1,6 @@
 """`planray chat`: a thread in the terminal. Replies go to standard output, and all else to standard error."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator
 from functools import partial
@@ -16,7 +17,7 @@ from planray.cli.prompts import Prompts, can_ask, read_line
 from planray.cli.render.result import call_text, result_lines
 from planray.cli.terminal import inert, one_line, say
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event, StepStarted
+from planray.contracts.events import Event, StepStarted, WaitOpened
 from planray.contracts.results import ENDED, Result
 from planray.contracts.stream import StepProgress, StepReset, StepText
 from planray.runtime import clock
@@ -45,6 +46,27 @@ async def chat(
     setup, name, stdout = Setup(tools, model, config, in_process, address), thread or f"t{clock.token(4)}", sys.stdout
     limits, given = budget_from(budget), assigned(deps, {}, "--deps") or None
 
+    replies: list[asyncio.Task[Result]] = []
+    """The one that is being shown, if there is one."""
+
+    def stop_reply() -> bool:
+        return message is None and can_ask() and bool(replies) and replies.pop().cancel()
+
+    async def reply(runtime: "Runtime | Client", run: "Run") -> Result:
+        """Ctrl-C cancels the message. Merely to leave would have the next message resume it."""
+        replies[:] = [asyncio.create_task(_follow(runtime, name, run, _Screen(stdout)))]
+        try:
+            return await replies[0]
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        say("", "Cancelling this message. Writes under way will finish first; press Ctrl-C again to leave.")
+        try:
+            await run.cancel()
+        except PlanrayError as error:
+            say(f"Not cancelled: {error}")
+        return await run.result()
+
     async def converse() -> int:
         code = 0
         async with open_runtime(setup) as runtime:
@@ -53,7 +75,7 @@ async def chat(
                 say(f"Thread {name}. To come back to it, give --thread {name}.")
             async for text in _messages(message):
                 run = await send(text, busy="interrupt" if interrupt else "queue")
-                result = await _follow(runtime, name, run, _Screen(stdout))
+                result = await reply(runtime, run)
                 code = exit_code(result)
                 if code and result.status in ENDED:
                     say(one_line(f"No reply: {result.error.message if result.error else result.status}"))
@@ -62,7 +84,7 @@ async def chat(
         return code
 
     try:
-        return await interruptible(converse())
+        return await interruptible(converse(), stop_reply)
     except Interrupted:
         return INTERRUPTED
 
@@ -76,7 +98,7 @@ async def _messages(given: str | None) -> AsyncIterator[str]:
     else:
         try:
             while True:
-                if line := await read_line(">"):
+                if line := await read_line(">", typed_ahead=True):
                     yield line
         except EOFError:
             say("")
@@ -105,6 +127,8 @@ class _Screen:
                 self._note("(That was withdrawn.)")
             elif isinstance(item, StepStarted) and item.tool:
                 self._note(call_text(item.tool, item.args))
+            elif isinstance(item, WaitOpened) and item.wait.kind == "earlier_message":
+                self._note("(Waiting for an earlier message.)")
             elif isinstance(item, StepProgress) and item.message not in ("", self._progress):
                 self._progress = item.message
                 self._note(item.message)

@@ -1,10 +1,12 @@
 """`planray chat`, with a scripted model."""
 
 import io
+import signal
+import threading
 
 import pytest
 
-from support.chats import obedient, said
+from support.chats import gated, obedient, said
 from support.model_server import ModelServer
 
 CHAT = "chat --tools till.py --model openai-chat:scripted --in-process --thread t"
@@ -55,3 +57,19 @@ def test_a_terminal_asks_for_approvals_also_those_of_an_earlier_message(cli, ter
     screen.type("\x04")
     done = screen.finish()
     assert (done.code, done.out) == (0, '"refunded 2"\n')
+
+
+def test_ctrl_c_cancels_one_message_and_a_line_typed_during_a_reply_is_the_next(cli, terminal, model):
+    typed = threading.Event()
+    model.script = lambda request: gated(typed, "Done") if said(request)[-1] == "Wait" else obedient(request)
+    screen = terminal(None, CHAT)
+    screen.expect("> ")
+    screen.type("refund order=1")
+    screen.expect("[a] approve")
+    screen.process.send_signal(signal.SIGINT)
+    screen.expect("No reply: cancelled")
+    screen.type("Wait\nNext\nrefund order=2")
+    typed.set()
+    assert "order = 2" in screen.expect("[a] approve")
+    screen.process.send_signal(signal.SIGTERM)
+    assert screen.finish().out == "Done\nYou said: Next\n"
