@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, FastAPI, Header, HTTPException
-from fastapi.responses import StreamingResponse
+from fastapi.responses import PlainTextResponse, StreamingResponse
 
 import planray
 
 ORDERS = {"ana": {1: "a kettle, $40", 2: "a teapot, $25"}, "ben": {3: "a mug, $8"}}
 MODEL = os.environ.get("MODEL", f"replay:{Path(__file__).parent / 'replies'}:openai-chat:scripted")
+NOTES = {"waiting": "(Waiting for staff, or for an earlier message.)", "failed": "(Sorry, that failed.)"}
 User = Annotated[str, Header(alias="X-User")]  # Put your own authentication here.
 
 
@@ -38,12 +39,14 @@ async def lifespan(app: FastAPI):
 
 
 app = FastAPI(lifespan=asynccontextmanager(lifespan))
+app.add_exception_handler(planray.PlanrayError, lambda _, error: PlainTextResponse(str(error), 400))
 
 
 @app.post("/chat")
 async def chat(user: User, text: Annotated[str, Body(embed=True)]):
     run = await runtime.chat(text, thread="support", principal={"name": user})
-    reply = (item.text async for item in run.stream() if item.type == "text")
+    shown = (item async for item in run.stream() if item.type in ("text", "status_changed"))
+    reply = (item.text if item.type == "text" else NOTES.get(item.status, "") async for item in shown)
     return StreamingResponse(reply, media_type="text/plain", headers={"X-Run": run.id})
 
 

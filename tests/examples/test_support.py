@@ -33,11 +33,19 @@ async def started():
 async def test_a_refund_waits_for_staff_through_a_restart():
     async with started() as (http, orders):
         assert (await http.post("/chat", json={"text": "What have I ordered?"})).text == SCRIPT[1]
-        run = (await http.post("/chat", json={"text": "The kettle leaks. Please refund it."})).headers["X-Run"]
+        asked = await http.post("/chat", json={"text": "The kettle leaks. Please refund it."})
+        run = asked.headers["X-Run"]
+        assert asked.text.startswith("(Waiting for staff")
         assert (await http.post(f"/approve/{run}/w1")).status_code == 403 and 1 in orders["ana"]
     async with started() as (http, orders):
         assert (await http.post(f"/approve/{run}/w1", headers={"X-User": "staff"})).json() == SCRIPT[3]
         assert list(orders["ana"]) == [2]
+        assert (await http.post(f"/approve/{run}/w1", headers={"X-User": "staff"})).status_code == 400
+
+
+async def test_a_message_that_has_no_recorded_reply_is_said_to_have_failed():
+    async with started() as (http, _):
+        assert (await http.post("/chat", json={"text": "Hi"})).text == "(Sorry, that failed.)"
 
 
 if __name__ == "__main__":
