@@ -8,8 +8,8 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, closing
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
@@ -113,22 +113,25 @@ class Database(aiosqlite.Connection):
     def transaction(self, connection: sqlite3.Connection, work: Callable[[Any], T]) -> T:
         return transaction(connection, work)
 
-    def blocking(self) -> AbstractContextManager[sqlite3.Connection]:
-        return closing(sqlite3.connect(self.path))
+    @contextmanager
+    def blocking(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._reading:
+                self._reader = self._reader or sqlite3.connect(self.path, check_same_thread=False)
+                yield self._reader
+        finally:
+            if not self._running:
+                self._close_reader()
 
     async def unblocked(self, work: Awaitable[T], retry: Retry | None = None) -> T:
         return await work
 
     def read_now(self, sql: str, parameters: Parameters) -> list[Any]:
         try:
-            with self._reading:
-                self._reader = self._reader or sqlite3.connect(self.path, check_same_thread=False)
-                return self._reader.execute(sql, parameters).fetchall()
+            with self.blocking() as connection:
+                return connection.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self.failure(error) from error
-        finally:
-            if not self._running:
-                self._close_reader()
 
     async def size(self) -> int:
         return sum(path.stat().st_size for path in self.home.glob(f"{self.path.name}*"))

@@ -10,22 +10,21 @@ from filelock import FileLock, Timeout
 
 from planray.contracts.errors import PlanrayError
 
+_ours: WeakValueDictionary[tuple[int, Path, str], FileLock] = WeakValueDictionary()
+"""By process, home and owner, the locks that were taken here. They need no probe, which takes a millisecond."""
+
 
 class Owner:
     """A live owner, until `close` or the death of its process."""
 
     def __init__(self, home: Path) -> None:
         self.name = f"{os.getpid()}-{secrets.token_hex(8)}"
-        self._lock = _lock(home, self.name)
+        self._lock = _ours[os.getpid(), home, self.name] = _lock(home, self.name)
         try:
             with _turn(home):
                 self._lock.acquire()
         except OSError as error:
             raise PlanrayError("journal_failed", f"cannot take a lock in {home}: {error}") from error
-
-    @property
-    def lives(self) -> bool:
-        return self._lock.is_locked
 
     async def close(self) -> None:
         self._lock.release()
@@ -35,19 +34,12 @@ class Owner:
 class LockedOwners:
     def __init__(self, home: Path) -> None:
         self._home = home
-        self._joined: WeakValueDictionary[str, Owner] = WeakValueDictionary()
-        """This process knows its own owners without a probe, which takes a millisecond."""
 
     async def join(self) -> Owner:
-        owner = Owner(self._home)
-        self._joined[owner.name] = owner
-        return owner
+        return Owner(self._home)
 
     async def alive(self, owners: Collection[str] | None = None) -> set[str]:
-        if owners is None:
-            return all_alive(self._home)
-        ours = {name for name in owners if (owner := self._joined.get(name)) and owner.lives}
-        return ours | alive(self._home, set(owners) - ours)
+        return all_alive(self._home) if owners is None else alive(self._home, owners)
 
 
 def alive(home: Path, owners: Iterable[str]) -> set[str]:
@@ -60,6 +52,8 @@ def all_alive(home: Path) -> set[str]:
 
 
 def _alive(home: Path, owner: str) -> bool:
+    if (ours := _ours.get((os.getpid(), home, owner))) and ours.is_locked:
+        return True
     lock = _lock(home, owner)
     path = Path(lock.lock_file)
     if not path.exists():
