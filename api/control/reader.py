@@ -188,8 +188,13 @@ class StoredRuns:
             def merged(events: list[tuple[int, Event]]) -> list[Entry]:
                 arrived = list(queue)
                 queue.clear()
-                woken.clear()
-                return interleaving.merge(events, arrived)
+                entries = interleaving.merge(events, arrived)
+                # Text that has overtaken its attempt's event is held, and needs another read at once.
+                if interleaving.needs_a_read(()) and any(each.adds for each in arrived):
+                    woken.set()
+                else:
+                    woken.clear()
+                return entries
 
             async for events, seen, goes_on in self._reads(run, after):
                 yield merged(events)
