@@ -69,7 +69,8 @@ async def _result(home: Path, size: int, meter: Meter) -> None:
         await run(runtime, fan_out(size, "page", n="${item}", kilobytes=100) | {"output": 1}, id="r")
         state = await runtime._control.runs.state("r")
     with meter:
-        pack(report(state))
+        for _ in range(100):  # One takes about a millisecond, which is too short to time.
+            pack(report(state))
 
 
 async def _agent(home: Path, size: int, meter: Meter) -> None:
@@ -130,7 +131,7 @@ Case = Callable[[Path, int, Meter], Awaitable[None]]
 # The work, the smaller size, and how many times the CPU and the memory may grow: about 10, or hardly at all.
 CASES: list[tuple[str, Case, int, float, float]] = [
     ("Ended runs with a time budget", _ended_runs, 20, 13, 2),
-    ("The Orchestrator's report of 100 kB items", _result, 100, 13, 13),
+    ("100 reports of 100 kB items, as the Orchestrator makes them", _result, 100, 13, 13),
     ("An agent's turns", _agent, 20, 13, 13),
     ("Equal writes after an amend", _equal_writes, 500, 13, 13),
     ("Failing undos", _failing_undos, 500, 13, 13),
