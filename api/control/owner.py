@@ -203,8 +203,8 @@ class LiveRuns(StoredRuns):
             # A commit that made it ours may have been stored and got no answer. Then the actors never heard of it.
             in_hand = head.adopted or run in self._being_stored or (self.host is not None and self.host.holds(run))
             if head.owner != self.owner or run in self._unreleased or not in_hand:
-                await self.journal.blobs.unblocked(self._take_over(run, by, budget, accept_changes, unpause))
-                self.takeovers += head.status == "interrupted"
+                active = await self.journal.blobs.unblocked(self._take_over(run, by, budget, accept_changes, unpause))
+                self.takeovers += active and head.status == "interrupted"
                 return
             if not (budget or unpause):
                 return
@@ -215,11 +215,13 @@ class LiveRuns(StoredRuns):
             if budget or (unpause and state.pause):
                 await self.decide(run, Resume(by=by, budget=budget))
 
-    async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> None:
+    async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> bool:
+        """Returns whether the run was active. Another server may have been quicker, and have finished it since."""
         if releasing := self._unreleased.pop(run, None):
             releasing.cancel()
         try:
             taken = await take_offline(self.journal, self.owner, run, despite_quarantine=unpause)
+            active = taken.state.status in ACTIVE
             await answer_inbox(self.journal, self.owner, taken)
             state = taken.state
             changed = self._admission.changed_tools(state, accept_changes)
@@ -238,6 +240,7 @@ class LiveRuns(StoredRuns):
         host.adopt([run], unconfirmed)
         if state.created.thread:
             self._watch_threads()
+        return active
 
     async def _release(self, run: str) -> None:
         """Give up a run that the actors were never handed. While this process owns it, nobody can go on with it."""

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import count
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -116,6 +118,16 @@ async def test_the_queue_is_bounded_once_for_all_servers(margin, monkeypatch):
         await first.cancel()
         await first.result()
         await clients[0].submit(WAIT)
+
+
+async def test_a_run_that_another_server_was_quicker_to_finish_is_no_takeover(monkeypatch):
+    async with serving() as server:
+        await (await server.client().submit([{"id": "a", "output": 1}], id="r")).result()
+        runs = server.service.control.runs
+        as_it_was = replace(await runs.head("r"), owner=None, status="interrupted")
+        monkeypatch.setattr(runs, "head", AsyncMock(return_value=as_it_was))
+        await runs.resume("r", "server", None, accept_changes=False, unpause=False)
+        assert runs.takeovers == 0
 
 
 def versions_of_a_tool(calls):
