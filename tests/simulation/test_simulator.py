@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from simulation import broken
 from simulation.faults import RATES
 from simulation.seeds import pass_and_reach
@@ -20,6 +22,7 @@ PATHS = [
 ]
 
 
+@pytest.mark.timeout(600)
 def test_every_promise_holds_and_every_fault_check_and_path_is_reached():
     kinds = [f"fault: {kind}" for kind in RATES] + [f"check: {promise}" for promise in broken.PROMISES]
     pass_and_reach(dict.fromkeys(kinds + PATHS, 3), at_least=200)
