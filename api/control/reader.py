@@ -13,10 +13,12 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import Event
 from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
+from planray.contracts.records import in_bulk
 from planray.contracts.results import ACTIVE, ENDED, Checkpoint, Failure, Result
 from planray.contracts.values import Ref, unpack, with_tables
 from planray.control.decisions import deliver, off_loop, pauses
 from planray.control.followers import Followers
+from planray.control.snapshots import LONG_RUN, Snapshot, Snapshots
 from planray.control.stream import Entry, Interleaving
 from planray.runtime import clock
 from planray.runtime.engine.faults import DAMAGED, quarantined
@@ -97,20 +99,32 @@ class StoredRuns:
         if head.quarantine and not head.owner:
             return await self._status_in_quarantine(run, head)
         with _reading(run, head):
-            state = await self.state(run)
+            events, result = await self._report(run, head)
         try:
-            result = await off_loop(state.event_count, lambda: self._with_blobs_loaded(report(state)))
+            await off_loop(events, self._with_blobs_loaded, result)
         except PlanrayError as error:
-            if error.code not in DAMAGED or state.status != "cancelled":
+            if error.code not in DAMAGED or result.status != "cancelled":
                 raise
             # Cancelling is the way out of quarantine, so whoever took it must be able to see that it worked.
             return Result(run=run, status="cancelled", error=Failure(code=error.code, message=error.message))
-        if head.status == "interrupted" and head.events == state.event_count:
+        if head.status == "interrupted" and head.events == events:
             result.status = "interrupted"
         if head.served and not head.owner and head.status not in ENDED:
             for each in await self.journal.servers.stranded(run=run):
                 result.error = Failure(code="stranded", message=f"no server can take this run: {each.reason}")
         return result
+
+    async def _report(self, run: str, head: Head) -> tuple[int, Result]:
+        """The run's report, and how many events it covers. That of a long run which has stopped is made only once."""
+        marks = await self.journal.index.marks([run]) if head.events > LONG_RUN and head.status not in ACTIVE else []
+        kept = await Snapshots(self.journal, "status").get(marks[0]) if marks else None
+        if kept and kept.events == marks[0].events:
+            return kept.events, await asyncio.to_thread(in_bulk()(Result.model_validate), kept.value)
+        state = await self.state(run)
+        result = await off_loop(state.event_count, report, state)
+        if marks:
+            await Snapshots(self.journal, "status").put(marks[0], Snapshot(state.event_count, result))
+        return state.event_count, result
 
     async def _status_in_quarantine(self, run: str, head: Head) -> Result:
         """As much as can be read, with the status from the run's row and the reason as its error."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -31,6 +32,9 @@ class _Entry:
     loaded: bool = False
     """Whether it has a view, counting one that a thread is extending."""
     expiry: asyncio.TimerHandle | None = None
+    looks: int = 0
+    loading: asyncio.Task[None] | None = None
+    """The reading that `prepare` began."""
 
     @property
     def events(self) -> int:
@@ -49,10 +53,32 @@ class Views:
         """Whether the run has been read before, so that a look at it will be quick."""
         return mark[:2] in self._entries and self._entries[mark[:2]].loaded
 
+    def prepare(self, mark: Mark) -> bool:
+        """Begin to read the run, unless that has been done. True once it is over, even if it failed."""
+
+        async def load() -> None:
+            with suppress(Exception):  # The next look will raise the same.
+                await self._read(mark, lambda _: None)
+
+        entry = self._entry(mark[:2])
+        if entry.loaded:
+            return True
+        entry.loading = entry.loading or asyncio.create_task(load())
+        return entry.loading.done()
+
     async def read(self, mark: Mark, look: Callable[[RunView], T]) -> T:
         """What `look` makes of the run, as it was at `mark` or later. The view does not change while it runs."""
         # A thread cannot be cancelled, so the lock must be held until it has ended, whatever becomes of the request.
         return await asyncio.shield(self._read(mark, look))
+
+    async def read_and_forget(self, mark: Mark, look: Callable[[RunView], T]) -> T:
+        """As `read`, but the run stays in memory only if someone else has asked for it."""
+        try:
+            return await self.read(mark, look)
+        finally:
+            if (entry := self._entries.get(mark[:2])) and entry.looks == 1 and entry.expiry:
+                entry.expiry.cancel()
+                del self._entries[mark[:2]]
 
     async def _read(self, mark: Mark, look: Callable[[RunView], T]) -> T:
         entry = self._entry(mark[:2])
@@ -83,6 +109,7 @@ class Views:
 
     def _entry(self, key: tuple[str, float]) -> _Entry:
         entry = self._entries[key] = self._entries.pop(key) if key in self._entries else _Entry()
+        entry.looks += 1
         if entry.expiry:
             entry.expiry.cancel()
         entry.expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._entries.pop, key)

@@ -35,6 +35,7 @@ def card(history: History, id: str, catalog: Catalog, mark: Mark | None = None) 
     objective = state.goal.objective if state.goal else state.plan and state.plan.objective
     return {
         **{name: getattr(wait, name) for name in ("id", "kind", "step", "tool", "opened", "expires")},
+        "first": first.opened.wait.id,
         "slot": f"{state.uid}/{first.opened.wait.id}",
         # An agent's call has a name such as `reply/2.1`, which tells a person nothing.
         "subject": f"A call of {wait.tool}" if node.role == "inner" and wait.tool else wait.step or "The plan",

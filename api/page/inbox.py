@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from planray.contracts.events import EditRefused, Event, RunForked, WaitClosed, WaitOpened
 from planray.contracts.results import FOR_PEOPLE
@@ -17,6 +17,13 @@ from planray.runtime.journal.journal import Journal
 ROW = 2000
 """The most characters of a call that a row of the table shows. A longer call is approved on its own card."""
 _GROUPS = 30
+
+
+class Twin(NamedTuple):
+    """Where an equal call has waited too."""
+
+    mark: Mark
+    step: str
 
 
 @dataclass
@@ -35,6 +42,9 @@ class OpenWait:
     """Why it should not be approved among many without a second look."""
     call: str | None
     """The fingerprint of the tool and the converted arguments."""
+    twin: Twin | None = None
+    later: dict[tuple[str, str], Twin] = field(default_factory=dict)
+    """By run and wait, the equal calls that were seen waiting behind this one."""
 
     @property
     def group(self) -> str:
@@ -94,16 +104,22 @@ class Inbox:
         ]
 
 
-def twins(waits: Sequence[tuple[OpenWait, Mark]]) -> dict[tuple[str, str], str]:
-    """By run and wait, the other run that asked for approval of an equal call first. Runs do not match each other's
-    writes, so a job that was started twice pays twice unless an approver notices.
+def note_twins(waits: Sequence[tuple[OpenWait, Mark]]) -> None:
+    """A job that was started twice, or a list with one order in it twice, pays twice unless an approver notices.
+
+    The oldest of equal calls has no twin until one of the others has been decided. A wait keeps its twin for good.
     """
-    firsts: dict[str, str] = {}
-    return {
-        (mark.run, wait.id): first
-        for wait, mark in waits
-        if wait.call and wait.kind == "approval" and (first := firsts.setdefault(wait.call, mark.run)) != mark.run
-    }
+    firsts: dict[str, tuple[OpenWait, Mark]] = {}
+    for wait, mark in waits:
+        if wait.call and wait.kind == "approval":
+            first, where = firsts.setdefault(wait.call, (wait, mark))
+            if first is not wait:
+                wait.twin = wait.twin or Twin(where, first.step)
+                first.later[mark.run, wait.id] = Twin(mark, wait.step)
+    still_open = {(mark.run, wait.id) for wait, mark in waits}
+    for first, _ in firsts.values():
+        if first.later and not first.twin:
+            first.twin = next((twin for key, twin in first.later.items() if key not in still_open), None)
 
 
 def groups(waits: Sequence[tuple[OpenWait, Mark]]) -> list[dict[str, Any]]:

@@ -1,10 +1,10 @@
 """When each call ran, in a bounded number of rows, and the chain of calls that the run's length came from."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 from planray.page.history import AttemptRecord, Gap, History, activity, is_replaced, label, phase
@@ -193,11 +193,6 @@ class Timeline:
         """For each slice of the run, the most attempts that were under way at one moment in it."""
         # At one moment an end sorts before a start, because the attempt that starts took the slot that was freed.
         moves = sorted([(each.start.started, 1) for each in attempts] + [(self._end(each), -1) for each in attempts])
-        load, under_way, last = [0] * _SLICES, 0, 0
-        for moment, move in moves:
-            here = min(int(self._clock.share(moment) * _SLICES), _SLICES - 1)
-            if here > last:
-                load[last + 1 : here + 1] = [under_way] * (here - last)
-            under_way, last = under_way + move, here
-            load[here] = max(load[here], under_way)
-        return load
+        under_way = [0, *accumulate(move for _, move in moves)]
+        firsts = [bisect_left(moves, n / _SLICES, key=lambda move: self._clock.share(move[0])) for n in range(_SLICES)]
+        return [max(under_way[first : after + 1]) for first, after in pairwise([*firsts, len(moves)])]

@@ -3,7 +3,6 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -11,7 +10,6 @@ from typing import Any, TypeVar
 from planray.contracts.errors import PlanrayError
 from planray.contracts.events import (
     Event,
-    PlanCommitted,
     RunCreated,
     RunForked,
     RunHalted,
@@ -21,17 +19,16 @@ from planray.contracts.events import (
 )
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.contracts.tools import Catalog
-from planray.page.cache import LONG_HISTORY, Digests, Views
+from planray.control.snapshots import LONG_RUN, Snapshot, Snapshots
+from planray.page.cache import Digests, Views
 from planray.page.cards import card
 from planray.page.controls import controls_by_status, shown_status
-from planray.page.history import History
-from planray.page.inbox import Inbox, OpenWait, groups, twins
+from planray.page.inbox import Inbox, OpenWait, groups, note_twins
 from planray.page.outline import outline
-from planray.page.snapshots import LONG_RUN, Snapshots
 from planray.page.text import clipped
 from planray.page.view import RunView
 from planray.runtime import clock
-from planray.runtime.journal.interface import Mark
+from planray.runtime.journal.interface import Head, Mark
 from planray.runtime.journal.journal import Journal
 from planray.server.lifecycle import log
 from planray.server.run_ids import public
@@ -80,7 +77,7 @@ class Console:
     def __init__(self, journal: Journal, catalog: Catalog) -> None:
         self._journal, self._catalog = journal, catalog
         self.views = Views(journal)
-        self._snapshots = Snapshots(journal)
+        self._snapshots = Snapshots(journal, "page")
         self._inboxes: dict[str, Inbox] = {}
         kinds = (StatusChanged, RunHalted, RunPaused, RunResumed)
         self._standings = defaultdict[str, Digests[_Standing]](
@@ -88,7 +85,8 @@ class Console:
         )
 
     async def look(self, run: str, at: Callable[[RunView], T]) -> T:
-        return await self.views.read(await self._mark(run), at)
+        mark, head = await self._mark(run), await self._journal.index.head(run)
+        return await self.views.read(mark, lambda view: at(_timed(view, head)))
 
     async def _mark(self, run: str) -> Mark:
         marks = await self._journal.index.marks([run])
@@ -105,10 +103,18 @@ class Console:
         return shown | {"controls": controls_by_status(head.status), "stranded": stranded}
 
     async def outline(self, run: str) -> dict[str, Any] | None:
-        """What to show of a long run while it is being read. None for a short run, or a damaged one."""
-        mark, kinds = await self._mark(run), (RunCreated, PlanCommitted, StatusChanged)
-        found = await self._journal.log.select({run: (0, mark.events)}, kinds) if mark.events > LONG_HISTORY else {}
-        return outline(found[run], self._catalog) if found else None
+        """What to show of a run while it is being read. None if its `view` will come at once."""
+        mark, head = await self._mark(run), await self._journal.index.head(run)
+        if not self._is_slow(mark) or await self._current_snapshot(mark, head):
+            return None
+        return await asyncio.to_thread(outline, await self._journal.log.stored(run), self._catalog)
+
+    def _is_slow(self, mark: Mark) -> bool:
+        return mark.events > LONG_RUN and not self.views.has(mark)
+
+    async def _current_snapshot(self, mark: Mark, head: Head) -> dict[str, Any] | None:
+        kept = await self._snapshots.get(mark)
+        return kept.value if kept and (kept.events, kept.value["status"]) == (head.events, head.status) else None
 
     async def copies(self, run: str) -> list[dict[str, Any]]:
         """The runs that share its past by a fork or a retry, and may have made writes that it knows nothing of."""
@@ -129,21 +135,18 @@ class Console:
         """Until a long run has been read, this is its snapshot, which says that it is `provisional`."""
         mark, head = await self._mark(run), await self._journal.index.head(run)
         about = {"run": public(run), "quarantine": mark.quarantine}
-        unread = mark.events > LONG_RUN and not whole and not self.views.has(mark)
-        if unread and (page := await self._snapshots.get(mark)):
-            if page["events"] != head.events or page["status"] != head.status:
-                page["status"] = page["shown_status"] = head.status
-                page["controls"] = controls_by_status(head.status)
+        unread = not whole and self._is_slow(mark)
+        if unread and (page := await self._current_snapshot(mark, head)):
             return page | about | {"provisional": True, "opened": page["opened"] if step is None else step}
 
         def look(view: RunView) -> dict[str, Any]:
+            view = _timed(view, head)
             status = head.status if head.events == view.history.state.event_count else None
             return view.file(self._catalog, status) if whole else view.page(self._catalog, status, mark.attended, step)
 
         page = await self.views.read(mark, look)
         if unread and step is None:
-            with suppress(PlanrayError):  # With a full disk the page can still be shown.
-                await self._snapshots.put(mark, page)
+            await self._snapshots.put(mark, Snapshot(page["events"], page))
         return page | about
 
     async def keep_snapshots(self) -> None:
@@ -163,16 +166,12 @@ class Console:
                     log.warning("The page of the run %s was not stored: %r", mark.run, error)
 
     async def _refresh_snapshot(self, mark: Mark) -> None:
-        page = await self._snapshots.get(mark)
+        kept = await self._snapshots.get(mark)
         # A run that stops at each of many approvals must not be read again after every one.
-        if page and page["events"] >= mark.events * (1 if mark.status in ENDED else 0.8):
+        if kept and kept.events >= mark.events * (1 if mark.status in ENDED else 0.8):
             return
-        if self.views.has(mark):
-            page = await self.views.read(mark, lambda view: view.page(self._catalog))
-        else:
-            events, load = await self._journal.log.stored(mark.run), self._journal.blobs.read
-            page = await asyncio.to_thread(lambda: RunView(History(mark.run, events, load), 0).page(self._catalog))
-        await self._snapshots.put(mark, page)
+        page = await self.views.read_and_forget(mark, lambda view: view.page(self._catalog))
+        await self._snapshots.put(mark, Snapshot(page["events"], page))
 
     async def runs(self, caller: Caller, status: Collection[str], text: str, after: str | None) -> dict[str, Any]:
         tenant = caller.tenant
@@ -203,7 +202,11 @@ class Console:
         return {"runs": rows, "next": rows[-1]["run"] if len(found) > RUNS else None}
 
     async def inbox(self, caller: Caller, which: WaitFilter, keep: Sequence[str], limit: int) -> dict[str, Any]:
-        """The cards of the waits in `keep`, each `RUN/WAIT`, whether open or not, then of the `limit` oldest open."""
+        """The cards of the waits in `keep`, each `RUN/WAIT`, whether open or not, then of the `limit` oldest open.
+
+        A long run takes seconds to read, and must not hold up the others. While it is among those `reading`, it has no
+        cards, and its waits are only described, as `early`.
+        """
         every, repeats, unreadable = await self._open_waits(caller, which.run)
         matching = _matching(every, which)
         wanted = [*(entry.rpartition("/")[::2] for entry in keep)]
@@ -211,8 +214,16 @@ class Console:
         ids: defaultdict[str, list[str]] = defaultdict(list)
         for run, id in wanted:
             ids[run].append(id)
-        cards = {}
-        for run, mark in (await self._marks_by_id(caller, ids)).items():
+        cards, marks = {}, await self._marks_by_id(caller, ids)
+        reading = [run for run, mark in marks.items() if self._is_slow(mark) and not self.views.prepare(mark)]
+        early = [
+            {"run": public(mark.run), "step": wait.step, "kind": wait.kind, "tool": wait.tool, "args": wait.args}
+            for wait, mark in matching[:limit]
+            if public(mark.run) in reading
+        ]
+        for run, mark in marks.items():
+            if run in reading:
+                continue
             try:
                 for id, shown in (await self.views.read(mark, partial(self._cards, mark, ids[run]))).items():
                     cards[run, id] = shown | {"run": run, "twin": repeats.get((mark.run, shown["id"]))}
@@ -221,7 +232,7 @@ class Console:
                 unreadable.append(run)
         in_order = {cards[each]["slot"]: cards[each] for each in wanted if each in cards}
         counts = {"total": len(every), "matching": len(matching), "groups": groups(every)}
-        return counts | {"cards": list(in_order.values()), "unreadable": unreadable}
+        return counts | {"cards": list(in_order.values()), "unreadable": unreadable, "reading": reading, "early": early}
 
     def _cards(self, mark: Mark, ids: list[str], view: RunView) -> dict[str, dict[str, Any]]:
         records = view.history.waits_by_id
@@ -234,7 +245,7 @@ class Console:
         matching = [(wait, mark) for wait, mark in _matching(every, which) if wait.kind == "approval"]
         rows = [
             {"run": public(mark.run), "id": wait.id, "step": wait.step, "args": wait.args, "created": mark.created}
-            | {"caution": f"the same call as in {twin}" if (twin := repeats.get((mark.run, wait.id))) else wait.caution}
+            | {"caution": _caution(wait, repeats.get((mark.run, wait.id)))}
             | {"idle": mark.status == "paused" or not mark.attended}
             for wait, mark in matching[:BATCH]
         ]
@@ -242,8 +253,8 @@ class Console:
 
     async def _open_waits(
         self, caller: Caller, run: str | None
-    ) -> tuple[list[tuple[OpenWait, Mark]], dict[tuple[str, str], str], list[str]]:
-        """The waits, their `twins` in any run that the caller may see, and the runs that cannot be read."""
+    ) -> tuple[list[tuple[OpenWait, Mark]], dict[tuple[str, str], dict[str, str]], list[str]]:
+        """The waits, their twins in any run that the caller may see, and the runs that cannot be read."""
         tenant = caller.tenant
         if tenant not in self._inboxes:
             self._inboxes[tenant] = Inbox(self._journal, tenant)
@@ -251,10 +262,17 @@ class Console:
         # An id names `TENANT/ID` if there is such a run. A decision could not reach another that has the plain id.
         plain = {f"{tenant}/{mark.run}" for _, mark in waits if "/" not in mark.run}
         hidden = {public(mark.run) for mark in await self._journal.index.marks(plain, tenant)}
-        hidden |= await self._private(caller, [mark for _, mark in waits])
+        named = [mark for _, mark in waits] + [wait.twin.mark for wait, _ in waits if wait.twin]
+        hidden |= await self._private(caller, named)
         waits = [(wait, mark) for wait, mark in waits if mark.run not in hidden]
         shown = [(wait, mark) for wait, mark in waits if run in (None, public(mark.run))]
-        return shown, {key: public(first) for key, first in twins(waits).items()}, [*map(public, damaged)]
+        note_twins(waits)
+        twins = {
+            (mark.run, wait.id): {"run": public(wait.twin.mark.run), "step": wait.twin.step}
+            for wait, mark in shown
+            if wait.twin and wait.twin.mark.run not in hidden
+        }
+        return shown, twins, [*map(public, damaged)]
 
     async def _marks_by_id(self, caller: Caller, ids: Collection[str]) -> dict[str, Mark]:
         tenant = caller.tenant
@@ -267,6 +285,15 @@ class Console:
     async def _private(self, caller: Caller, marks: Sequence[Mark]) -> set[str]:
         """The runs among these whose waits the caller may not see."""
         return await self._journal.threads.of_others({mark.run for mark in marks}, caller.confined_to)
+
+
+def _timed(view: RunView, head: Head) -> RunView:
+    """No process has an interrupted run, so its time stops at its last event, and its bars do not grow."""
+    return RunView(view.history, 0) if head.status == "interrupted" else view
+
+
+def _caution(wait: OpenWait, twin: dict[str, str] | None) -> str | None:
+    return f"the same call as {twin['step']} of {twin['run']}" if twin else wait.caution
 
 
 def _matching(waits: list[tuple[OpenWait, Mark]], which: WaitFilter) -> list[tuple[OpenWait, Mark]]:

@@ -30,6 +30,13 @@ export function scrollToEnd() {
   for (const layout of layouts) layout.places = layout.places.map((at) => ({ ...at, top: at.top + scrollY - before }));
 }
 
+// Makes a change that uncovers other buttons though the page keeps its size, as when a dialog closes by itself.
+export function uncover(change) {
+  noteMove();
+  change();
+  noteMove();
+}
+
 export function preventAccidents(root) {
   // Cards keep their places, but a line of text above them can still come or go.
   new ResizeObserver(noteMove).observe(root);

@@ -1,6 +1,7 @@
 // Approving many calls of one tool. The table is read once, so a call that comes later is never approved unseen.
 
-import { html, useEffect, useMemo, useRef, useState } from "./html.js";
+import { draftKey } from "./card.js";
+import { html, stored, useEffect, useMemo, useRef, useState } from "./html.js";
 import { Dialog, Pager, Values } from "./parts.js";
 import { decisionPath, get, isUncertain, post } from "./server.js";
 import { counted, number } from "./words.js";
@@ -35,6 +36,8 @@ export function Batch({ groups, which, onClose }) {
     let current = true;
     const show = (table) => {
       if (!current) return;
+      // The table approves a call as the run asked for it, and not as this person has edited it.
+      for (const row of table.rows ?? []) if (stored(draftKey(row))) row.caution ??= "not as typed on its card";
       setTable(table);
       setChosen(new Set(table.rows?.filter((row) => row.args && !row.caution)));
     };
@@ -65,6 +68,7 @@ export function Batch({ groups, which, onClose }) {
   };
 
   const idle = [...chosen].filter((row) => row.idle).length;
+  const marked = [...chosen].filter((row) => row.caution).length;
   const done = [...fates.values()].filter((fate) => fate === "approved").length;
   return html`
     <${Dialog} wide title="Approve many" confirm="Approve ${counted(chosen.size, "call")}" disabled=${!chosen.size}
@@ -75,6 +79,7 @@ export function Batch({ groups, which, onClose }) {
         </select></label>
         <span class="quiet" role="status">
           ${rows ? `${number(chosen.size)} of ${number(rows.length)} chosen` : (error?.message ?? "Loading…")}
+          ${marked > 0 && html`, <b class="refusal">${number(marked)} of them marked</b>`}
           ${done > 0 && `, ${number(done)} approved`}
         </span>
       </p>

@@ -2,7 +2,7 @@
 
 import { Fields, draftOf, isBlank, isChanged, jsonOf } from "./fields.js";
 import { html, useId, useLayoutEffect, useRef, useState, useStored } from "./html.js";
-import { RunLink, useRequest } from "./parts.js";
+import { RunLink, Values, useRequest } from "./parts.js";
 import { address } from "./place.js";
 import { Changes, PlanSteps } from "./plan.js";
 import { decisionPath, jsonObject, may, me, post } from "./server.js";
@@ -28,11 +28,25 @@ const VERDICTS = {
 const SKIPPING = "Skipping denies only this, and the rest goes on.";
 const DECISIONS = { approve: "approval", deny: "denial", answer: "answer", resolve: "answer" };
 
+// Where this tab keeps what has been typed on the card of a wait.
+export const draftKey = ({ run, created, id }) => `draft ${run}/${created}/${id}`;
+
+// In place of a card, while the wait's run is being read. What a decision would lead to is not known yet.
+export const EarlyCard = ({ wait: { run, step, kind, tool, args }, inInbox }) => html`
+  <article class="card wait">
+    <header>
+      <h2>${step || "The plan"} ${ASKS[kind].open}</h2>${inInbox && html`<p><${RunLink} run=${run} /></p>`}
+    </header>
+    ${tool && html`<p><code class="tool">${tool}</code></p>`}
+    <${Values} values=${Object.entries(args ?? {}).map(([name, text]) => ({ name, text }))} />
+    <p class="quiet">This long run is being read. You can decide in a few seconds.</p>
+  </article>`;
+
 // `missed` is this person's decision that came too late, if one did, and `onMissed` records that.
 export function Card({ card, missed, onMissed, inInbox }) {
   const { outcome, refused } = card;
   const [article, heading, form, request] = [useRef(), useId(), useId(), useRequest()];
-  const [typed, setTyped] = useStored(`draft ${card.slot}`, {});
+  const [typed, setTyped] = useStored(draftKey({ ...card, id: card.first }), {});
   const [sent, setSent] = useState(null);
   const asks = ASKS[card.kind];
   const draft = outcome ? {} : { ...draftOf(refused?.fields ?? []), ...typed };
@@ -119,9 +133,10 @@ const Asked = ({ card, inInbox }) => html`
       <p class="refusal">Shaped by what strangers wrote, read in: ${card.untrusted.join(", ")}</p>`}
     ${card.twin && html`
       <p class="caution">
-        The run <${RunLink} run=${card.twin} /> asked for the same call. If both are approved, it is made twice.
+        The step ${card.twin.step} of <${RunLink} run=${card.twin.run} /> asked for the same call.
+        ${" If both are approved, it is made twice."}
       </p>`}
-    ${card.forked_from && card.forked_from !== card.twin && html`
+    ${card.forked_from && card.forked_from !== card.twin?.run && html`
       <p class="caution">
         This run is a fork of <${RunLink} run=${card.forked_from} />, which may make this call too.
       </p>`}

@@ -38,7 +38,7 @@ function Resume({ view, onClose }) {
   const meters = view.controls.budget.filter(({ limit }) => limit !== null);
   const fields = meters.map(({ meter, limit, spent }) => {
     const [kind, unit] = METERS[meter] ?? ["integer", spaced(meter)];
-    const about = `${number(spent)} of ${number(limit)} ${unit} used`;
+    const about = `${number(meter === "time" ? Math.round(spent) : spent)} of ${number(limit)} ${unit} used`;
     return { name: spaced(meter), kind, text: "", optional: true, example: String(limit), about };
   });
   const resume = () => {

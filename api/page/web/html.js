@@ -4,8 +4,13 @@ export const { render } = preact;
 export const { useEffect, useId, useLayoutEffect, useMemo, useRef, useState } = preactHooks;
 
 // Characters that are invisible or that reorder a line are spelt out, so that a call cannot pass for another.
-const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff]/g;
-export const inert = (text) => text.replace(HIDDEN, (c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`);
+// Emoji and many scripts need joiners and variation selectors, so those are spelt out only after ASCII.
+const CONTROLS = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029]/u;
+const UNSEEN = /(?![\u200c\u200d\ufe00-\ufe0f])\p{Default_Ignorable_Code_Point}/u;
+const NEEDLESS = /(?<=^|[ -~])[\u200c\u200d\ufe00-\ufe0f]+(?!\u20e3)/u;
+const HIDDEN = new RegExp([CONTROLS, UNSEEN, NEEDLESS].map(({ source }) => source).join("|"), "gu");
+const escaped = (text) => text.replace(/./gs, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
+export const inert = (text) => text.replace(HIDDEN, escaped);
 
 const spelt = (child) => (typeof child === "string" ? inert(child) : Array.isArray(child) ? child.map(spelt) : child);
 export const html = htm.bind((tag, props, ...children) => preact.h(tag, props, ...spelt(children)));

@@ -27,14 +27,13 @@ export function Inbox() {
 function Waits({ which }) {
   const list = useCards(which, CARDS);
   const [batch, setBatch] = useState(null);
-  const { total, matching, groups = [], unreadable = [] } = list;
+  const { total, matching, unshown, groups = [], unreadable = [] } = list;
   const chip = (group, name, count) => html`
     <a key=${group} href=${address({ inbox: "", of: which.run, group, text: which.text })}
       aria-current=${group === which.group}>
       ${name} <b>${count === undefined ? "" : number(count)}</b>
     </a>`;
   const calls = groups.filter(({ name, tool }) => tool && [undefined, name].includes(which.group));
-  const unshown = matching - (list.cards.length - list.decided);
   return html`
     <nav class="chips" aria-label="Groups of waits">
       ${chip(undefined, "All", total)}

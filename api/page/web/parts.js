@@ -1,5 +1,6 @@
 // The small pieces that several screens use.
 
+import { uncover } from "./accidents.js";
 import { html, useId, useLayoutEffect, useRef, useState } from "./html.js";
 import { address, adjust, place } from "./place.js";
 import { isUncertain, lookNow } from "./server.js";
@@ -66,7 +67,7 @@ export function Dialog({ title, confirm, danger, disabled, wide, onConfirm, onCl
     if (disabled) return; // Enter in a field gets here even so.
     request.send(async () => {
       try {
-        if ((await onConfirm()) !== false) close();
+        if ((await onConfirm()) !== false) uncover(close);
       } catch (error) {
         onError?.(error);
         throw error;

@@ -18,57 +18,72 @@ const PHASES = { planning: ["Planning", "planner call"], execution: ["Execution"
 const SHORT_RUN = 1000; // Events.
 const RUN_CARDS = 5;
 
+// Whatever refuses the outline refuses the view too, and is reported there.
+const outlineOf = async (run) => ({ outline: await get(`page/${runPath(run, "outline")}`).catch(() => null) });
+
 export function LiveRun({ run }) {
   const { step } = place.use();
+  // The server is slow to answer anything while it reads a long run, so the outline is asked for first.
+  const outlined = usePoll((last) => last ?? outlineOf(run), []);
+  const [outline, ready] = [outlined.data?.outline, Boolean(outlined.data)];
   const look = async (last) => {
+    if (!ready) return undefined;
     // A short run under way is fetched even when nothing has happened, so that its bars grow.
     const growing = ["planning", "running"].includes(last?.status) && last.events < SHORT_RUN;
     const seen = last && !growing && !last.provisional ? `${last.events}-${last.status}` : null;
     return (await get(runPath(run, "view"), { step, seen })) ?? last;
   };
-  const { data: view, error } = usePoll(look, [step]);
+  const { data: view, error } = usePoll(look, [step, ready]);
   // A run whose events are still being read, or cannot be, can be stopped all the same.
   // This also says when every server has refused the run, which no event does.
   const atRest = view && !["interrupted", "waiting"].includes(view.status);
   const { data: head } = usePoll(async () => (atRest ? null : get(`page/runs/${encodeURIComponent(run)}`)), [atRest]);
-  const { data: outline } = usePoll(
-    (last) => (last !== undefined || view ? last : get(`page/${runPath(run, "outline")}`)),
-    [],
-  );
   const known = view ?? head;
   const problem = error?.code === "unknown_run" ? "There is no such run." : error?.message;
   return html`
     <main>
       <${Title} run=${run} view=${known}>${known && html`<${RunControls} view=${known} />`}<//>
+      ${view ? html`<${Summary} view=${view} />` : outline && html`<${OutlineSummary} ...${outline} />`}
       ${head?.stranded && html`
         <article class="card quarantined">
-          <h2>${MARKS.quarantined} No server can take this run</h2><p class="said">${head.stranded}</p>
+          <h2>${MARKS.quarantined} No server can take this run</h2><p class="said reason">${head.stranded}</p>
         </article>`}
-      ${view ? html`<${RunPage} view=${view} opened=${view.opened} live><${RunWaits} run=${run} /><//>` : html`
+      <div key="waits" class="waits">
+        ${(view || outline || error?.code === "forbidden") && html`<${RunWaits} run=${run} />`}
+      </div>
+      ${view ? html`<${RunPage} view=${view} opened=${view.opened} live />` : html`
         <${Quarantine} reason=${head?.quarantine} />
-        <p class=${error ? "refusal" : "quiet"} role="status">
-          ${problem ?? (head ? `Reading ${counted(head.events, "event")}…` : "Loading…")}
+        ${outline && html`<${OutlineFaults} ...${outline} />`}
+        <p class="end ${error ? "refusal" : "quiet"}" role="status">
+          ${problem ?? (head ? `Reading ${counted(head.events, "event")}, to show each step…` : "Loading…")}
         </p>
-        ${outline && !error && html`<${Outline} ...${outline} />`}
-        ${error?.code === "forbidden" && html`<div class="waits"><${RunWaits} run=${run} /></div>`}`}
+        ${outline?.plan && html`
+          <section>
+            <h2>Plan</h2><${PlanSteps} plan=${outline.plan} />
+            <${Block} heading="The run's output" text=${outline.output} />
+          </section>`}`}
     </main>`;
 }
 
-const Outline = ({ objective, principal, start, error, output, plan }) => html`
+const OutlineSummary = ({ objective, principal, start, calls }) => html`
   ${objective && html`<p class="objective">${objective}</p>`}
-  <p class="quiet">${moment(start)} by ${principal}</p>
+  <p class="quiet">
+    ${facts(`${moment(start)} by ${principal}`, total(calls) && `${counted(total(calls), "call")}: ${tallied(calls)}`)}
+  </p>`;
+
+const OutlineFaults = ({ error, failures }) => html`
   ${error && html`
     <article class="card failed">
       <h2>Error <code>${error.code}</code></h2><p class="said">${error.message}</p>
     </article>`}
-  ${plan && html`
-    <section>
-      <h2>Plan</h2><${PlanSteps} plan=${plan} /><${Block} heading="The run's output" text=${output} />
-    </section>`}`;
+  ${failures.count > 0 && html`
+    <article class="card">
+      <h2>${counted(failures.count, "call")} failed along the way</h2><${Causes} ...${failures} />
+    </article>`}`;
 
 function RunWaits({ run }) {
   const list = useCards({ run }, RUN_CARDS);
-  const unshown = list.total - (list.cards.length - list.decided);
+  const { unshown } = list;
   return html`
     <${Cards} list=${list} />
     ${(unshown > 0 || list.decided > 0) && html`
@@ -95,14 +110,16 @@ const Quarantine = ({ reason }) => reason && html`
 export const SavedRun = ({ view }) => html`
   <main>
     <${Title} run=${view.run} view=${view} />
-    <${RunPage} view=${view} opened=${place.use().step ?? view.opened}>
+    <${Summary} view=${view} />
+    <div class="waits">
       <${Cards} list=${{ cards: view.waits }} />
       ${view.more_waits > 0 && html`
         <p class="quiet">This file leaves out ${counted(view.more_waits, "more wait")}.</p>`}
-    <//>
+    </div>
+    <${RunPage} view=${view} opened=${place.use().step ?? view.opened} />
   </main>`;
 
-function RunPage({ view, opened, live, children: waits }) {
+function RunPage({ view, opened, live }) {
   const [asked, setAsked] = useState({ text: "", offset: 0 });
   const table = useRef();
   const chosen = opened && Object.hasOwn(view.steps, opened) ? view.steps[opened] : null;
@@ -114,8 +131,6 @@ function RunPage({ view, opened, live, children: waits }) {
     table.current.scrollIntoView();
   };
   return html`
-    <${Summary} view=${view} />
-    <div class="waits">${waits}</div>
     <${Faults} view=${view} />
     <${Awaited} ...${view.awaited} />
     <div class="split">
@@ -144,7 +159,7 @@ function RunPage({ view, opened, live, children: waits }) {
 }
 
 function Summary({ view }) {
-  const { provisional, events, shown_status, stopped_by, objective, principal, tally, usage, timeline } = view;
+  const { shown_status, stopped_by, objective, principal, tally, usage, timeline } = view;
   const spent = [
     counted(usage.tool_calls, "tool call"),
     usage.model_calls && counted(usage.model_calls, "model call"),
@@ -159,9 +174,9 @@ function Summary({ view }) {
   const steps = standing && counted(total(tally), "step") + standing;
   return html`
     ${objective && html`<p class="objective">${objective}</p>`}
-    <p class="quiet">
-      ${facts(began, duration(timeline.took), stopped, steps, spent, provisional && `as of event ${number(events)}`)}
-    </p>`;
+    <p class="quiet">${facts(began, duration(timeline.took), stopped, steps, spent)}</p>
+    ${shown_status === "interrupted" && html`
+      <p class="caution">No process has this run now. Its steps are shown as they last stood.</p>`}`;
 }
 
 const Causes = ({ count, first }) => html`

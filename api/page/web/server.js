@@ -107,6 +107,7 @@ document.addEventListener("visibilitychange", lookNow);
 
 // Calls `look` again and again, and afresh whenever `inputs` change. `look` gets its own last answer for these inputs.
 // One request at a time, and a rest that grows with its cost, so that watching a huge run does not slow it much.
+// One slow answer, such as the first, is not counted.
 export function usePoll(look, inputs, rest = 1000) {
   const [result, setResult] = useState({});
   const latest = useRef();
@@ -130,11 +131,13 @@ export function usePoll(look, inputs, rest = 1000) {
       }
     };
     (async () => {
-      while (!stopped) {
+      for (let before = 0; !stopped; ) {
         const began = performance.now();
         woken = false;
         if (!document.hidden) await once();
-        const pause = Math.min(Math.max(rest, 4 * (performance.now() - began)), 30_000);
+        const took = performance.now() - began;
+        const pause = Math.min(Math.max(rest, 4 * Math.min(took, before)), 30_000);
+        before = took;
         if (!woken) await new Promise((resolve) => setTimeout((resume = resolve), pause));
       }
     })();

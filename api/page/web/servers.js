@@ -16,7 +16,7 @@ const ServerRow = ({ server }) => html`
   <tr>
     <td class="name"><b>${server.url}</b><div class="quiet"><code>${server.name}</code></div></td>
     <td><${Badge} status=${server.status} /></td>
-    <td class="about">${tallied(server.runs) || html`<span class="quiet">no unfinished runs</span>`}</td>
+    <td class="about">${tallied(server.runs) || html`<span class="quiet">has no unfinished run</span>`}</td>
     <td class="quiet">${leaseOf(server)}</td>
     <td class="quiet">${server.version}</td>
     <td class="quiet">since ${moment(server.started)}</td>
@@ -26,9 +26,9 @@ const Stranded = ({ runs }) => runs.length > 0 && html`
   <article class="card quarantined">
     <h2>${MARKS.quarantined} No server can take ${counted(runs.length, "run")}</h2>
     ${runs.slice(0, STRANDED_ROWS).map(({ run, reason }) => html`
-      <p key=${run} class="failure">
-        <b>${run.includes("/") ? run : html`<${RunLink} run=${run} />`}</b> <span class="said">${reason}</span>
-      </p>`)}
+      <div key=${run} class="stranded">
+        <b>${run.includes("/") ? run : html`<${RunLink} run=${run} />`}</b><p class="said reason">${reason}</p>
+      </div>`)}
     ${runs.length > STRANDED_ROWS && html`
       <p class="quiet">planray servers prints ${number(runs.length - STRANDED_ROWS)} more.</p>`}
   </article>`;

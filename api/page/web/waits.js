@@ -1,6 +1,6 @@
 // A list of cards in which nothing moves: new ones go at the end, and none leaves until the reader clears them.
 
-import { Card } from "./card.js";
+import { Card, EarlyCard } from "./card.js";
 import { html, stored, useEffect, useMemo, useRef, useState, useStored } from "./html.js";
 import { get, usePoll } from "./server.js";
 
@@ -39,10 +39,14 @@ export function useCards(which, size) {
 
   const all = [...cards.current.values()];
   const decided = all.filter((card) => card.outcome);
+  // After a restart the server reads a long run again, and the cards that it gave before are still good.
+  const early = data?.early.filter(({ run }) => !all.some((card) => card.run === run)) ?? [];
   return {
     ...data,
     error,
     cards: all,
+    early,
+    unshown: data?.matching - (all.length - decided.length + early.length),
     decided: decided.length,
     missed,
     more: data && limit < MOST_CARDS && data.matching > limit && (() => setLimit(Math.min(limit + size, MOST_CARDS))),
@@ -57,12 +61,13 @@ export function useCards(which, size) {
 
 function merge(cards, reply, asked, missed) {
   const fresh = new Map(reply.cards.map((card) => [card.slot, card]));
+  const unread = [...reply.unreadable, ...reply.reading];
   for (const card of asked) {
-    const gone = cards.has(card.slot) && !fresh.has(card.slot) && !reply.unreadable.includes(card.run);
+    const gone = cards.has(card.slot) && !fresh.has(card.slot) && !unread.includes(card.run);
     if (gone) cards.set(card.slot, { ...card, outcome: { verdict: "gone", ...card.outcome, final: true } });
   }
   for (const [slot, card] of fresh) {
-    // Once the equal call has been approved it is no longer open, and that is when the warning matters most.
+    // A server that has just started does not know of an equal call that has been decided.
     card.twin = cards.get(slot)?.twin ?? card.twin;
     const wanted = cards.has(slot) || !card.outcome || slot in missed;
     if (wanted && JSON.stringify(card) !== JSON.stringify(cards.get(slot))) cards.set(slot, card);
@@ -79,6 +84,7 @@ export function Cards({ list, inInbox }) {
   return html`
     <div ref=${element}>
       ${list.cards.map((card) => html`<${Kept} key=${card.slot} card=${card} list=${list} inInbox=${inInbox} />`)}
+      ${list.early?.map((wait) => html`<${EarlyCard} wait=${wait} inInbox=${inInbox} />`)}
     </div>`;
 }
 

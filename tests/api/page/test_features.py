@@ -130,17 +130,33 @@ async def test_a_run_that_no_server_can_take_says_so_on_each_screen(visit, desk)
         await expect(page.get_by_role("row", name=server.url)).to_contain_text("serving")
         await card(page, "No server can take 1 run").get_by_role("link", name="r").click()
         await expect(card(page, "No server can take this run")).to_contain_text("hold")
+        await expect(page.locator("main")).to_contain_text("shown as they last stood")
+        first, second = [(await server.http("ann").get("/v1/runs/r/view")).json()["timeline"] for _ in range(2)]
+        assert first == second
         await page.get_by_role("link", name="Runs").click()
         await expect(page.locator("tbody")).to_contain_text("No server can take it")
 
 
-async def test_a_long_run_shows_its_error_and_its_plan_while_it_is_read(console, waiting, monkeypatch):
-    monkeypatch.setattr("planray.server.console.LONG_HISTORY", 5)
-    await waiting(echoing("fine", 1), step("bad", "broken"), id="r")
-    page = await console("")
-    await page.route("**/view?*", lambda route: None)
-    await page.get_by_role("link", name="r", exact=True).click()
+async def test_a_long_run_shows_its_failures_and_waits_while_it_is_read_and_holds_up_no_other(
+    console, server, waiting, monkeypatch
+):
+    each = echoing("each", "${item}", for_each=list(range(20)), ensures="output != 7", on_failure="continue")
+    await waiting(each, echoing("gated", 150, approval=True), id="long")
+    await waiting(echoing("other", 1, approval=True))
+    monkeypatch.setattr("planray.control.snapshots.MAX_BYTES", 0)
+    monkeypatch.setattr("planray.server.console.LONG_RUN", 50)
+    views = server.service.console.views
+    [mark] = await server.service.control.journal.index.marks(["acme/long"])
 
-    await expect(card(page, "Error")).to_contain_text("bad: ")
-    await expect(page.locator(".plan b")).to_have_count(2)
-    await expect(page.get_by_role("status")).to_contain_text("Reading")
+    async with views._entry(mark[:2]).lock:  # The reading takes as long as this block.
+        inbox = await console("inbox")
+        await expect(button(card(inbox, "other"), "Approve")).to_be_visible()
+        await expect(card(inbox, "gated")).to_contain_text("is being read")
+        page = await console("run=long")
+        await expect(page.locator("main")).to_contain_text("21 calls: 19 succeeded")
+        await expect(card(page, "1 call failed")).to_contain_text("each[7]")
+        await expect(card(page, "gated")).to_contain_text("value150")
+        await expect(page.locator(".plan b")).to_have_count(2)
+
+    await button(page, "Approve").click()
+    await expect(box(page, "gated")).to_contain_text("succeeded")

@@ -3,7 +3,7 @@
 import pytest
 from playwright.async_api import expect
 
-from support.browser import button, card, lose_reply, stop_looking
+from support.browser import button, card, centre, lose_reply, stop_looking
 from support.probes import echoing, eventually, step
 from support.refunds import refunds
 
@@ -138,16 +138,59 @@ async def test_enter_on_a_tick_box_approves_nothing_and_the_ticks_are_fixed_whil
     assert [len(route.request.post_data_json["waits"]) for route in held] == [1]
 
 
-async def test_the_same_call_in_a_second_run_is_marked_even_after_the_first_is_approved(console, waiting):
-    for id in ("first", "second"):
-        await waiting(echoing(id, 150, approval=True), id=id)
+async def test_an_equal_call_is_marked_for_everyone_even_after_the_first_is_approved(console, waiting):
+    await waiting(echoing("first", 150, approval=True), id="a")
+    await waiting(echoing("second", 150, approval=True), echoing("twice", 7, approval=True, for_each=[1, 2]), id="b")
     page = await console("inbox")
     await button(page, "Approve many…").click()
-    await expect(page.get_by_role("row", name="second of second")).to_contain_text("the same call as in first")
-    await button(page, "Approve 1 call").click()
-
+    await expect(page.get_by_role("row", name="second of b")).to_contain_text("the same call as first of a")
+    await button(page, "Approve 2 calls").click()
     await expect(card(page, "first needed")).to_contain_text("The call succeeded")
-    await expect(card(page, "second needs")).to_contain_text("The run first asked for the same call")
+
+    later = await console("inbox", "bob")
+    await expect(card(later, "second needs")).to_contain_text("The step first of a asked for the same call")
+    await expect(card(later, "twice[")).to_contain_text("of b asked for the same call")
+    await button(later, "Approve many…").click()
+    await expect(dialog(later)).to_contain_text("0 of 2 chosen")
+    await later.get_by_label("Choose all").check()
+    await expect(dialog(later)).to_contain_text("2 of them marked")
+
+
+async def test_a_call_that_was_edited_on_its_card_is_not_approved_among_many_as_it_stood(console, waiting, desk):
+    run = await waiting(refunds("1.00", "4900.00"))
+    page = await console("inbox")
+    await card(page, "refunds[1]").get_by_label("amount").fill("49.00")
+    await button(page, "Approve many…").click()
+    await expect(page.get_by_role("row", name="refunds[1]")).to_contain_text("not as typed on its card")
+    await button(page, "Approve 1 call").click()
+    await expect(dialog(page)).to_have_count(0)
+
+    assert len((await run.result()).waiting) == 1 and desk.lines() == ["o0 1.00"]
+
+
+async def test_a_click_at_a_dialog_that_has_just_closed_does_not_reach_the_card_under_it(console, waiting):
+    run = await waiting(refunds("1.00", "4900.00"), id="r")
+    page = await console("inbox", hasty=True)
+    await centre(under := button(card(page, "refunds[1]"), "Approve"))
+    await button(page, "Approve many…").click()
+    await page.get_by_label("refunds[1] of r").uncheck()
+    confirm = button(page, "Approve 1 call")
+    cover = "(over, { x, y }) => Object.assign(over.style, { position: 'fixed', left: `${x}px`, top: `${y}px` })"
+    await confirm.evaluate(cover, await under.bounding_box())
+    spot = await centre(confirm)
+    await page.mouse.click(*spot)
+    await expect(dialog(page)).to_have_count(0)
+
+    await page.mouse.click(*spot)
+
+    await expect(page.locator("#notice")).to_contain_text("nothing was sent")
+    assert len((await run.result()).waiting) == 1
+
+
+async def test_no_character_of_a_call_is_invisible(console, waiting):
+    await waiting(echoing("tell", "kim\u200d@a\u00adb.example\U000e0041 👩\u200d💻", approval=True))
+    shown = "With its hidden characters: kim\\u200d@a\\u00adb.example\\udb40\\udc41 👩\u200d💻"
+    await expect(card(await console("inbox"), "tell")).to_contain_text(shown)
 
 
 async def test_someone_who_approves_again_after_a_lost_reply_is_not_told_that_it_failed(console, waiting, desk):
