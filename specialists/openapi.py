@@ -27,6 +27,7 @@ from planray.contracts.settings.integrations import Http, McpTool, OpenApi
 from planray.contracts.tools import ToolSpec
 from planray.contracts.values import jsonable
 from planray.runtime.language.spelling import choice
+from planray.runtime.language.yaml_reader import explained
 from planray.specialists.builtin.http import exchange
 from planray.specialists.http_status import ServerError
 from planray.specialists.tools.tool import Context, Tool
@@ -63,7 +64,8 @@ def _read(name: str, path: Path) -> Fields:
         text = path.read_text("utf-8-sig")
         document = json.loads(text) if text.lstrip().startswith("{") else jsonable(YAML(typ="safe").load(text))
     except (OSError, ValueError, YAMLError, PlanrayError) as error:
-        raise PlanrayError("invalid_config", f"openapi.{name}: cannot read {path}: {error}") from None
+        cause = explained(error, text) if isinstance(error, YAMLError) else error
+        raise PlanrayError("invalid_config", f"openapi.{name}: cannot read {path}: {cause}") from None
     version = re.match(r"3\.[01]\b", str(document.get("openapi"))) if isinstance(document, dict) else None
     if not version or not isinstance(document.get("paths"), dict):
         raise PlanrayError("invalid_config", f"openapi.{name}: {path} is not an OpenAPI 3.0 or 3.1 document with paths")

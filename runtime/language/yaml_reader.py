@@ -76,7 +76,7 @@ def load(text: str) -> DocumentLayout:
                 raise
             return _parse(_without_separating_tabs(text))
     except YAMLError as error:
-        raise _explained(error, text) from None
+        raise explained(error, text) from None
 
 
 def _parse(text: str) -> DocumentLayout:
@@ -128,7 +128,7 @@ def _line_of(error: Exception, text: str) -> tuple[int, str]:
     return index + 1, lines[index]
 
 
-def _explained(error: Exception, text: str) -> InvalidPlan:
+def explained(error: Exception, text: str) -> InvalidPlan:
     number, line = _line_of(error, text)
     problem = getattr(error, "problem", None) or str(error).splitlines()[0]
     if "incompatible YAML" in problem:

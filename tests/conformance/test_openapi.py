@@ -172,6 +172,20 @@ async def test_a_mistake_in_the_settings_is_refused(local_runtime, api, options,
         await opened(local_runtime, api, **options)
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```yaml\nopenapi: 3.1.0\n```", "line 1: this is a Markdown code fence"),
+        ("openapi: 3.1.0\npaths:\n\t/a: {}", "line 3: a tab is used for indentation"),
+        ("openapi:\xa03.1.0\npaths: {}", "line 1: a no-break or full-width space"),
+    ],
+)
+async def test_a_document_that_was_pasted_badly_is_refused_with_the_cause(local_runtime, api, tmp_path, text, cause):
+    (tmp_path / "pasted.yaml").write_text(text, "utf-8")
+    with pytest.raises(PlanrayError, match=f"pasted.yaml: {cause}"):
+        await opened(local_runtime, api, spec=str(tmp_path / "pasted.yaml"))
+
+
 async def test_a_list_or_a_cookie_cannot_reach_what_text_could_not(local_runtime, api, tmp_path):
     words = {"type": "array", "items": {"type": "string"}}
     parameters = [{"name": "ids", "in": "path", "required": True, "schema": words}]
