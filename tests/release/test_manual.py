@@ -5,6 +5,8 @@ import json
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 import tomllib
 from decimal import Decimal
 
@@ -111,11 +113,14 @@ async def test_the_tools_in_a_page_are_accepted(name):
         assert tools and all(each.spec.parameters["properties"] for each in tools)
 
 
-def test_the_plan_in_python_runs_and_passes_the_tests_of_the_testing_page(capsys):
-    names = {"__name__": __name__}
-    exec("\n".join(examples(page("python-plans") + page("testing"), "python")), names)
-    assert "for_each: ${late_orders}" in capsys.readouterr().out
-    assert [test() for name, test in names.items() if name.startswith("test_")] == [None, None]
+def test_the_plan_in_python_runs_and_passes_the_tests_of_the_testing_page(tmp_path):
+    def python(*words):
+        return subprocess.run([sys.executable, *words], cwd=tmp_path, capture_output=True, text=True).stdout
+
+    for file, name in {"flows.py": "python-plans", "test_flows.py": "testing"}.items():
+        (tmp_path / file).write_text("\n".join(examples(page(name), "python")))
+    assert "for_each: ${late_orders}" in python("flows.py")
+    assert "2 passed" in python("-m", "pytest", "-q", "test_flows.py")
 
 
 def test_the_table_of_limits_has_each_limit():
