@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from planray.specialists.tools.tool import tool as tool
     from planray.thread_handle import Thread as Thread
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _EXPORTS = {
     "authoring.built": ["BuiltPlan"],

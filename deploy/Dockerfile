@@ -1,5 +1,5 @@
 # One image for Ray's nodes and for the server, which must all have the same Planray and the same tools.
-#   docker build -f deploy/Dockerfile -t planray:0.1.0 .
+#   docker build -f deploy/Dockerfile -t planray:0.2.0 .
 FROM python:3.11-slim AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./

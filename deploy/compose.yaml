@@ -4,7 +4,7 @@
 name: planray
 
 x-node: &node
-  image: planray:0.1.0
+  image: planray:0.2.0
   init: true
   restart: unless-stopped
   shm_size: 1gb

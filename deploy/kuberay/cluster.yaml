@@ -46,7 +46,7 @@ spec:
           fsGroupChangePolicy: OnRootMismatch
         containers:
           - name: ray-head
-            image: planray:0.1.0
+            image: planray:0.2.0
             resources:
               requests: {cpu: "2", memory: 4Gi}
               limits: {memory: 4Gi}
@@ -59,7 +59,7 @@ spec:
               - {name: journal, mountPath: /data}
               - {name: ray-logs, mountPath: /tmp/ray}
           - name: planray
-            image: planray:0.1.0
+            image: planray:0.2.0
             command:
               - sh
               - -c
@@ -109,7 +109,7 @@ spec:
             runAsUser: 1000
           containers:
             - name: ray-worker
-              image: planray:0.1.0
+              image: planray:0.2.0
               resources:
                 requests: {cpu: "2", memory: 4Gi}
                 limits: {cpu: "2", memory: 4Gi}

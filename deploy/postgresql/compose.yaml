@@ -4,7 +4,7 @@
 name: planray-postgresql
 
 x-server: &server
-  image: planray:0.1.0
+  image: planray:0.2.0
   command: [planray, serve, --host, 0.0.0.0, --port, "8000", --config, deploy/postgresql/planray.toml]
   init: true
   restart: unless-stopped

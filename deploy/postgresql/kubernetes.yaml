@@ -36,7 +36,7 @@ spec:
             matchLabels: {app: planray}
       containers:
         - name: planray
-          image: planray:0.1.0
+          image: planray:0.2.0
           command: [planray, serve, --host, 0.0.0.0, --port, "8000", --config, deploy/postgresql/planray.toml]
           env:
             - {name: PLANRAY_DATABASE, value: "postgresql://planray@postgresql/planray"}

@@ -21,7 +21,7 @@ from support.model_server import ModelServer
 
 FOLDER = Path(__file__).with_name("corpus")
 READS, IDEMPOTENT, WRITES = (
-    ["look", "search", "fetch", "dump"],
+    ["look", "search", "fetch", "dump", "recall"],
     ["put", "sync"],
     ["pay", "book", "mail", "wire", "revert"],
 )
@@ -34,6 +34,8 @@ STORED_EVENTS = {
     *("wait_opened", "wait_closed"),
 }
 STORED_DECISIONS = {"approve", "deny", "answer", "resolve", "cancel", "pause", "resume", "amend", "rollback"}
+EVENTS_FROM_0_2 = {"signal_received", "state_saved", "tool_paused", "thread_joined", "doubt_settled", "call_inherited"}
+DECISIONS_FROM_0_2 = {"signal", "late_result", "restore", "join", "settle"}
 
 
 @pytest.fixture(params=sorted(FOLDER.glob("*.db.xz")), ids=lambda path: path.name.removesuffix(".db.xz"))
@@ -56,12 +58,14 @@ def test_this_release_has_a_corpus():
     assert (FOLDER / f"{planray.__version__}.db.xz").exists()
 
 
-@pytest.mark.parametrize(("module", "names"), [(events, STORED_EVENTS), (decisions, STORED_DECISIONS)])
+@pytest.mark.parametrize(
+    ("module", "names"), [(events, STORED_EVENTS | EVENTS_FROM_0_2), (decisions, STORED_DECISIONS | DECISIONS_FROM_0_2)]
+)
 def test_every_name_that_a_release_stored_is_still_known(module, names):
     assert names <= {getattr(kind, "type", None) for kind in vars(module).values() if isinstance(kind, type)}
 
 
-async def test_the_corpus_has_every_kind_of_event_and_decision(reports, journal):
+async def test_the_corpus_has_every_kind_of_event_and_decision_of_the_first_release(reports, journal):
     seen = {event.type for run in reports for event in await journal.log.events(run)}
     for run in reports:
         await journal.leases.take("reader", run)
@@ -118,6 +122,8 @@ async def finish(runtime, id):
             with suppress(planray.PlanrayError):  # An earlier answer may have closed this wait.
                 if wait.kind == "outcome_unknown":
                     await run.resolve(wait, applied=True, output={"token": wait.key, "parts": ["x", "y"]})
+                elif wait.kind == "signal":
+                    await run.signal(wait.signal, {"token": wait.id})
                 elif wait.kind == "question":
                     await run.answer(wait, (wait.choices or ["yes"])[-1])
                 else:
@@ -132,6 +138,7 @@ async def test_the_unfinished_runs_end_and_no_write_that_may_have_happened_is_se
     calls = []
     with ModelServer(lambda request: "an answer") as model:
         config = model.config(specialists={"bank": {}})
+        config["model"]["openai-chat:scripted"] |= {"input_price": 0, "output_price": 0}
         config["model"]["scripted"] = config["model"]["openai-chat:scripted"]
         tools = [make_tool(name, calls) for name in READS + IDEMPOTENT + WRITES]
         async with planray.Runtime(tools, planner=Planner(), config=config, in_process=True) as runtime:
@@ -143,9 +150,11 @@ async def test_the_unfinished_runs_end_and_no_write_that_may_have_happened_is_se
         for event in stored:
             if event.type == "attempt_started" and event.effect == "write":
                 effects[event.step] = "under way"
+            elif getattr(event, "step", None) not in effects:
+                continue  # An idempotent call may be sent again, with its key.
             elif event.type == "attempt_ended" and event.outcome in ("refused", "transient", "aborted"):
-                effects[event.step] = effects.get(event.step, "none").replace("under way", "none")
-            elif event.type == "effect_changed" and event.step in effects:
+                effects[event.step] = effects[event.step].replace("under way", "none")
+            elif event.type == "effect_changed":
                 effects[event.step] = event.effect
         happened = {step for step, effect in effects.items() if effect != "none"}
         later = (await journal.log.events(run))[len(stored) :]

@@ -25,7 +25,14 @@ from planray.runtime.state.report import report
 RUNS = 200
 EXAMPLES = 3
 """Past `RUNS`, a run is kept only if it has a kind of event or decision that has fewer examples than this."""
-SEEDS = 1500
+SEEDS = 700
+ROOT = Path(__file__).absolute().parents[3]
+
+
+def portable(event):
+    """A traceback's paths are made relative, so that the corpus does not say where it was written."""
+    traceback = getattr(event, "traceback", None)
+    return event.model_copy(update={"traceback": traceback.replace(f"{ROOT}/", "")}) if traceback else event
 
 
 def copy_of(seed):
@@ -51,7 +58,7 @@ async def write(home):
         # A seed has an event loop of its own.
         source, rows, unanswered = await asyncio.to_thread(copy_of, seed)
         for run, row in rows.items():
-            events = source.events(run)[: row.length]
+            events = [portable(event) for event in source.events(run)[: row.length]]
             decisions = [decision for other, decision in unanswered.values() if other == run]
             own = {record.type for record in (*events, *decisions)}
             if len(reports) >= RUNS and all(kinds.count(kind) >= EXAMPLES for kind in own):
