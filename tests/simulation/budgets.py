@@ -18,7 +18,9 @@ class Budgets:
         self._per = sim.random.choice([2, 5, 3600])
         self._spent = Counter()
         """By tenant and period, what the calls really cost."""
-        self._set(sim.random.choice([0, 0.1, 0.2, 0.2, 0.4, 0.4]))
+        self._least = sim.random.choice([0, 0.1, 0.2, 0.2, 0.4, 0.4])
+        """The smallest budget that a runtime may still have."""
+        self._set(self._least)
 
     def _set(self, cost):
         """For the runtimes that start from now on. Those that are running keep a smaller one."""
@@ -29,9 +31,10 @@ class Budgets:
     def attend(self):
         """Once the faults stop, a budget that would never do is raised, and the runtimes are replaced."""
         sim = self.sim
-        too_small = self._cost < 0.2 or (self._per > 5 and self._cost < AMPLE)
+        too_small = self._least < 0.2 or (self._per > 5 and self._least < AMPLE)
         if sim.faults.stopped and too_small and self._count("budget_waits"):
             sim.note("operator", "raises the budgets", count="budget raised")
+            self._least = AMPLE
             self._set(AMPLE)
             for runtime in sim.in_use:
                 runtime.shut_down()

@@ -365,7 +365,10 @@ class Promises:
         story = self.stories[run]
         as_written = len(story.history) == 1 and not (story.edited or story.rewinds or story.history[0].plan.stop_when)
         if as_written and result.output is not None and not any(step.note for step in result.steps.values()):
-            return story.history[0].plan, {name: step.status for name, step in result.steps.items() if "/" not in name}
+            steps = result.steps.items()
+            # An agent's answer depends on which of its calls failed, but not on how many turns it took.
+            inner = sorted((name.split("/")[0], step.error.code) for name, step in steps if "/" in name and step.error)
+            return story.history[0].plan, {name: step.status for name, step in steps if "/" not in name}, inner
         return None
 
     def _check_report(self, run, result):

@@ -10,7 +10,7 @@ import pytest
 import planray
 from planray.actors.hosting.virtual_time import VirtualTimeLoop
 from planray.actors.orchestrator import SWEEP_INTERVAL
-from planray.contracts.decisions import Deny, Resolve
+from planray.contracts.decisions import Amend, Deny, Pause, Resolve, Resume
 from planray.contracts.events import RunCreated
 from planray.contracts.plan import Plan
 from planray.contracts.protocol import (
@@ -30,8 +30,9 @@ from planray.contracts.protocol import (
     Withdraw,
 )
 from planray.contracts.results import Failure
+from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
-from planray.contracts.usage import Budget
+from planray.contracts.usage import Budget, Usage
 from planray.runtime.engine import orchestrator, recovery
 from planray.runtime.engine.active_run import ActiveRun, EngineContext
 from planray.runtime.engine.census import Stray, Strays
@@ -42,12 +43,13 @@ from planray.runtime.journal.sqlite.connection import Database
 from planray.runtime.state.report import report
 
 
-def holding(*steps, budget=None, **spec):
+def holding(*steps, budget=None, settings=None, **spec):
     def fault(run, error):
         raise error
 
     catalog = {"pay": ToolSpec(name="pay", **spec)}
-    core = OrchestratorCore(EngineContext(catalog=catalog, validate=True), {}.__getitem__, fault)
+    context = EngineContext(settings=settings or Settings(), catalog=catalog, validate=True)
+    core = OrchestratorCore(context, {}.__getitem__, fault)
     core.handle(HOST, Roster(version=1, generation=1, members=[]), 0)
     core.handle(HOST, Adopt(runs=["r"]), 0)
     core.load({"r": Adopted(1, begin(RunCreated(uid="u", budget=budget or Budget()), Plan(steps=steps), "ada"))}, 0)
@@ -312,3 +314,27 @@ def test_an_attempt_whose_result_is_kept_and_that_is_also_in_the_census_is_taken
     core.load({"r": Adopted(2, stored)}, 2)
     core.advance(2, lambda: True)
     assert core.runs["r"].state.status == "succeeded"
+
+
+def test_a_model_call_that_a_decision_with_no_owner_makes_needless_is_no_longer_reserved():
+    steps, usage = [{"id": "done", "output": 1}, {"id": "think", "task": "Think"}], Usage(model_calls=1, cost=1)
+    stored = begin(RunCreated(uid="u"), Plan(steps=steps), "ada")
+    core = holding(*steps, settings=Settings(models={"planner": "scripted:it"}))
+    (sent,) = core.context.attempts.values()
+    core.handle("executor", Claim(ticket=sent.attempt.ticket, most=usage, least=usage), 0)
+    run = OfflineRun("r", stored + sent.run.events, 2, {}.__getitem__)
+    assert run.state.account.reservations == 1
+
+    (append,) = run.decide(Amend(by="ada", plan=Plan(steps=steps[:1])), 1).appends
+    assert run.state.status == "succeeded"
+    charges = append.spending.charges if append.spending else []
+    assert (sum(each.reserved for each in charges), sum(each.cost for each in charges)) == (-1, 0)
+
+
+def test_a_paused_run_with_an_open_wait_is_no_longer_paused_when_it_is_resumed_with_no_owner():
+    steps = [{"id": "q", "ask": "Well?"}, {"id": "pay", "tool": "pay"}]
+    core = holding(*steps)
+    stored = begin(RunCreated(uid="u"), Plan(steps=steps), "ada") + core.runs["r"].events
+    run = OfflineRun("r", stored, 2, {}.__getitem__)
+    assert [each.status for each in run.decide(Pause(by="ada"), 1).appends] == ["paused"]
+    assert [each.status for each in run.decide(Resume(by="ada"), 2).appends] == ["running"]

@@ -13,6 +13,7 @@ from planray.runtime.engine.calls.attempts import abort, dispatch, recall, timeo
 from planray.runtime.engine.calls.claim import planned_risk
 from planray.runtime.engine.calls.matching import follow
 from planray.runtime.engine.calls.questions import put_to_a_person
+from planray.runtime.engine.calls.result import interrupt
 from planray.runtime.engine.planning.request import dispatch_planner
 from planray.runtime.engine.steps.agent import dispatch_turn
 from planray.runtime.engine.steps.ending import fail, succeed
@@ -31,6 +32,9 @@ def supervise(run: ActiveRun, node: Node) -> None:
             abort(sent)
         elif run.suspended and sent.attempt.kind != "reconcile":
             recall(sent)
+    elif run.hold == "offline" and (started := node.own_call.current_attempt) and started.reserved and run.stops(node):
+        # The run may end here and never be loaded again, which would leave this model call reserved for good.
+        interrupt(run, node, started, over=False)
     match run.phase_of(node):
         case "in_flight" | "reconciling":
             pass
