@@ -57,7 +57,7 @@ def check_time_budget(run: ActiveRun) -> None:
     if limit is None or state.status not in ACTIVE or state.halt or run.suspended:
         return
     deadline = state.last_at + limit - state.account.spent["time"]
-    if run.now >= deadline:
+    if max(run.now, state.last_at) >= deadline:  # The clock may have been set back.
         pause_for_budget(run, "time")
     elif state.root not in run.alarms or deadline < run.alarms[state.root] - 0.01:
         run.revisit_at(state.root, deadline + 0.001)

@@ -338,3 +338,15 @@ def test_a_paused_run_with_an_open_wait_is_no_longer_paused_when_it_is_resumed_w
     run = OfflineRun("r", stored, 2, {}.__getitem__)
     assert [each.status for each in run.decide(Pause(by="ada"), 1).appends] == ["paused"]
     assert [each.status for each in run.decide(Resume(by="ada"), 2).appends] == ["running"]
+
+
+def test_a_time_budget_that_is_spent_stays_spent_when_the_clock_is_set_back():
+    core = holding({"id": "pay", "tool": "pay"}, budget=Budget(time=5))
+    (ticket,) = core.context.attempts
+    core.handle("executor", Claim(ticket=ticket), 12)
+    core.advance(12, lambda: True)
+    core.decide([InboxEntry(1, "r", Resume(by="ada", budget=Budget(time=9)))], 2)
+    core.advance(2, lambda: True)
+    for ticket in list(core.context.attempts):
+        core.handle("executor", Claim(ticket=ticket), 2)
+    assert not [message for _, message in core.take_ready().messages if isinstance(message, Grant)]
