@@ -74,8 +74,10 @@ class Slots:
         # A suspect has an executor cleared for it, and a rate also waits for calls to begin.
         held = [*self.queued.values(), *(at.attempt for at in self.placed.values())]
         clearing = {attempt.pool for attempt in held if attempt.suspicion}
+        # Meanwhile its tool's limit is kept for it, in every pool.
+        kept = {one.tool for one in self.queued.values() if one.suspicion and self._limits(one.tool).concurrency}
         for attempt in self.queued.values():
-            if attempt.pool in clearing or self._interval(attempt.tool):
+            if attempt.pool in clearing or attempt.tool in kept or self._interval(attempt.tool):
                 continue
             if self._shared and (self._limits(attempt.tool).concurrency or self._tenant_limit(attempt)):
                 continue  # Another server may have the permit.
