@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from planray.actors.hosting.actor_spec import ActorSpec
 from planray.actors.hosting.executor_locks import ExecutorLock, RemoteExecutor, mark_of
@@ -102,6 +102,13 @@ class MemberInfo(Model):
     node: str
 
 
+class _Adoption(NamedTuple):
+    number: int
+    """That of the run's latest `Adopt`."""
+    again: bool
+    """Whether the run had been adopted already, and not dismissed."""
+
+
 class Host(ABC):
     """Starts and stops a runtime's actors, and carries its requests to the Orchestrator."""
 
@@ -114,8 +121,9 @@ class Host(ABC):
         self._supervisor = Supervisor(
             settings, list(pools), self._new_actor_process, self._publish, self._fail_requests, self._mark
         )
-        self._runs: dict[str, bool] = {}
-        """The runs adopted and not since dismissed. The value is True if it was adopted again in that time."""
+        self._runs: dict[str, _Adoption] = {}
+        """The runs adopted and not since dismissed."""
+        self._adopts = 0
         self._given_up: dict[str, PlanrayError] = {}
         """The runs that the Orchestrator dismissed with an error and that have not been adopted since."""
         self._unconfirmed: set[str] = set()
@@ -166,10 +174,11 @@ class Host(ABC):
         """Have the Orchestrator run these runs. `unconfirmed` is what `confirm_dead` returned for their executors."""
         runs = list(runs)
         self._unconfirmed.update(unconfirmed)
+        self._adopts += 1
         for run in runs:
-            self._runs[run] = run in self._runs
+            self._runs[run] = _Adoption(self._adopts, again=run in self._runs)
             self._given_up.pop(run, None)
-        self._send_to_orchestrator(Adopt(runs=runs, unconfirmed=sorted(self._unconfirmed)))
+        self._send_to_orchestrator(Adopt(runs, sorted(self._unconfirmed), self._adopts))
         if self._supervisor.failure and not self._closed:
             self._supervisor.start()
 
@@ -348,7 +357,7 @@ class Host(ABC):
         self._mailbox.publish(roster)
         if new_generation:
             self.journal_trouble = None
-            self._send_to_orchestrator(Adopt(runs=list(self._runs), unconfirmed=sorted(self._unconfirmed)))
+            self._send_to_orchestrator(Adopt(list(self._runs), sorted(self._unconfirmed), self._adopts))
             for request, _ in self._requests.values():
                 self._send_to_orchestrator(request)
 
@@ -387,9 +396,13 @@ class Host(ABC):
     def _on_dismissed(self, message: Dismissed) -> None:
         if self.deployment.database and message.writers:
             self.limit_executors(message.writers)
-        if self._runs.pop(message.run, False):
-            # The run was adopted twice, and the Orchestrator may have sent this before it got the second `Adopt`. It
-            # may hold the run again by now, so adopt it once more instead of forgetting it.
+        adoption = self._runs.pop(message.run, None)
+        if adoption and message.after < adoption.number:
+            # This crossed the run's `Adopt`, which the Orchestrator has yet to act on.
+            self._runs[message.run] = adoption._replace(again=False)
+        elif adoption and adoption.again:
+            # The Orchestrator may have held the run under its old epoch when the second `Adopt` came, and so not have
+            # loaded it. Adopt it once more instead of forgetting it.
             self.adopt([message.run])
         elif message.error:
             self._given_up[message.run] = PlanrayError(message.error.code, message.error.message)

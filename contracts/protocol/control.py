@@ -50,6 +50,8 @@ class Adopt(Message):
     runs: list[str]
     unconfirmed: list[str] = field(default_factory=list)
     """Executors of earlier owners that may still be alive."""
+    number: int = 0
+    """It rises with each."""
 
 
 @message
@@ -101,6 +103,8 @@ class Dismissed(Message):
     error: Failure | None = None
     writers: list[str] = field(default_factory=list)
     """The executors that hold writes of it whose results are not stored."""
+    after: int = 0
+    """The number of the last `Adopt` that the Orchestrator had heard."""
 
 
 @message

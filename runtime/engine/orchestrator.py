@@ -72,6 +72,7 @@ class OrchestratorCore:
         self._loading: dict[str, Loading] = {}
         """The runs whose history is too long to be loaded in one go. Each `advance` goes on with one of them."""
         self._roster = msg.Roster(version=0, generation=0, members=[])
+        self._last_adopt = 0
         self._census: Census | None = Census()
         self.strays = Strays()
         self.hand_on = HandOn(context, self.runs, 0)
@@ -113,6 +114,7 @@ class OrchestratorCore:
         if isinstance(message, msg.Roster):
             self._on_roster(message)
         elif isinstance(message, msg.Adopt):
+            self._last_adopt = message.number
             self.strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if not self._has(run)})
             self.check_epochs(message.runs)
@@ -219,7 +221,7 @@ class OrchestratorCore:
         for id, stored in adopted.items():
             del self.to_load[id]
             self._go_on_loading(id, Loading(id, stored, self._load, self.context, reloaded=False))
-        self._outbox += [(HOST, msg.Dismissed(run=id)) for id in self.to_load]
+        self._outbox += [self._dismissal(id) for id in self.to_load]
         self.to_load.clear()
 
     def on_due(self, runs: Iterable[str], next_at: float | None) -> None:
@@ -264,7 +266,7 @@ class OrchestratorCore:
         except Exception as error:
             told, reason = self._fault(id, error)
             self._releases.append(Ownership(id, loading.stored.epoch, reason))
-            self._outbox.append((HOST, msg.Dismissed(run=id, error=told)))
+            self._outbox.append(self._dismissal(id, told))
             return
         if run is None:
             self._loading[id] = loading
@@ -367,7 +369,7 @@ class OrchestratorCore:
             if run not in self._touched and run not in self._busy and run not in self._costly:
                 self._forget(run)
                 self.unloading.note_unloaded(run)
-                self._outbox.append((HOST, msg.Dismissed(run=run.state.id)))
+                self._outbox.append(self._dismissal(run.state.id))
         if id := next(iter(self._loading), None):
             self._go_on_loading(id, self._loading.pop(id))
         while self._busy:
@@ -457,7 +459,7 @@ class OrchestratorCore:
         share = take_ready([run])
         if over:
             self._let_go(run)
-            share += Ready(outgoing=(Outgoing(run.state.id, [(HOST, msg.Dismissed(run=run.state.id))]),))
+            share += Ready(outgoing=(Outgoing(run.state.id, [self._dismissal(run.state.id)]),))
         else:
             self.unloading.consider(run, self.context.now)
         shares.append(share)
@@ -490,10 +492,13 @@ class OrchestratorCore:
                 self.strays.add(stray)
         self.strays.note_taken([id] if error.code == "fenced" else [])
         writers = sorted({stray.placement.executor for stray in self.strays.of(id)})
-        self._outbox.append((HOST, msg.Dismissed(run=id, error=error, writers=writers)))
+        self._outbox.append(self._dismissal(id, error, writers))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]
         self._outbox += self._watchers.answer(id, None)
+
+    def _dismissal(self, id: str, error: Failure | None = None, writers: Iterable[str] = ()) -> tuple[str, Message]:
+        return HOST, msg.Dismissed(run=id, error=error, writers=list(writers), after=self._last_adopt)
 
     def _let_go(self, run: ActiveRun, quarantine: str | None = None) -> None:
         self._forget(run)

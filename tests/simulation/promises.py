@@ -118,7 +118,9 @@ class Promises:
 
     def _check_effect(self, run, step, effect):
         ledger = self.sim.ledger
+        # An attempt whose key was voided may begin after the one that replaced it. The service refuses it.
         deeds = [deed for deed in ledger.writes[run] if deed.step == step]
+        deeds = [deed for deed in deeds if deed.key not in ledger.voided or ledger.landed(deed.key)]
         landed = deeds and ledger.landed(deeds[-1].key)
         if effect == "applied":
             require(landed or self.stories[run].forked, ONCE, run, f"{step} is said to be applied, and is not")

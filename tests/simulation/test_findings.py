@@ -18,6 +18,7 @@ from planray.contracts.protocol import (
     Adopt,
     Attempt,
     Claim,
+    Dismissed,
     Finished,
     Grant,
     Holding,
@@ -350,3 +351,15 @@ def test_a_time_budget_that_is_spent_stays_spent_when_the_clock_is_set_back():
     for ticket in list(core.context.attempts):
         core.handle("executor", Claim(ticket=ticket), 2)
     assert not [message for _, message in core.take_ready().messages if isinstance(message, Grant)]
+
+
+async def test_a_dismissal_from_before_a_run_was_adopted_does_not_make_the_host_forget_it():
+    """The Orchestrator had loaded the run by itself and given it up. If it then died, nobody told the next one."""
+    async with planray.Runtime(in_process=True) as runtime:
+        await (await runtime.submit([{"id": "a", "output": 1}])).result()
+        host = runtime._host
+        host.adopt(["r"])
+        host._on_dismissed(Dismissed(run="r", error=Failure(code="run_quarantined", message="a fault")))
+        assert host.holds("r") and not host.gave_up("r")
+        while host.holds("r"):  # The Orchestrator finds that there is no such run.
+            await asyncio.sleep(0.01)
