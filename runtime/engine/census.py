@@ -63,6 +63,9 @@ class Strays:
     def of(self, run: str) -> list[Stray]:
         return [stray for stray in self.attempts.values() if stray.placement.attempt.run == run]
 
+    def is_running(self, ticket: int) -> bool:
+        return ticket in self.attempts and not self.attempts[ticket].over
+
     def with_results(self) -> set[str]:
         """The runs for which a result is kept."""
         return {stray.placement.attempt.run for stray in self.attempts.values() if stray.over}

@@ -93,7 +93,7 @@ class OfflineRun(ActiveRun):
     def _follow_up(self, decision: Decision) -> None:
         if isinstance(decision, Cancel):
             # No owner may ever come for a cancelled run, so its attempts are ended here. Their executors may live on.
-            recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
+            recovery.interrupt_the_rest(self, may_be_running=lambda started: True)
         self._work()
 
     def _work(self) -> None:
@@ -157,7 +157,7 @@ class OfflineRun(ActiveRun):
         if any(node.own_call.writing for node in state.unresolved) or _is_undoing(state):
             raise PlanrayError("write_under_way", f"run {state.id} has a write under way; pause or resume it first")
         self.emit(RunAdopted)
-        recovery.interrupt_the_rest(self, may_be_alive=lambda executor: True)
+        recovery.interrupt_the_rest(self, may_be_running=lambda started: True)
         self.close_wait(state.root)
 
 

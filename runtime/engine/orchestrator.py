@@ -19,7 +19,7 @@ from typing import ParamSpec
 from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import RunAdopted
+from planray.contracts.events import AttemptStarted, RunAdopted
 from planray.contracts.protocol import HOST, Message
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.runtime.engine import recovery
@@ -304,7 +304,14 @@ class OrchestratorCore:
                 on_news(sent, stray.placement.executor, stray.result)
         alive = self.strays.executors | {stray.placement.executor for stray in self.strays.of(run.state.id)}
         here = mark_in(self._roster.address("orchestrator") or "")
-        recovery.interrupt_the_rest(run, lambda executor: executor in alive or mark_in(executor) != here)
+
+        def may_be_running(started: AttemptStarted) -> bool:
+            # A fork or a retry has its parent's attempts in its journal, and the parent may still be making one.
+            for_parent = self.strays.is_running(started.ticket) or started.ticket in self.context.attempts
+            ours = started.executor in self._roster.executors()
+            return (for_parent and ours) or started.executor in alive or mark_in(started.executor) != here
+
+        recovery.interrupt_the_rest(run, may_be_running)
         recovery.resume_throttles(run)
 
     # Tenants' budgets

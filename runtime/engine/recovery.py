@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from planray.contracts.events import AttemptStarted
 from planray.contracts.protocol import Placement
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls.pauses import pause
@@ -45,13 +46,13 @@ def reclaim(run: ActiveRun, placement: Placement) -> bool:
     return True
 
 
-def interrupt_the_rest(run: ActiveRun, may_be_alive: Callable[[str], bool]) -> None:
+def interrupt_the_rest(run: ActiveRun, may_be_running: Callable[[AttemptStarted], bool]) -> None:
     """End each attempt that the journal shows under way and that no executor holds. A write among them is in doubt."""
     for node in list(run.state.nodes.values()):
         if (call := node.call) and node not in run.in_flight and node not in run.overdue:
             unconfirmed = call.unconfirmed_attempt if call.effect.status == "unknown" else None
             if started := call.current_attempt or unconfirmed:
-                over = not (may_be_alive(started.executor) or started.executor in run.context.unproven)
+                over = not (may_be_running(started) or started.executor in run.context.unproven)
                 interrupt(run, node, started, over=over)
     run.revisit_all()
 

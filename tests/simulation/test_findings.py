@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 from functools import partial
 from unittest.mock import patch
 
@@ -363,3 +364,26 @@ async def test_a_dismissal_from_before_a_run_was_adopted_does_not_make_the_host_
         assert host.holds("r") and not host.gave_up("r")
         while host.holds("r"):  # The Orchestrator finds that there is no such run.
             await asyncio.sleep(0.01)
+
+
+async def test_a_fork_does_not_repeat_a_timed_out_write_that_its_parent_is_still_making():
+    paid, gate = [], threading.Event()
+
+    @planray.tool(timeout=0.05)
+    def pay():
+        paid.append("begun")
+        gate.wait(60)
+
+    @pay.reconcile
+    def find():
+        return planray.NOT_APPLIED
+
+    async with planray.Runtime([pay], in_process=True) as runtime:
+        parent = await runtime.submit([{"id": "pay", "tool": "pay"}])
+        while "attempt_ended" not in [event.type async for event in parent.events(follow=False)]:
+            await asyncio.sleep(0.01)
+        fork = await runtime.resume((await parent.fork()).id)
+        while not (waiting := (await fork.status()).waiting) and len(paid) < 2:
+            await asyncio.sleep(0.01)
+        gate.set()
+    assert len(paid) == 1 and "may still be running" in waiting[0].message
