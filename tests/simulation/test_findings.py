@@ -387,3 +387,26 @@ async def test_a_fork_does_not_repeat_a_timed_out_write_that_its_parent_is_still
             await asyncio.sleep(0.01)
         gate.set()
     assert len(paid) == 1 and "may still be running" in waiting[0].message
+
+
+def test_no_time_bound_holds_for_a_write_that_a_fork_has_from_its_parent():
+    """The bound rests on the executor's owner having lost the run, and the parent's owner has lost nothing."""
+    step = {"id": "pay", "tool": "pay"}
+    parent = holding(step, reconciles=True)
+    (ticket,) = parent.context.attempts
+    parent.handle("e.there", Claim(ticket=ticket), 0)
+    parent.handle("e.there", Finished(ticket=ticket, outcome="timeout", started=0, ended=1, over=False), 1)
+    stored = begin(RunCreated(uid="u"), Plan(steps=[step]), "ada") + parent.runs["r"].events
+    fork = OfflineRun("f", stored, 0, {}.__getitem__)
+    fork.fork(at=None, uid="v", by="ada", now=2)
+
+    core = holding({"id": "other", "output": 1}, reconciles=True)
+    core.context.unproven = {"e.there": "assumed_stopped"}
+    core.handle(HOST, Adopt(runs=["f"]), 2)
+    core.load({"f": Adopted(1, stored + fork.events)}, 2)
+    core.decide([InboxEntry(1, "f", Resume(by="ada"))], 2)
+    core.advance(2, lambda: True)
+    (asking,) = (ticket for ticket, sent in core.context.attempts.items() if sent.attempt.kind == "reconcile")
+    core.handle("e", Finished(ticket=asking, outcome="not_applied", started=2, ended=3), 3)
+    core.advance(3, lambda: True)
+    assert [wait.kind for wait in report(core.runs["f"].state).waiting] == ["outcome_unknown"]

@@ -85,28 +85,31 @@ def investigate(run: ActiveRun, node: Node) -> None:
             _ask_a_person(run, node, call)
     elif not (spec and can_reconcile):
         _ask_a_person(run, node, call)
-    elif (ground := _ground(run, call, spec)) or not call.effect.not_found:
+    elif (ground := _ground(run, node, spec)) or not call.effect.not_found:
         # With no ground it is still worth asking once, since the write may be found.
         if not run.hold:
             _reconcile(run, node, spec, ground)
-    elif _possible_writers(run, call) <= {"within_bound", "assumed_stopped"} and not may_be_forgotten(run, call):
+    elif _possible_writers(run, node) <= {"within_bound", "assumed_stopped"} and not may_be_forgotten(run, call):
         run.sleep(node, run.now + BOUND_CHECK_INTERVAL)
     else:
         _ask_a_person(run, node, call)
 
 
-def _possible_writers(run: ActiveRun, call: CallState) -> set[Unproven]:
+def _possible_writers(run: ActiveRun, node: Node) -> set[Unproven]:
     """Where the executors stand whose attempts at this write were never shown to be over."""
+    call = node.own_call
     latest = [call.unconfirmed_attempt.executor] if call.unconfirmed_attempt else []
-    return {run.context.unproven.get(executor, "unbounded") for executor in (*call.effect.overtaken, *latest)}
+    # A bound holds because whoever loses a run ends its executors. The owner of a fork's parent has lost nothing.
+    unproven = run.context.unproven if node.origin.uid == run.state.uid else {}
+    return {unproven.get(executor, "unbounded") for executor in (*call.effect.overtaken, *latest)}
 
 
-def _ground(run: ActiveRun, call: CallState, spec: ToolSpec) -> Ground | None:
-    if may_be_forgotten(run, call):
+def _ground(run: ActiveRun, node: Node, spec: ToolSpec) -> Ground | None:
+    if may_be_forgotten(run, node.own_call):
         return None
     if spec.fences:
         return "fence"
-    if not (writers := _possible_writers(run, call)):
+    if not (writers := _possible_writers(run, node)):
         return "proof"
     return "time_bound" if writers == {"assumed_stopped"} else None
 
@@ -126,7 +129,7 @@ def _ask_a_person(run: ActiveRun, node: Node, call: CallState) -> None:
         return
     run.close_wait(node)
     why = call.retry.error.message if call.retry.error else "it was interrupted"
-    running = " It may still be running." if _possible_writers(run, call) else ""
+    running = " It may still be running." if _possible_writers(run, node) else ""
     if running and call.effect.not_found:
         running = " Its reconciler has not found it, but it may still be running."
     message = f"{call.tool} may or may not have taken effect: {why}.{running}"
