@@ -124,6 +124,7 @@ class Host(ABC):
         self._runs: dict[str, _Adoption] = {}
         """The runs adopted and not since dismissed."""
         self._adopts = 0
+        """The number of the latest `Adopt`."""
         self._given_up: dict[str, PlanrayError] = {}
         """The runs that the Orchestrator dismissed with an error and that have not been adopted since."""
         self._unconfirmed: set[str] = set()

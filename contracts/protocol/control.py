@@ -51,7 +51,7 @@ class Adopt(Message):
     unconfirmed: list[str] = field(default_factory=list)
     """Executors of earlier owners that may still be alive."""
     number: int = 0
-    """It rises with each."""
+    """How many times the host has adopted runs. With `Dismissed.after`, it shows which of the two came first."""
 
 
 @message

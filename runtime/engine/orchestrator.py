@@ -73,6 +73,7 @@ class OrchestratorCore:
         """The runs whose history is too long to be loaded in one go. Each `advance` goes on with one of them."""
         self._roster = msg.Roster(version=0, generation=0, members=[])
         self._last_adopt = 0
+        """The number of the last `Adopt` that was heard."""
         self._census: Census | None = Census()
         self.strays = Strays()
         self.hand_on = HandOn(context, self.runs, 0)
@@ -307,9 +308,10 @@ class OrchestratorCore:
 
         def may_be_running(started: AttemptStarted) -> bool:
             # A fork or a retry has its parent's attempts in its journal, and the parent may still be making one.
-            for_parent = self.strays.is_running(started.ticket) or started.ticket in self.context.attempts
-            ours = started.executor in self._roster.executors()
-            return (for_parent and ours) or started.executor in alive or mark_in(started.executor) != here
+            # Another runtime may have used the same ticket, so the executor must be one of ours too.
+            followed = self.strays.is_running(started.ticket) or started.ticket in self.context.attempts
+            held_here = followed and started.executor in self._roster.executors()
+            return held_here or started.executor in alive or mark_in(started.executor) != here
 
         recovery.interrupt_the_rest(run, may_be_running)
         recovery.resume_throttles(run)

@@ -132,6 +132,7 @@ def _status_now(run: ActiveRun) -> RunStatus | None:
         return active
     if run.hold:
         # Steps that could run are being held back, so an open wait does not mean that the run can only wait.
+        # But a run that has just been resumed must not go on saying `paused`, or no server would take it up.
         return None if state.waits and state.status != "paused" else active
     return "waiting" if state.waits else active
 
