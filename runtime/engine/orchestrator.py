@@ -164,6 +164,8 @@ class OrchestratorCore:
             if isinstance(news, msg.Finished) and not self.strays.attempts:  # A stray holds a slot that no run counts.
                 self.hand_on.on_result(sent.attempt, sender, news)
             self._guarded(sent.run, on_news, sent, sender, news)
+            if isinstance(news, msg.Lost):
+                self.strays.on_gone(news.ticket)  # If the run raised at this, it left the attempt as a stray.
         elif isinstance(news, msg.Finished):
             self.strays.on_finished(news)
         elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):

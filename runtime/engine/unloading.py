@@ -39,7 +39,7 @@ class Unloading:
 
     def due(self, now: float) -> Iterator[ActiveRun]:
         """The runs to unload now."""
-        while self._idle and self._idle[0][0] <= now:
+        while self._idle and (self._idle[0][0] <= now or self._idle[0][1] not in self._runs):
             _, id, events = heappop(self._idle)
             run = self._runs.get(id)
             if run and run.state.event_count == events and _may_unload(run, now):

@@ -147,9 +147,11 @@ def _track_write(state: RunState, node: Node, call: CallState) -> None:
         return
     state.unresolved.pop(node, None)
     state.affected += call.followers
-    owner, scope = node.owner()
-    if scope.replan_reasons:
-        state.affected.append(owner)
+    owner = node
+    while owner is not state.root:
+        owner, scope = owner.owner()
+        if scope.replan_reasons:
+            state.affected.append(owner)
     if not state.unresolved and not state.root.open_children:
         state.affected.append(state.root)
 

@@ -1,6 +1,7 @@
 """Faults that the simulator found, each as its smallest case, since a seed changes whenever the simulator does."""
 
 import asyncio
+import math
 import sqlite3
 import threading
 from functools import partial
@@ -11,7 +12,7 @@ import pytest
 import planray
 from planray.actors.hosting.virtual_time import VirtualTimeLoop
 from planray.actors.orchestrator import SWEEP_INTERVAL
-from planray.contracts.decisions import Amend, Deny, Pause, Resolve, Resume
+from planray.contracts.decisions import Amend, Answer, Deny, Pause, Resolve, Resume
 from planray.contracts.events import RunCreated
 from planray.contracts.plan import Plan
 from planray.contracts.protocol import (
@@ -410,3 +411,55 @@ def test_no_time_bound_holds_for_a_write_that_a_fork_has_from_its_parent():
     core.handle("e", Finished(ticket=asking, outcome="not_applied", started=2, ended=3), 3)
     core.advance(3, lambda: True)
     assert [wait.kind for wait in report(core.runs["f"].state).waiting] == ["outcome_unknown"]
+
+
+def test_a_write_ends_although_the_core_raised_on_hearing_of_its_executors_death():
+    step = {"id": "pay", "tool": "pay"}
+    core = holding(step)
+    (ticket,) = core.context.attempts
+    core.handle("e", Claim(ticket=ticket), 0)
+    stored = begin(RunCreated(uid="u"), Plan(steps=[step]), "ada") + core.runs["r"].events
+    core.take_ready()
+    with patch.object(core, "_on_fault"), patch.object(ActiveRun, "emit", side_effect=KeyError):
+        core.handle("scheduler", Lost(ticket=ticket, executor="e"), 1)
+    core.take_ready()
+    core.handle(HOST, Adopt(runs=["r"]), 2)
+    core.load({"r": Adopted(2, stored)}, 2)
+    core.advance(2, lambda: True)
+    assert [wait.kind for wait in report(core.runs["r"].state).waiting] == ["outcome_unknown"]
+
+
+def test_a_replan_that_waited_for_a_doubt_in_a_sub_plan_begins_when_that_is_settled():
+    def hear(kind, *outcome, **fields):
+        (ticket,) = (ticket for ticket, sent in core.context.attempts.items() if sent.attempt.kind == kind)
+        core.handle("e", Claim(ticket=ticket), 0)
+        core.handle("e", Finished(ticket, *outcome, started=0, ended=0, **fields), 0)
+        core.advance(0, lambda: True)
+
+    def decide(decision):
+        core.decide([InboxEntry(len(run.answers), "r", decision)], 0)
+        core.advance(0, lambda: True)
+
+    fails = {"id": "bad", "for_each": [1], "output": 1, "requires": "q == 'yes'", "on_failure": "replan"}
+    core = holding(
+        {"id": "both", "steps": [{"id": "q", "ask": "Well?"}, fails, {"id": "sub", "goal": "pay"}]},
+        settings=Settings(models={"planner": "openai-chat:scripted"}),
+    )
+    run = core.runs["r"]
+    hear("plan", "returned", output={"kind": "plan", "body": {"steps": [{"id": "pay", "tool": "pay"}]}})
+    hear("call", "raised")
+    decide(Answer(by="ada", wait="w1", value="no"))
+    assert run.state.scope.replan_reasons and not run.state.scope.planning
+    decide(Resolve(by="ada", wait="w2", applied=True))
+    assert run.state.scope.planning
+
+
+def test_an_ended_run_is_not_kept_for_unloading_when_the_clock_is_set_back():
+    core = holding({"id": "q", "ask": "Well?"})
+    core.take_ready()
+    assert core.unloading.next_at < math.inf
+    core.decide([InboxEntry(1, "r", Answer(by="ada", wait="w1", value="yes"))], -3600)
+    for _ in range(2):
+        core.advance(-3600, lambda: True)
+        core.take_ready()
+    assert core.unloading.next_at == math.inf
