@@ -24,6 +24,9 @@ MEMORY_RETURNED = "An ended run takes no memory"
 TIMER = "A timer fires once, and not early"
 SIGNAL = "An acknowledged signal is taken once"
 CACHE = "A cache hit passes neither policy nor a tenant"
+FIRING = "A schedule's firing starts one run, and not early"
+SAVED = "The next attempt finds what was saved"
+ONE_RETRY = "A run has one retry"
 
 PROMISES = [text for name, text in list(globals().items()) if name.isupper()]
 

@@ -1,14 +1,15 @@
 """The code of the simulated tools, which the shipped Executor calls. They fail in every way that a real one can."""
 
 import asyncio
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from planray.contracts.errors import NOT_APPLIED, ToolError, TransientError
+from planray.contracts.errors import NOT_APPLIED, PlanrayError, ToolError, TransientError
 from planray.specialists.tools.tool import tool
 from simulation import tools
-from simulation.broken import STOP_MEANS_STOP, require
+from simulation.broken import SAVED, STOP_MEANS_STOP, require
 from simulation.ledger import Deed
 from simulation.loop import current
 from simulation.tools import CATALOG
@@ -36,6 +37,7 @@ async def _call(name, args, ctx):
     attempt, seconds = _begin(executor, ctx, "call"), duration(sim)
     deed = Deed(attempt.run, attempt.step, ctx.key, name, args, executor, attempt.ticket)
     sim.check(sim.promises.on_call, attempt, deed)
+    sim.check(sim.promises.on_found_saved, executor, attempt, ctx.saved)
     sim.ledger.begin(deed)
 
     outcome = "returned"
@@ -52,16 +54,31 @@ async def _call(name, args, ctx):
         deed.landing, deed.lands_at = True, sim.now + delay
         sim.world.later(delay, _land, sim, deed)
 
+    saving = executor.spawn(_save, attempt, ctx, seconds * random.random()) if random.random() < 0.2 else None
     try:
         await _work(executor, attempt, deed, seconds, as_thread=random.random() < 0.6)
         await executor.may_crash("with a result in hand")
     finally:
         deed.stop(sim.now)
+        if saving:
+            saving.cancel()
     if deed.writes and ctx.key in sim.ledger.voided and not deed.landed:
         raise ToolError("its key is void")
     if outcome in ("returned", "unstorable"):
         return tools.result(name, args) if outcome == "returned" else object()
     raise failure(outcome, random.choice([None, 0.5]))
+
+
+async def _save(attempt, ctx, after):
+    """Beside the call's work, so the save may be on its way when the call ends."""
+    sim = current().sim
+    await asyncio.sleep(after)
+    state = sim.fresh("state")
+    ctx.progress(1, 2)
+    with suppress(PlanrayError):
+        await ctx.save(state)
+        stored = state in sim.promises.stories[attempt.run].saves
+        sim.check(require, stored, SAVED, attempt.run, f"{state} was acknowledged, and is not stored")
 
 
 async def _work(executor, attempt, deed, seconds, as_thread):
@@ -97,6 +114,7 @@ async def _reconcile(ctx):
     executor = current()
     sim = executor.sim
     attempt, seconds = _begin(executor, ctx, "reconcile"), duration(sim)
+    sim.check(sim.promises.on_found_saved, executor, attempt, ctx.saved)
     if sim.faults.strikes("failed call"):
         await asyncio.sleep(seconds)
         raise failure(sim.random.choice(["raised", "transient", "refused"]))

@@ -43,7 +43,8 @@ class Server(Runtime):
         except PlanrayError:
             self.die("as it starts")
             return
-        self.lifecycle = Lifecycle(self.plane, _NoSchedules())
+        scheduled = self.sim.scheduled
+        self.lifecycle = Lifecycle(self.plane, scheduled.ticker(self.plane) if scheduled else _NoSchedules())
         self._sweeping = self.spawn(self._sweep)
         await self.lifecycle.started.wait()
         self.opened.set()

@@ -91,6 +91,8 @@ class _FaultyConnection(_Connection):
             if sim.fleet:
                 sim.fleet.look()
             sim.journal.look()
+            if sim.scheduled:
+                sim.check(sim.scheduled.look)
             for append in commit.appends if commit else ():
                 was, now = before[append.run], sim.journal.rows[append.run]
                 fenced = was.epoch == append.epoch or now.length == was.length

@@ -39,6 +39,7 @@ class People:
         self.twins = []
         """Pairs of runs of the same plan."""
         self._errands = []
+        self._seen_ended = set()
 
     def errands(self):
         self._errands = [errand for errand in self._errands if errand.process.alive]
@@ -111,6 +112,10 @@ class People:
             idle = ("resume", run) not in busy and unfinished and self._is_ownerless(run) and not left_to_servers
             if idle and (calm or self.random.random() < 0.5):
                 self._resume(run)
+            if story.status in ENDED - {"succeeded"} and run not in self._seen_ended:
+                self._seen_ended.add(run)
+                if len(self.sim.promises.stories) < 5 and self.random.random() < 0.2:
+                    self._retry(run)
 
     def _look_at(self, run, story, calm):
         if unanswered := self.journal.decisions(run):
@@ -206,6 +211,12 @@ class People:
         run = self.sim.fresh("r")
         self.sim.note(BY, f"forks {parent} as {run}")
         self.start("fork", run, self.sim.command_line, lambda process: process.runs.fork(parent, at, run, BY))
+
+    def _retry(self, run):
+        """Two people may ask at once."""
+        for _ in range(self.random.choice([1, 1, 2])):
+            self.sim.note(BY, f"retries {run}")
+            self.start("retry", run, self.sim.runtime, lambda runtime: runtime.runs.retry(run, BY))
 
     def _decide(self, run, decision):
         sim = self.sim

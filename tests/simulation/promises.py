@@ -25,10 +25,12 @@ from simulation.broken import (
     NO_BARRIERS,
     NOT_PERMISSION,
     ONCE,
+    ONE_RETRY,
     PLAN_FIRST,
     RATES_HOLD,
     REPLAY,
     SAME_OUTPUT,
+    SAVED,
     STOP_MEANS_STOP,
     Broken,
     require,
@@ -52,6 +54,7 @@ class Promises:
         self._epochs = {}
         """The epoch in which each attempt was handed to a Scheduler."""
         self._keys = {}
+        self._retries = {}
         self._called = set()
         """The tenant and token of each call."""
         self._compared = {}
@@ -66,6 +69,10 @@ class Promises:
         for event in events[:at]:
             story.read(event)
         self._replayed[run] = replay(run, events[:at], self.sim.journal.value)
+        if events[at].retry:
+            first = self._retries.setdefault(events[at].parent, run)
+            require(first == run, ONE_RETRY, run, f"{first} is a retry of the same run")
+            self.sim.seen["retried"] += 1
         of_parent = ledger.writes[events[at].parent]
         ledger.writes[run] = [deed for deed in of_parent if (deed.executor.name, deed.ticket) in story.claims]
         return events[at:]
@@ -84,6 +91,8 @@ class Promises:
             story.read(event)
             if isinstance(event, ev.RunCreated):
                 self._replayed[run] = replay(run, [event], sim.journal.value)
+                if sim.scheduled:
+                    sim.scheduled.on_created(story)
             else:
                 apply(self._replayed[run], event)
             if isinstance(event, ev.EffectChanged):
@@ -271,6 +280,15 @@ class Promises:
         if not undo:
             self._check_budget(run, tool_calls=1)
 
+    def on_found_saved(self, executor, attempt, saved):
+        """An attempt of a former owner or generation may have been overtaken by a later one's save."""
+        run, orchestrators = attempt.run, [one for one in executor.runtime.living() if one.core]
+        followed = any(attempt.ticket in one.core.context.attempts for one in orchestrators)
+        if followed and self._epochs[executor.runtime, attempt.ticket] == self.sim.journal.rows[run].epoch:
+            stored = self.stories[run].saved.get(attempt.step)
+            require(saved == stored, SAVED, run, f"{attempt.step} finds {saved}, and the journal has {stored}")
+            self.sim.seen.update(["went on from a save"] if saved else [])
+
     def on_model_call(self, executor, attempt, request, usage):
         run, story = attempt.run, self.stories[attempt.run]
         reserved = (executor.name, attempt.ticket) in story.claims
@@ -320,6 +338,8 @@ class Promises:
                 return run, f"it is {row.status}" + " and in doubt" * row.in_doubt
         for run, _ in sim.journal.unanswered.values():
             return run, "a decision has no answer"
+        if sim.scheduled and sim.scheduled.may_fire:
+            return None, "the schedule has not been paused"
         for errand in sim.people.errands():
             return errand.run, f"a client still waits for its {errand.kind} to return"
         for actor in (actor for runtime in sim.in_use for actor in runtime.living()):

@@ -34,7 +34,7 @@ class CommandLine(Process):
 class Runtime(CommandLine):
     def __init__(self, sim, machine=None):
         super().__init__(sim, "runtime", machine)
-        self.plane = self.mailbox = None
+        self.plane = self.mailbox = self._firing = None
         self.actors = []
         self.closing = False
         self.last_dispatch = {}
@@ -47,6 +47,8 @@ class Runtime(CommandLine):
 
     async def _open(self):
         await self._open_plane()
+        if self.sim.scheduled:
+            self._firing = self.spawn(self.sim.scheduled.ticker(self.plane).run)
         self.opened.set()
 
     async def _open_plane(self):
@@ -63,6 +65,8 @@ class Runtime(CommandLine):
 
     async def _close(self):
         await self.opened.wait()
+        if self._firing:
+            self._firing.cancel()
         await self.plane.__aexit__()
         self.die("when it has closed")
 

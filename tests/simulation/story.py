@@ -23,6 +23,8 @@ class Story:
         self.run, self._load = run, load
         self.status = "planning"
         self.cancelled = self.forked = False
+        self.has_ended = False
+        """It stays true if a rollback opens the run again."""
         self.rewinds = 0
         self.budget = {}
         self.versions = {}
@@ -49,6 +51,9 @@ class Story:
         self.active = self._last_at = 0
         """The seconds that count against a time budget."""
         self.halted = False
+        self.saves = set()
+        self.saved = {}
+        """By step, the state that its next attempt must find."""
         self.signal_ids = set()
         self._signals = {}
         """The names of those that no step has taken, by the number of their event."""
@@ -106,6 +111,9 @@ class Story:
                 self._attempt_started(event)
             case ev.AttemptEnded():
                 self._attempt_ended(event)
+            case ev.StateSaved():
+                self.saves.add(event.state)
+                self.saved[event.step] = event.state
             case ev.EffectChanged():
                 self.effects[event.step] = event.effect
             case ev.WaitOpened():
@@ -118,7 +126,9 @@ class Story:
         self.rewinds += 1
         self._done = {name: step for name, step in self._done.items() if name in event.kept}
         if isinstance(event, ev.RunForked):
-            self.forked, self._replans, self.active, self._signals = True, 0, 0, {}
+            self.forked, self._replans, self.active = True, 0, 0
+            if not event.retry:
+                self._signals = {}
 
     def _status_changed(self, event):
         self.status = event.status
@@ -128,6 +138,7 @@ class Story:
             self._require(not missed, broken.SIGNAL, f"it waits for {missed}, which it has")
         self._require(event.status not in ("failed", "partial") or event.error, EVERY_RUN_ENDS, "it does not say why")
         if event.status in ENDED:
+            self.has_ended = True
             self._require(not self.writing, STOP_MEANS_STOP, f"it ended while {self.writing} was under way")
             unknown = {step for step, effect in self.effects.items() if effect == "unknown"}
             unlisted = unknown - {opened.step for opened in self.waits.values()}
@@ -193,6 +204,8 @@ class Story:
         self.writing.discard(step)
         if kind == "call" or event.late:
             self.write_ends[step] = event
+        if event.outcome == "returned":
+            self.saved.pop(step, None)
         if event.outcome == "returned" and not event.error:
             self.answered.add(step)
             output = self.value(event.output)

@@ -2,16 +2,19 @@
 
 from planray.actors.execution.worker import AttemptWorker
 from planray.actors.executor import Executor
+from planray.control import owner
+from planray.control.schedules import Ticker
+from planray.runtime import clock
 from planray.runtime.engine import run_lifecycle
-from planray.runtime.engine.calls import advance, claim, doubt
+from planray.runtime.engine.calls import advance, attempts, claim, doubt, news
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.engine.steps import waiting
 from planray.runtime.engine.unloading import Unloading
 from planray.runtime.journal.sqlite import connection
 from planray.runtime.scheduling.pace import Pace
-from planray.runtime.state import taint
+from planray.runtime.state import retry, taint
 from planray.runtime.state.budget import BudgetAccount
-from simulation import broken
+from simulation import broken, schedules
 from simulation.seeds import first_to_break
 from support.mutation import mutate, send_grants_before_their_commit
 
@@ -101,3 +104,37 @@ def test_a_repeated_signal_that_is_stored_again(monkeypatch):
 def test_a_cache_that_tenants_share(monkeypatch):
     mutate(monkeypatch, Executor._cache_slot, "attempt.caller, ", "")
     assert first_to_break(f"{broken.CACHE}.*never asked for", {})
+
+
+def test_a_firing_that_leaves_the_queue_before_its_run_is_stored(monkeypatch):
+    taken = "time, *schedule.queued = schedule.queued"
+    mutate(monkeypatch, Ticker._fire, taken, f"{taken}; await self._journal.schedules.put(stored, revision)")
+    monkeypatch.setattr(schedules, "SHARE", 1)
+    assert first_to_break(f"{broken.FIRING}.*is lost", {})
+
+
+def test_a_firing_that_is_named_by_the_clock(monkeypatch):
+    mutate(monkeypatch, Ticker._fire, '{nominal(time)}"\n', '{clock.now()}"\n')
+    monkeypatch.setattr(schedules, "SHARE", 1)
+    assert first_to_break(f"{broken.FIRING}.*same firing", {"failed write": 0.3})
+
+
+def test_a_save_that_is_acknowledged_and_not_stored(monkeypatch):
+    mutate(monkeypatch, news._on_save, "if current:", "if False:")
+    assert first_to_break(f"{broken.SAVED}.*is not stored", {})
+
+
+def test_an_attempt_that_is_not_given_what_was_saved(monkeypatch):
+    mutate(monkeypatch, attempts.dispatch, "saved=call.saved", "saved=None")
+    assert first_to_break(f"{broken.SAVED}.*the journal has", {"failed call": 0.6})
+
+
+def test_a_retry_that_forgets_its_parents_writes(monkeypatch):
+    monkeypatch.setattr(claim, "restated_write", lambda writes, node: None)
+    monkeypatch.setattr(retry, "_falls_short", lambda node: True)
+    assert first_to_break(f"{broken.ONCE}.*retry1.*repeats a write", {})
+
+
+def test_a_second_retry_of_the_same_run(monkeypatch):
+    monkeypatch.setattr(owner, "_retry_id", lambda run: f"{run}.{clock.token(4)}")
+    assert first_to_break(broken.ONE_RETRY, {})

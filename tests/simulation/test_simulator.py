@@ -18,7 +18,7 @@ PATHS = [
     *("run_halted cancel", "run_halted compensate", "rolled_back", "run_forked", "offline decision"),
     *("resume", "death between commit and send", "death with a grant in hand", "death as an orphan"),
     *("outputs compared", "wait timer", "wait signal", "signal_received", "unloaded", "cache hit"),
-    *("handed on", "sent ahead", "vacated"),
+    *("handed on", "sent ahead", "vacated", "firing", "retried", "went on from a save"),
 ]
 
 

@@ -5,7 +5,7 @@ from random import Random
 
 from planray.contracts.errors import PlanrayError
 from planray.contracts.records import in_bulk
-from simulation import broken, stand_ins
+from simulation import broken, schedules, stand_ins
 from simulation.budgets import Budgets
 from simulation.faults import Faults, Injected, usual_rates
 from simulation.fleet import Fleet, fleet_settings
@@ -37,6 +37,7 @@ class Simulation:
         self.trace = []
         self.seen = Counter()
         """How often each kind of thing happened."""
+        self._names = Counter()
         self.faults = Faults(random, self.seen, usual_rates(servers), rates or {})
         self.settings = random_settings(random)
         self.remote_share = random.choice([0, 0.5, 1])
@@ -59,11 +60,11 @@ class Simulation:
             self.settings = fleet_settings(self.settings, seed)
             self.journal.share(lambda: self.now, lambda: self.now - self.fleet.database_started_at)
         self.budgets = Budgets(self) if budgets else None
+        self.scheduled = schedules.Scheduled(self) if not threads and random.random() < schedules.SHARE else None
         self.loop = None
         self.over = self._lingered = False
         self._failure = None
         self._command_line = None
-        self._names = Counter()
         self._calm_at = random.uniform(2, 10)
 
     @property
@@ -174,6 +175,8 @@ class Simulation:
         self.people.attend()
         if self.budgets:
             self.budgets.attend()
+        if self.scheduled:
+            self.scheduled.attend()
         self.world.later(BEAT * self.random.uniform(0.2, 1.8), self._beat)
 
     def _strike(self):
@@ -192,6 +195,8 @@ class Simulation:
             random.choice([actor for actor in remote if actor.attempts] or remote).cut()
         if strikes("clock jump"):
             process, jump = random.choice([runtime, runtime, *remote]), self.faults.jump()
+            if self.scheduled:
+                self.scheduled.note_clocks()
             process.machine.skew += jump
             self.note(process.name, f"is on a machine whose clock jumps by {jump} s")
         if not self.faults.disk_is_full and strikes("full disk"):
