@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -12,7 +12,7 @@ from planray.actors.mailbox import Mailbox
 from planray.actors.read_cache import use_cache
 from planray.contracts.decisions import LateResult
 from planray.contracts.errors import PlanrayError
-from planray.contracts.protocol import HOST, JournalTrouble, Probe, Reply
+from planray.contracts.protocol import HOST, JournalTrouble, Message, Probe, Reply
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import Catalog
 from planray.runtime import clock
@@ -31,8 +31,11 @@ SWEEP_INTERVAL = 5.0
 BUDGET_INTERVAL = 0.5
 """How often to look whether the runs that wait for their tenants' budgets now fit in them."""
 
-SLICE = 0.01
-"""How long to decide before committing and listening again."""
+SLICE = 0.025
+"""How long to decide before committing and listening again. A run that gets no turn in it has to be stored twice."""
+
+CLAIM_PATIENCE = 0.005
+"""How long the commit of a result waits for the claim of the write that follows it."""
 
 RELOADED_AT_ONCE = 50
 """When many runs fall due together, other work gets a turn after each so many."""
@@ -86,22 +89,29 @@ class Orchestrator:
         core.to_load.update(dict.fromkeys(left))
         core.on_due([], 0 if core.unloading.any else None)
         while True:
-            await self._listen(core, journal)
-            deadline = clock.monotonic() + SLICE
-            core.advance(clock.now(), lambda: clock.monotonic() < deadline)  # noqa: B023
-            if self._context.new_pauses:
-                await self._share_pauses(journal)
+            await self._decide(core, journal, self._patience(core))
+            if write := core.take_next_write():
+                self._send(write)
+                await self._decide(core, journal, CLAIM_PATIENCE)
             ahead, ready = core.take_ready().split()
-            for to, message in ahead:
-                self._mailbox.send(to, message)
-            stored = await self._commit(core, journal, ready)
-            for to, message in stored.messages:
-                self._mailbox.send(to, message)
+            self._send(ahead)
+            self._send((await self._commit(core, journal, ready)).messages)
             for run, result in core.strays.take_forwarded():
                 await self._persist(partial(_forward, journal, run, result))
 
-    async def _listen(self, core: OrchestratorCore, journal: Journal) -> None:
-        batch = await self._mailbox.receive(self._patience(core))
+    def _send(self, messages: Iterable[tuple[str, Message]]) -> None:
+        for to, message in messages:
+            self._mailbox.send(to, message)
+
+    async def _decide(self, core: OrchestratorCore, journal: Journal, patience: float | None) -> None:
+        await self._listen(core, journal, patience)
+        deadline = clock.monotonic() + SLICE
+        core.advance(clock.now(), lambda: clock.monotonic() < deadline)
+        if self._context.new_pauses:
+            await self._share_pauses(journal)
+
+    async def _listen(self, core: OrchestratorCore, journal: Journal, patience: float | None) -> None:
+        batch = await self._mailbox.receive(patience)
         if (vacated := core.hand_on.vacate(batch)) and (scheduler := self._mailbox.roster.address("scheduler")):
             self._mailbox.send(scheduler, vacated)
             await asyncio.sleep(0)  # Let it leave.

@@ -2,7 +2,8 @@
 
 In a chain, the slot is handed to the run's next step, which skips the Scheduler's queue and so one hop of three. The
 Scheduler is told, and counts the attempt as if it had placed it. So this is done only where the Scheduler would have
-had no choice to make: no limit applies, and nothing could be waiting for that slot.
+had no choice to make: no limit applies, and nothing could be waiting for that slot. If that next step is a write, it is
+sent before anything is stored, so that one commit can hold both the result and the write's claim.
 
 In wide work, the Scheduler hears that a batch of calls has returned before their results are stored. The executors then
 work on the next batch while the Orchestrator works on this one.
@@ -76,6 +77,16 @@ class HandOn:
                     if executor and self._is_unlimited(attempt) and self._is_uncontested(executor, run, attempt):
                         placed = replace(attempt, placed_on=executor.address)
                         run.outbox = [(executor.address, placed), (SCHEDULER, placed), (SCHEDULER, release)]
+
+    def take_write(self, run: ActiveRun) -> list[tuple[str, Message]]:
+        """If the run hands its slot on to a write, the messages that do so. `Ready.split` says why they are safe."""
+        self.readdress([run])
+        match run.outbox:
+            case [(_, Attempt(writes=True, own_loop=False) as placed), (_, Attempt()), (_, Release() as release)]:
+                if placed.placed_on and not run.values.unsaved:
+                    early, run.outbox = run.outbox[:2], run.outbox[2:]
+                    return [*early, (SCHEDULER, Vacated([release.ticket]))]
+        return []
 
     def _is_unlimited(self, attempt: Attempt) -> bool:
         settings, tool = self._context.settings, attempt.tool

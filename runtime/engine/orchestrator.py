@@ -4,7 +4,8 @@ Its driver, `actors/orchestrator.py`, goes round this loop:
 
 1. `handle` each message. If `to_load`, `wants_inbox` or `context.drawing` asks for it, use the journal and call
    `load`, `decide` or `on_drawn`.
-2. `advance`, which gives each run with something to do a turn.
+2. `advance`, which gives each run with something to do a turn. If `take_next_write` then gives messages, send them and
+   do these two steps once more.
 3. `take_ready`, commit it, and only then send its messages (see `ready.py`).
 4. Sleep until a message comes, or until `wake_at`.
 
@@ -431,6 +432,12 @@ class OrchestratorCore:
 
     # Committing
 
+    def take_next_write(self) -> list[tuple[str, Message]]:
+        """If a chain of writes is all that has moved, the messages that start its next. Its claim will come at once."""
+        if len(self._touched) != 1 or self._outbox or self._busy or self._costly:
+            return []
+        return self._addressed(self.hand_on.take_write(*self._touched))
+
     def take_ready(self) -> Ready:
         """All that has been decided since the last call. Nothing more may be decided until it has been committed."""
         shares: list[Ready] = []
@@ -443,14 +450,13 @@ class OrchestratorCore:
             elif not self._has(id) and id not in self.to_reload:
                 shares.append(Ready(outgoing=(Outgoing(id, self._watchers.answer(id, None)),)))
         drains = [] if self._census or self._busy else self._watchers.answer_drains(self.context.attempts.values())
-        scheduler = self._roster.address("scheduler") or SCHEDULER
         parts = (Outgoing(None, self._outbox), *(part for share in shares for part in share.outgoing))
         ready = Ready(
             tuple(append for share in shares for append in share.appends),
             tuple(answer for share in shares for answer in share.answers),
             tuple(self._releases),
             tuple(
-                Outgoing(run, [(scheduler if to == SCHEDULER else to, message) for to, message in messages])
+                Outgoing(run, self._addressed(messages))
                 for run, messages in (*parts, Outgoing(None, drains))
                 if messages
             ),
@@ -458,6 +464,10 @@ class OrchestratorCore:
         )
         self._outbox, self._releases, self._results, self._touched = [], [], [], {}
         return ready
+
+    def _addressed(self, messages: Iterable[tuple[str, Message]]) -> list[tuple[str, Message]]:
+        scheduler = self._roster.address("scheduler") or SCHEDULER
+        return [(scheduler if to == SCHEDULER else to, message) for to, message in messages]
 
     def _take_share(self, run: ActiveRun, shares: list[Ready]) -> None:
         """Take what the run has decided. If it is at rest, answer its watches and, if it has ended, let go of it."""

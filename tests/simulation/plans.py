@@ -46,8 +46,16 @@ class Author:
             plan["success"] = self._random.choice([f"{some} != None", "false"])
         return plan
 
+    def _chain(self):
+        """Calls of one tool that has no limit, one after another, as the fast paths of `hand_on.py` need them."""
+        tool, steps = self._random.choice(["look", "put", "sync", "pay"]), []
+        for _ in range(4):
+            data = [f"${{{step['id']}}}" for step in steps[-1:]]
+            steps.append({"id": self._id()} | self._call(tool, f"{self._prefix}.{next(self._numbers)}", Place(), data))
+        return {"steps": steps}
+
     def whole_plan(self):
-        plan = self.plan()
+        plan = self._chain() if self._chance(0.15) else self.plan()
         if self._chance(0.06):
             plan["stop_when"] = f"{self._random.choice(plan['steps'])['id']} != None"
         if self._chance(0.15):

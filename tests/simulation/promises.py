@@ -104,6 +104,9 @@ class Promises:
                 self._check_cache_hit(story, event)
             elif isinstance(event, ev.AttemptEnded | ev.WaitOpened):
                 check_doubt(sim, story, event)
+        started = {event.step for event in events if isinstance(event, ev.StepStarted)}
+        if not story.forked and any(isinstance(event, ev.AttemptStarted) and event.step in started for event in events):
+            sim.seen["claim stored with the result before it"] += 1
         for deed in sim.ledger.writes[run]:
             said = deed.step in story.writing or story.effects.get(deed.step, "none") != "none"
             hidden = (deed.landed or (deed.landing and deed.key not in sim.ledger.voided)) and not said

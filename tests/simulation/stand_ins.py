@@ -97,6 +97,8 @@ def installed(sim):
         (unloading, "WORTH_UNLOADING", 0.3),
         (unloading.Unloading, "note_unloaded", _counted(sim, unloading.Unloading.note_unloaded)),
         (hand_on, "WIDE", 2 if sim.seed % 4 else 1),
+        # The simulated network is slower than a real one.
+        (orchestrator, "CLAIM_PATIENCE", 0.015),
         (orchestrator, "OrchestratorCore", _checked_core),
         *((holder, name, _faulty(sim, getattr(holder, name))) for holder, name in FAULTY),
         (log, "handlers", [_Faults(sim)]),

@@ -19,6 +19,7 @@ PATHS = [
     *("resume", "death between commit and send", "death with a grant in hand", "death as an orphan"),
     *("outputs compared", "wait timer", "wait signal", "signal_received", "unloaded", "cache hit"),
     *("handed on", "sent ahead", "vacated", "firing", "retried", "went on from a save"),
+    "claim stored with the result before it",
 ]
 
 

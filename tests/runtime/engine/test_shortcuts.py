@@ -11,7 +11,9 @@ from planray.contracts.protocol import (
     HOST,
     Adopt,
     Attempt,
+    Claim,
     Finished,
+    Grant,
     Holding,
     Lost,
     Member,
@@ -22,6 +24,8 @@ from planray.contracts.protocol import (
     Vacated,
     Withdraw,
 )
+from planray.contracts.records import decode
+from planray.contracts.results import Failure
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.runtime.engine.hand_on import WIDE
@@ -194,3 +198,38 @@ def test_an_attempt_does_not_go_ahead_of_a_large_value(large):
     harness.finish(harness.queue["s0"], output=value, turn=False)
     ahead, _ = harness.turn().split()
     assert any(isinstance(message, Attempt) for _, message in ahead) != large
+
+
+def before_the_second_write(output=1, steps=(), tool="pay"):
+    second = {"id": "b", "tool": tool, "args": {"text": "${s0}!"}}
+    harness = CoreHarness(*chain(tool), second, *steps)
+    harness.core.handle(HOST, Roster(version=2, generation=1, members=[executor()]), 0)
+    first = harness.claim("s0") if tool == "pay" else harness.queue["s0"]
+    harness.finish(first, output=output, turn=False)
+    harness.core.advance(0, lambda: True)
+    return harness, harness.core.take_next_write()
+
+
+def test_one_commit_holds_a_writes_result_and_the_next_ones_claim():
+    harness, early = before_the_second_write()
+    assert [(to, type(message)) for to, message in early] == [*HANDED_ON[:2], ("scheduler", Vacated)]
+    harness.tell(Claim(ticket=early[0][1].ticket, args={"text": "1!"}))
+    ahead, ready = harness.turn().split()
+    (append,) = ready.appends
+    told = [(event.type, event.step) for event in decode(append.events) if event.type.startswith("attempt")]
+    assert told == [("attempt_ended", "s0"), ("attempt_started", "b")]
+    assert (ahead, [type(message) for _, message in ready.messages]) == ([], [Release, Grant])
+
+
+@pytest.mark.parametrize("case", [{"output": "x" * 100_000}, {"steps": beside(2)}, {"tool": "look"}], ids=["large", "queued", "read"])
+def test_no_commit_waits_for_a_read_a_queued_write_or_one_with_a_large_value(case):
+    assert before_the_second_write(**case)[1] == []
+
+
+def test_a_write_that_was_sent_early_gets_no_grant_if_that_commit_is_refused():
+    harness, early = before_the_second_write()
+    harness.tell(Claim(ticket=(ticket := early[0][1].ticket), args={"text": "1!"}))
+    instead = harness.core.give_up(harness.turn(), ["r"], Failure(code="fenced", message="it was taken"))
+    sent = [message for _, message in instead.messages]
+    assert Release(ticket) in sent and Grant(ticket) not in sent
+    assert [stray.result.outcome for stray in harness.core.strays.of("r")] == ["aborted", "returned"]
