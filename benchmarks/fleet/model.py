@@ -17,7 +17,7 @@ COMMIT_LATENCY = 0.002
 """Assumed, for a flush to a synchronous standby."""
 MOST_BUSY = 0.6
 """The share of its time for which the database is planned to be busy."""
-SECONDS = 2.0
+SECONDS = 200 * SLICE
 
 
 class Costs(NamedTuple):
