@@ -20,7 +20,7 @@ from typing import ParamSpec
 from planray.contracts import protocol as msg
 from planray.contracts.decisions import Cancel
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import AttemptStarted, RunAdopted
+from planray.contracts.events import RunAdopted
 from planray.contracts.protocol import HOST, Message
 from planray.contracts.results import ACTIVE, ENDED, Failure
 from planray.runtime.engine import recovery
@@ -30,7 +30,7 @@ from planray.runtime.engine.calls.claim import on_portion
 from planray.runtime.engine.calls.news import AttemptNews, go_on_with_results, on_news
 from planray.runtime.engine.calls.pauses import WORTH_SHOWING, adopt_pauses, show_pauses
 from planray.runtime.engine.calls.spending import try_budget_again
-from planray.runtime.engine.census import Census, Stray, Strays, mark_in
+from planray.runtime.engine.census import Census, Stray, Strays
 from planray.runtime.engine.decisions import answer_entry
 from planray.runtime.engine.evaluations import Postponed
 from planray.runtime.engine.faults import diagnose
@@ -298,26 +298,7 @@ class OrchestratorCore:
 
     def _recover(self, run: ActiveRun) -> None:
         run.hold = "draining" if self._watchers.draining else None
-        strays = self.strays.of(run.state.id)
-        for stray in strays:
-            ticket = stray.placement.attempt.ticket
-            if recovery.reclaim(run, stray.placement) or stray.over:
-                del self.strays.attempts[ticket]
-            if stray.result and (sent := self.context.attempts.get(ticket)):
-                self._results.append(stray)
-                on_news(sent, stray.placement.executor, stray.result)
-        alive = self.strays.executors | {stray.placement.executor for stray in self.strays.of(run.state.id)}
-        here = mark_in(self._roster.address("orchestrator") or "")
-
-        def may_be_running(started: AttemptStarted) -> bool:
-            # A fork or a retry has its parent's attempts in its journal, and the parent may still be making one.
-            # Another runtime may have used the same ticket, so the executor must be one of ours too.
-            followed = self.strays.is_running(started.ticket) or started.ticket in self.context.attempts
-            held_here = followed and started.executor in self._roster.executors()
-            return held_here or started.executor in alive or mark_in(started.executor) != here
-
-        recovery.interrupt_the_rest(run, may_be_running)
-        recovery.resume_throttles(run)
+        recovery.recover(run, self.strays, self._roster, self._results.append)
 
     # Tenants' budgets
 

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 from planray.contracts.events import AttemptStarted
-from planray.contracts.protocol import Placement
+from planray.contracts.protocol import Placement, Roster
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
+from planray.runtime.engine.calls.news import on_news
 from planray.runtime.engine.calls.pauses import pause
 from planray.runtime.engine.calls.result import interrupt
+from planray.runtime.engine.census import Stray, Strays, mark_in
 
 
 def forget_attempts(run: ActiveRun) -> None:
@@ -19,6 +21,30 @@ def forget_attempts(run: ActiveRun) -> None:
     run.awaiting_budget.clear()
     run.outbox.clear()
     run.seen_phases.clear()
+
+
+def recover(run: ActiveRun, strays: Strays, roster: Roster, keep: Callable[[Stray], None]) -> None:
+    """Give a loaded run its strays, and end its other attempts. `keep` is given each result until that is stored."""
+    attempts = run.context.attempts
+    for stray in strays.of(run.state.id):
+        ticket = stray.placement.attempt.ticket
+        if reclaim(run, stray.placement) or stray.over:
+            del strays.attempts[ticket]
+        if stray.result and (sent := attempts.get(ticket)):
+            keep(stray)
+            on_news(sent, stray.placement.executor, stray.result)
+    alive = strays.executors | {stray.placement.executor for stray in strays.of(run.state.id)}
+    here = mark_in(roster.address("orchestrator") or "")
+
+    def may_be_running(started: AttemptStarted) -> bool:
+        # A fork or a retry has its parent's attempts in its journal, and the parent may still be making one.
+        # Another runtime may have used the same ticket, so the executor must be one of ours too.
+        followed = strays.is_running(started.ticket) or started.ticket in attempts
+        held_here = followed and started.executor in roster.executors()
+        return held_here or started.executor in alive or mark_in(started.executor) != here
+
+    interrupt_the_rest(run, may_be_running)
+    _resume_throttles(run)
 
 
 def reclaim(run: ActiveRun, placement: Placement) -> bool:
@@ -57,7 +83,7 @@ def interrupt_the_rest(run: ActiveRun, may_be_running: Callable[[AttemptStarted]
     run.revisit_all()
 
 
-def resume_throttles(run: ActiveRun) -> None:
+def _resume_throttles(run: ActiveRun) -> None:
     for node, until in run.state.throttles.items():
         if until > run.now:
             pause(run, node.own_call, until)
