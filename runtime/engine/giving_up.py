@@ -9,10 +9,12 @@ from planray.runtime.engine.census import Stray, Strays
 
 
 def take_back(run: ActiveRun | None, unsent: list[tuple[str, Message]], strays: Strays) -> list[tuple[str, Message]]:
-    """What to send in place of `unsent`: only what frees slots, and the news that no state was saved."""
+    """What to send in place of `unsent`: only what frees slots or pauses a tool, and the news that no state was saved."""
     ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
-    messages: list[tuple[str, Message]] = [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
-    messages += [(to, message) for to, message in unsent if isinstance(message, msg.Release | msg.Withdraw)]
+    messages: list[tuple[str, Message]] = [
+        (to, each) for to, each in unsent if isinstance(each, msg.Throttle | msg.Release | msg.Withdraw)
+    ]
+    messages += [(SCHEDULER, msg.Release(ticket=ticket)) for ticket in ungranted]
     messages += [(to, replace(each, stored=False)) for to, each in unsent if isinstance(each, msg.Saved)]
     for sent in (*run.in_flight.values(), *run.overdue.values()) if run else ():
         if withdrawal := _disown(sent, sent.attempt.ticket in ungranted, strays):

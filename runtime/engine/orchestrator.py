@@ -165,23 +165,26 @@ class OrchestratorCore:
             if isinstance(news, msg.Finished) and not self.strays.attempts:  # A stray holds a slot that no run counts.
                 self.hand_on.on_result(sent.attempt, sender, news)
             self._guarded(sent.run, on_news, sent, sender, news)
-            if isinstance(news, msg.Lost):
-                self.strays.on_gone(news.ticket)  # If the run raised at this, it left the attempt as a stray.
-        elif isinstance(news, msg.Finished):
-            self.strays.on_finished(news)
-        elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
-            self.strays.on_gone(news.ticket)
-        elif isinstance(news, msg.Save):
-            self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
+        # If the run has just raised at this news, it has not dealt with it, and the news will not come again.
+        run = sent.run if sent and self._holds(sent.run) else None
+        if run is None:
+            self._on_stray_news(sender, news)
         if isinstance(news, msg.Finished):
             self.hand_on.note_whether_over(sender, news)
             if (news.retry_after or 0) > WORTH_SHOWING:
                 self._show_pauses()
         over = isinstance(news, msg.Finished) and news.over
-        if over or (not sent and isinstance(news, msg.Claim)):
+        if over or (run is None and isinstance(news, msg.Claim)):
             # The result may have made the run send a `Throttle`. That must reach the Scheduler before the slot is free.
-            outbox = sent.run.outbox if sent and self._holds(sent.run) else self._outbox
-            outbox.append((SCHEDULER, msg.Release(ticket=news.ticket)))
+            (run.outbox if run else self._outbox).append((SCHEDULER, msg.Release(ticket=news.ticket)))
+
+    def _on_stray_news(self, sender: str, news: AttemptNews) -> None:
+        if isinstance(news, msg.Finished):
+            self.strays.on_finished(news)
+        elif isinstance(news, msg.Lost | msg.Withdrawn | msg.Claim):
+            self.strays.on_gone(news.ticket)
+        elif isinstance(news, msg.Save):
+            self._outbox.append((sender, msg.Saved(ticket=news.ticket, number=news.number, stored=False)))
 
     def on_pauses(self, pauses: Pauses, now: float) -> None:
         """Hold back the calls that other servers have been asked not to make."""

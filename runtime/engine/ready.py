@@ -1,4 +1,4 @@
-"""The one value by which anything that the engine decides reaches the journal and the other actors.
+"""The value by which what the engine decides reaches the journal and the other actors.
 
     ahead, ready = core.take_ready().split()
     send(ahead)                   # Attempts that can do nothing until they are granted.
@@ -7,6 +7,7 @@
 
 Every promise depends on that order. `take_ready` here is the only code that builds a commit, for the Orchestrator and
 for a decision with no live owner alike, so none can hold an event without the large values that it names.
+The one attempt that leaves before its `Ready` is made (see `hand_on.py`) must claim too.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence

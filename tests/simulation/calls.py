@@ -57,6 +57,8 @@ async def _call(name, args, ctx):
     saving = executor.spawn(_save, attempt, ctx, seconds * random.random()) if random.random() < 0.2 else None
     try:
         await _work(executor, attempt, deed, seconds, as_thread=random.random() < 0.6)
+        if saving and random.random() < 0.5:
+            await saving
         await executor.may_crash("with a result in hand")
     finally:
         deed.stop(sim.now)
@@ -70,7 +72,7 @@ async def _call(name, args, ctx):
 
 
 async def _save(attempt, ctx, after):
-    """Beside the call's work, so the save may be on its way when the call ends."""
+    """Beside the call's work, which may end with the save still on its way."""
     sim = current().sim
     await asyncio.sleep(after)
     state = sim.fresh("state")

@@ -84,6 +84,9 @@ class Scheduled:
             before, now = self._shown, ScheduleRow(*row).stored().shown
             self._shown = now
             self._was_paused |= now.paused
+            if before and before.next and now.next and before.next < now.next and now.overlap != "skip":
+                accounted = before.next in now.queued or nominal(before.next) in (now.error or "")
+                require(accounted, FIRING, NAME, f"its firing of {nominal(before.next)} is passed over")
             for time in set(before.queued if before else ()) - set(now.queued):
                 require(now.paused or time in self._fired, FIRING, NAME, f"its firing of {nominal(time)} is lost")
 

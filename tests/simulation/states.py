@@ -1,6 +1,7 @@
 """Compares a live state with the one folded from the journal, field by field. Only the fold may have changed either."""
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 
 from planray.runtime.state.node import Node
 
@@ -17,7 +18,12 @@ def first_difference(live, replayed):
 
 
 def _fields(value):
-    return [_plain(getattr(value, field.name)) for field in fields(value) if field.name not in NOT_STATE]
+    return [_plain(getattr(value, name)) for name in _names(type(value))]
+
+
+@cache
+def _names(kind):
+    return [field.name for field in fields(kind) if field.name not in NOT_STATE]
 
 
 def _plain(value):
@@ -31,6 +37,6 @@ def _plain(value):
         return {_plain(key): _plain(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))
-    if is_dataclass(value) and kind.__module__.startswith("planray.runtime"):
+    if kind.__module__.startswith("planray.runtime") and is_dataclass(value):
         return _fields(value)
     return vars(value) if kind.__name__ == "BudgetAccount" else value

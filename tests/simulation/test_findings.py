@@ -27,8 +27,12 @@ from planray.contracts.protocol import (
     Lost,
     Member,
     Placement,
+    Release,
     Reply,
     Roster,
+    Save,
+    Saved,
+    Throttle,
     Watch,
     Withdraw,
 )
@@ -38,6 +42,7 @@ from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget, Usage
 from planray.runtime.engine import orchestrator, recovery
 from planray.runtime.engine.active_run import ActiveRun, EngineContext
+from planray.runtime.engine.calls import claim
 from planray.runtime.engine.census import Stray, Strays
 from planray.runtime.engine.offline import OfflineRun, begin
 from planray.runtime.engine.orchestrator import OrchestratorCore
@@ -463,3 +468,32 @@ def test_an_ended_run_is_not_kept_for_unloading_when_the_clock_is_set_back():
         core.advance(-3600, lambda: True)
         core.take_ready()
     assert core.unloading.next_at == math.inf
+
+
+def test_a_save_at_which_the_core_raises_is_answered():
+    core = holding({"id": "pay", "tool": "pay"})
+    (ticket,) = core.context.attempts
+    core.handle("e", Claim(ticket=ticket), 0)
+    core.take_ready()
+    with patch.object(core, "_on_fault"), patch.object(ActiveRun, "emit", side_effect=KeyError):
+        core.handle("e", Save(ticket, 1, 0, "half", {}), 1)
+    assert ("e", Saved(ticket=ticket, number=1, stored=False)) in core.take_ready().messages
+
+
+def test_a_claim_at_which_the_core_raises_gives_up_its_slot():
+    core = holding({"id": "pay", "tool": "pay"})
+    (ticket,) = core.context.attempts
+    with patch.object(core, "_on_fault"), patch.object(claim, "may_be_forgotten", side_effect=KeyError):
+        core.handle("e", Claim(ticket=ticket), 0)
+    assert ("scheduler", Release(ticket=ticket)) in core.take_ready().messages and not core.strays.attempts
+
+
+def test_a_tool_is_paused_although_the_run_that_was_told_to_wait_is_given_up():
+    core = holding({"id": "pay", "tool": "pay"})
+    (ticket,) = core.context.attempts
+    core.handle("e", Claim(ticket=ticket), 0)
+    core.take_ready()
+    busy = Failure(code="transient", message="busy")
+    core.handle("e", Finished(ticket, "transient", started=0, ended=1, error=busy, retry_after=20), 1)
+    instead = core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it was taken"))
+    assert [type(message) for to, message in instead.messages if to == "scheduler"] == [Throttle, Release]

@@ -1,5 +1,7 @@
 """Each test breaks one mechanism in the shipped code, and requires the simulator to notice."""
 
+import pytest
+
 from planray.actors.execution.worker import AttemptWorker
 from planray.actors.executor import Executor
 from planray.control import owner
@@ -117,6 +119,20 @@ def test_a_firing_that_is_named_by_the_clock(monkeypatch):
     mutate(monkeypatch, Ticker._fire, '{nominal(time)}"\n', '{clock.now()}"\n')
     monkeypatch.setattr(schedules, "SHARE", 1)
     assert first_to_break(f"{broken.FIRING}.*same firing", {"failed write": 0.3})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("queue_due(schedule, clock.now(), busy)", "queue_due(schedule, clock.now() + 3, busy)", "fires early"),
+        ("may_start(schedule, busy)", "may_start(schedule, False)", "overlaps"),
+        ("if schedule.next != before:", "if schedule.next != before and not schedule.queued.clear():", "passed over"),
+    ],
+)
+def test_a_ticker_that_fires_at_the_wrong_time(monkeypatch, old, new, told):
+    mutate(monkeypatch, Ticker._fire, old, new)
+    monkeypatch.setattr(schedules, "SHARE", 1)
+    assert first_to_break(f"{broken.FIRING}.*{told}", {"slow call": 0.5})
 
 
 def test_a_save_that_is_acknowledged_and_not_stored(monkeypatch):

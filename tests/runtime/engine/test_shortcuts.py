@@ -221,7 +221,9 @@ def test_one_commit_holds_a_writes_result_and_the_next_ones_claim():
     assert (ahead, [type(message) for _, message in ready.messages]) == ([], [Release, Grant])
 
 
-@pytest.mark.parametrize("case", [{"output": "x" * 100_000}, {"steps": beside(2)}, {"tool": "look"}], ids=["large", "queued", "read"])
+@pytest.mark.parametrize(
+    "case", [{"output": "x" * 100_000}, {"steps": beside(2)}, {"tool": "look"}], ids=["large", "queued", "read"]
+)
 def test_no_commit_waits_for_a_read_a_queued_write_or_one_with_a_large_value(case):
     assert before_the_second_write(**case)[1] == []
 
