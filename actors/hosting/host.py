@@ -355,6 +355,8 @@ class Host(ABC):
 
     def _publish(self, roster: Roster) -> None:
         new_generation = roster.generation != self._mailbox.roster.generation
+        if gone := self._mailbox.roster.executors().keys() - roster.executors().keys():
+            self.deployment.listeners.forget_executors(gone)
         self._mailbox.publish(roster)
         if new_generation:
             self.journal_trouble = None
@@ -374,7 +376,7 @@ class Host(ABC):
                         _, reply = self._requests.get(message.id, (None, None))
                         if reply and not reply.done():
                             reply.set_result(message)
-                    case Streamed():
+                    case Streamed() if message.executor in self._supervisor.actors:
                         self.deployment.listeners.publish(message)
                     case Dismissed():
                         self.deployment.listeners.forget(message.run)

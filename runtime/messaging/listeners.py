@@ -1,8 +1,9 @@
 """Hands what executors stream to those who listen to its run. A slow listener loses its oldest items."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -69,5 +70,11 @@ class Listeners:
             self.forget(streamed.run)
 
     def forget(self, run: str) -> None:
-        """An executor that dies does not say that its attempts have ended, so this clears up after the run."""
         self._latest.pop(run, None)
+
+    def forget_executors(self, gone: Collection[str]) -> None:
+        """An executor that dies does not say that its attempts have ended."""
+        lasts = [kept[-1] for steps in self._latest.values() for kept in steps.values()]
+        for streamed in lasts:
+            if streamed.executor in gone:
+                self.deliver(replace(streamed, item=None))

@@ -19,6 +19,8 @@ class Slots:
         self._generation = None
         self._executors = {}
         self._stuck, self._vacated = set(), set()
+        self._handed = {}
+        """By run, a slot that it has handed on and whose `Release` has yet to come."""
         self.queued, self.placed = {}, {}
 
     def heard(self, sender, message, now):
@@ -40,22 +42,25 @@ class Slots:
             case msg.Withdraw():
                 self.queued.pop(message.ticket, None)
             case msg.Release():
-                self.placed.pop(message.ticket, None)
+                if released := self.placed.pop(message.ticket, None):
+                    self._handed.pop(released.attempt.run, None)
             case msg.Throttle():
                 self._paused[message.tool] = max(now + message.until - clock.now(), self._paused.get(message.tool, 0))
             case msg.Stuck():
                 self._stuck.add(sender)
 
     def _on_handed_on(self, attempt, now):
-        """It must take a slot of its own run's, and pass every limit without that."""
+        """It must take a slot of its own run's, and pass every limit without the slots that were handed on."""
         if attempt.placed_on in self._executors:
             own = [
                 t for t, at in self.placed.items() if (at.attempt.run, at.executor) == (attempt.run, attempt.placed_on)
             ]
             require(own, LIMITS_HOLD, attempt.run, f"{attempt.step} was handed a slot that its run does not hold")
-            freed, self.queued[attempt.ticket] = self.placed.pop(own[0]), attempt
+            self._handed[attempt.run] = own[0]
+            freed = {ticket: self.placed.pop(ticket) for ticket in self.placed.keys() & self._handed.values()}
+            self.queued[attempt.ticket] = attempt
             self.said(attempt.placed_on, attempt, now)
-            self.placed[own[0]] = freed
+            self.placed = dict(sorted((self.placed | freed).items()))
 
     def said(self, to, message, now):
         if isinstance(message, msg.Attempt):

@@ -32,6 +32,7 @@ from planray.contracts.protocol import (
     Roster,
     Save,
     Saved,
+    Streamed,
     Throttle,
     Watch,
     Withdraw,
@@ -48,6 +49,7 @@ from planray.runtime.engine.offline import OfflineRun, begin
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.journal.interface import Adopted, InboxEntry
 from planray.runtime.journal.sqlite.connection import Database
+from planray.runtime.messaging.links import ReliableLinks
 from planray.runtime.state.report import report
 
 
@@ -497,3 +499,23 @@ def test_a_tool_is_paused_although_the_run_that_was_told_to_wait_is_given_up():
     core.handle("e", Finished(ticket, "transient", started=0, ended=1, error=busy, retry_after=20), 1)
     instead = core.give_up(core.take_ready(), ["r"], Failure(code="fenced", message="it was taken"))
     assert [type(message) for to, message in instead.messages if to == "scheduler"] == [Throttle, Release]
+
+
+async def test_nothing_is_kept_of_what_an_executor_streamed_once_it_has_gone():
+    """It never says that its attempts have ended, and their run may have been dismissed already."""
+    async with planray.Runtime(in_process=True) as runtime:
+        await runtime.scale("default", 1)
+        host = runtime._host
+        listeners, executor = host.deployment.listeners, host._mailbox.roster.address("executor")
+        listeners.publish(Streamed("r", "a", executor, 1, b"half"))
+        await runtime.scale("default", 0)
+        while executor in host._mailbox.roster.executors():
+            await asyncio.sleep(0.01)
+        assert listeners.so_far("r") == []
+
+        late = ReliableLinks("another that has gone")
+        late.roster = host._mailbox.roster
+        late.send(HOST, Streamed("r", "a", late.address, 2, b"half"))
+        host._mailbox.accept(*late.take_envelopes())
+        await (await runtime.submit([{"id": "a", "output": 1}])).result()
+        assert listeners.so_far("r") == []
