@@ -9,7 +9,7 @@ from planray.runtime.engine.census import Stray, Strays
 
 
 def take_back(run: ActiveRun | None, unsent: list[tuple[str, Message]], strays: Strays) -> list[tuple[str, Message]]:
-    """What to send in place of `unsent`: only what frees slots or pauses a tool, and the news that no state was saved."""
+    """What to send in place of `unsent`: what frees slots or pauses a tool, and the news that no state was saved."""
     ungranted = {message.ticket for _, message in unsent if isinstance(message, msg.Grant)}
     messages: list[tuple[str, Message]] = [
         (to, each) for to, each in unsent if isinstance(each, msg.Throttle | msg.Release | msg.Withdraw)
