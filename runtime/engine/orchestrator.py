@@ -511,6 +511,7 @@ class OrchestratorCore:
 
     def _forget(self, run: ActiveRun) -> None:
         del self.runs[run.state.id]
+        self.unloading.drop_departed()
         run.evaluations.close()
         for collection in (self._busy, self._costly, self._touched, self._cancels):
             collection.pop(run, None)

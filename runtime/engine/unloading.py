@@ -39,11 +39,16 @@ class Unloading:
 
     def due(self, now: float) -> Iterator[ActiveRun]:
         """The runs to unload now."""
-        while self._idle and (self._idle[0][0] <= now or self._idle[0][1] not in self._runs):
+        while self._idle and self._idle[0][0] <= now:
             _, id, events = heappop(self._idle)
             run = self._runs.get(id)
             if run and run.state.event_count == events and _may_unload(run, now):
                 yield run
+
+    def drop_departed(self) -> None:
+        """Call it when a run has left memory. An entry behind that of a run which stays is dropped later."""
+        while self._idle and self._idle[0][1] not in self._runs:
+            heappop(self._idle)
 
     def note_unloaded(self, run: ActiveRun) -> None:
         self.any = True

@@ -466,9 +466,8 @@ def test_an_ended_run_is_not_kept_for_unloading_when_the_clock_is_set_back():
     core.take_ready()
     assert core.unloading.next_at < math.inf
     core.decide([InboxEntry(1, "r", Answer(by="ada", wait="w1", value="yes"))], -3600)
-    for _ in range(2):
-        core.advance(-3600, lambda: True)
-        core.take_ready()
+    core.advance(-3600, lambda: True)
+    core.take_ready()
     assert core.unloading.next_at == math.inf
 
 
