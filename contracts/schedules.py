@@ -32,7 +32,7 @@ class ScheduleSettings(Timing):
     goal: Goal | str | None = None
     """In place of `plan`."""
     inputs: dict[str, Any] = Field(default_factory=dict)
-    """The plan's inputs. It also gets `scheduled_at`, the firing's nominal time."""
+    """The plan's inputs. It also gets `scheduled_at`, the firing's nominal time as a `datetime`."""
 
 
 class Schedule(Timing):

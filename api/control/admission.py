@@ -216,9 +216,9 @@ class Admission:
             if first and first.status == "succeeded":
                 name = node.step.specialist or DEFAULT_POOL
                 if bool(state.blobs.get(first.output).get("units")) != bool(self._settings.specialist(name).agent):
-                    raise PlanrayError(
-                        "tools_changed", f"{node.name} was begun by another kind of agent than {name} is now"
-                    )
+                    cure = f"give the same one, in `agents` or as `agent` under [specialists.{name}]"
+                    message = f"{node.name} was begun by another kind of agent than {name} is now; {cure}"
+                    raise PlanrayError("tools_changed", message)
         if state.goal:
             needs = replace(needs, planner=GOAL.planner)
         await self.models(needs, state.account.budget.tightened(budget), state.created.principal)

@@ -1,9 +1,11 @@
 """The two ways in for a signal: with a token, and at a URL that a tool has given to an outside service."""
 
+from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Depends, Query, Request
+from starlette.formparsers import MultiPartException, MultiPartParser
 
 from planray.contracts.decisions import Signal
 from planray.contracts.errors import PlanrayError
@@ -59,12 +61,34 @@ async def _value(request: Request) -> Any:
         return None
     # `curl -d` calls JSON a form, unless it is told otherwise.
     is_form = kind == "application/x-www-form-urlencoded" and b"=" in data and data.lstrip()[:1] not in b'{["'
-    if not is_form and kind != "text/plain":
-        return decoded(request, data)
     try:
-        if not is_form:
-            return data.decode()
-        fields = parse_qs(data.decode(), keep_blank_values=True, errors="strict")
+        if is_form:
+            fields = parse_qs(data.decode(), keep_blank_values=True, errors="strict")
+        elif kind == "multipart/form-data":
+            fields = await _parts(request, data)
+        else:
+            return data.decode() if kind == "text/plain" else decoded(request, data)
     except UnicodeError:
         raise PlanrayError("invalid_body", "the body is not UTF-8") from None
     return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+
+async def _parts(request: Request, data: bytes) -> dict[str, list[str]]:
+    """The fields of a multipart form. A file among them must be text."""
+
+    async def body() -> AsyncGenerator[bytes, None]:
+        yield data
+
+    if not data.rstrip().endswith(b"--"):
+        raise PlanrayError("invalid_body", "the multipart form is cut short")
+    try:
+        form = await MultiPartParser(request.headers, body()).parse()
+    except MultiPartException as error:
+        raise PlanrayError("invalid_body", f"the multipart form cannot be read: {error.message}") from None
+    fields: dict[str, list[str]] = {}
+    try:
+        for name, part in form.multi_items():
+            fields.setdefault(name, []).append(part if isinstance(part, str) else (await part.read()).decode())
+    finally:
+        await form.close()
+    return fields

@@ -145,7 +145,10 @@ class Signature:
             return f"args{path} is missing"
         if fault["type"] == "extra_forbidden" and len(fault["loc"]) == 1:
             return f"args{path} is not a parameter (it takes {', '.join(self.parameters['properties']) or 'none'})"
-        return f"args{path}: {fault['msg']}, but it is {preview(fault['input'], 60)}"
+        given = fault["input"]
+        # In JSON, a date or a Decimal would look like the string that is asked for.
+        kind = f"the {type(given).__name__} " if fault["type"] == "string_type" and given is not None else ""
+        return f"args{path}: {fault['msg']}, but it is {kind}{preview(given, 60)}"
 
 
 def _converting_tables(schema: Any) -> Any:

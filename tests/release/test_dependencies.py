@@ -34,7 +34,7 @@ def test_what_is_imported_is_declared_and_nothing_else():
     used = {module: names(providers[module]) for module in set(imported()) - {"planray", *sys.stdlib_module_names}}
     used["pydantic_monty"] = {"pydantic-monty"}  # It has no files, and requires the package that has them.
     assert [module for module, packages in used.items() if not packages & declared] == []
-    assert declared - set().union(*used.values()) == {"uvloop"}  # Ray imports it, if it is there.
+    assert declared - set().union(*used.values()) == {"uvloop", "python-multipart"}  # Ray and Starlette import these.
 
 
 def test_every_package_is_listed_for_the_wheel():

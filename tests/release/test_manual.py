@@ -120,7 +120,7 @@ def test_the_plan_in_python_runs_and_passes_the_tests_of_the_testing_page(tmp_pa
     for file, name in {"flows.py": "python-plans", "test_flows.py": "testing"}.items():
         (tmp_path / file).write_text("\n".join(examples(page(name), "python")))
     assert "for_each: ${late_orders}" in python("flows.py")
-    assert "2 passed" in python("-m", "pytest", "-q", "test_flows.py")
+    assert "3 passed" in python("-m", "pytest", "-q", "test_flows.py")
 
 
 def test_the_table_of_limits_has_each_limit():

@@ -188,7 +188,11 @@ async def _recorded(run: "Run", message: str) -> None:
     if status in ENDED or status in ("planning", "running") or (status == "waiting" and remote.server.get()):
         say(f"{message} Run {run.id}: {status}.")
     else:
-        say(f"{message} Run {run.id}: {status}. Unless a process is still on it, go on with:")
+        # A run that can go on and has no owner is `interrupted`, though nothing has crashed.
+        stands = (
+            " is ready. Go on" if status == "interrupted" else f": {status}. Unless a process is still on it, go on"
+        )
+        say(f"{message} Run {run.id}{stands} with:")
         say(f"  $ {command('resume', run.id)}")
 
 

@@ -1,12 +1,13 @@
 """The command that lists schedules, and pauses or removes one."""
 
+from datetime import datetime
 from typing import Annotated
 
 from typer import Option
 
 from planray.cli import options
 from planray.cli.context import open_home
-from planray.cli.terminal import moment, out, out_json, say, table
+from planray.cli.terminal import out, out_json, say, table
 from planray.contracts.schedules import Schedule
 
 
@@ -29,10 +30,13 @@ async def schedules(
     elif found:
         out(*table([("SCHEDULE", "WHEN", "NEXT", "LAST", "LAST RUN", ""), *map(_row, found)]))
     else:
-        say("There are no schedules.")
+        say("There are no schedules. Those in the configuration are listed once `planray serve` has started.")
 
 
 def _row(each: Schedule) -> tuple[str, ...]:
+    def moment(seconds: float) -> str:
+        return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+
     upcoming = "paused" if each.paused else moment(each.next) if each.next else "never"
     note = each.error or (f"{len(each.queued)} queued" if each.queued else "")
     last = moment(each.last) if each.last else ""

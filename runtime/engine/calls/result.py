@@ -102,7 +102,7 @@ def _record(sent: InFlightAttempt, executor: str, result: Finished, *, blamed: b
 
 def interrupt(run: ActiveRun, node: Node, started: AttemptStarted, *, over: bool) -> None:
     """End an attempt that no executor of this runtime holds. `over` says whether its function is known to be dead."""
-    error = Failure(code="interrupted", message="the process that ran it died")
+    error = Failure(code="interrupted", message=f"the process that ran it {'died' if over else 'was lost'}")
     result = Finished(ticket=started.ticket, outcome="interrupted", started=0, ended=run.now, over=over, error=error)
     if node.own_call.current_attempt:
         _end(run, node, result)

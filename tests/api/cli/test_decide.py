@@ -16,7 +16,8 @@ def test_the_printed_commands_take_a_waiting_run_to_its_end(cli, desk):
     outcome = cli('run plan.yaml --tools desk.py --in-process --id "Ann\'s run"')
     assert (outcome.code, desk.log) == (3, [])
 
-    assert cli(printed(outcome, "approve")[-1]).code == 0
+    approved = cli(printed(outcome, "approve")[-1])
+    assert approved.code == 0 and "is ready" in approved.err and "interrupted" not in approved.err
     assert cli(*printed(outcome, "resume")).code == 0
     assert sorted(desk.log) == [f"refunded 20 for {order}" for order in "abc"]
 

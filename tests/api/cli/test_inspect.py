@@ -1,10 +1,13 @@
+import asyncio
 import json
 import re
+from datetime import datetime
 from importlib.metadata import version
 
 import jsonschema
 import pytest
 
+import planray
 from support.treasury import call
 
 
@@ -72,3 +75,14 @@ def test_no_command_prints_a_character_that_a_terminal_obeys(run, cli, line):
 
     assert "[link=x]" in outcome.out + outcome.err
     assert not set(outcome.out + outcome.err) & set("\x1b\x9b\r\u202e")
+
+
+def test_schedules_are_listed_with_the_zone_of_their_times(cli):
+    async def give():
+        async with planray.Runtime(in_process=True) as runtime:
+            await runtime.schedule("nightly", [{"id": "a", "output": 1}], cron="0 2 * * *", timezone="Asia/Tokyo")
+
+    assert "once `planray serve` has started" in cli("schedules").err
+    asyncio.run(give())
+    here = datetime.fromtimestamp(cli("schedules --json").json[0]["next"]).astimezone()
+    assert f"Asia/Tokyo  {here:%Y-%m-%d %H:%M:%S} {here.tzname()}" in cli("schedules").out

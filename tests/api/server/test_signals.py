@@ -37,6 +37,10 @@ async def exporting(client, plan=EXPORT, **options):
         ({"json": {"rows": 3}}, {"rows": 3}),
         ({"content": '{"n": 1.5, "q": "a=b"}', "headers": FORM}, {"n": 1.5, "q": "a=b"}),
         ({"content": "to=%2B49+1&tag=a&tag=b&note=", "headers": FORM}, {"to": "+49 1", "tag": ["a", "b"], "note": ""}),
+        (
+            {"data": {"tag": ["ä", "b"], "no": ""}, "files": {"é": b"1\r\n"}},
+            {"tag": ["ä", "b"], "no": "", "é": "1\r\n"},
+        ),
         ({"content": "läuft", "headers": {"Content-Type": "text/plain; charset=utf-8"}}, "läuft"),
     ],
 )
@@ -61,6 +65,10 @@ async def test_a_bad_request_to_a_signal_url_is_refused_and_changes_nothing(serv
         assert await refusal(forged, json={}) == (404, "unknown_signal_url")
     assert await refusal(url, json=[1]) == (422, "invalid_signal")
     assert await refusal(url, content="{") == (400, "invalid_body")
+    assert await refusal(url, files={"picture": b"\xff"}) == (400, "invalid_body")
+    for cut in ("no parts--", '--b\r\nContent-Disposition: form-data; name="a"\r\n\r\n1', "--b\r\n\r\n1\r\n--b--"):
+        multipart = {"Content-Type": "multipart/form-data; boundary=b"}
+        assert await refusal(url, content=cut, headers=multipart) == (400, "invalid_body")
     assert await refusal(url, json="x" * limits.MAX_SIGNAL_BYTES) == (413, "signal_too_large")
     assert await refusal(url, content=bytes(3 * limits.MAX_SIGNAL_BYTES)) == (413, "body_too_large")
     assert len([event async for event in run.events()]) == events

@@ -78,6 +78,14 @@ def test_the_schema_comes_from_annotations_and_the_docstring(docstring):
     }
 
 
+def test_a_date_that_is_given_for_a_string_is_not_shown_as_one():
+    @tool
+    def note(text: str): ...
+
+    with pytest.raises(ToolError, match='valid string, but it is the date "2026-01-02"'):
+        note.convert({"text": date(2026, 1, 2)})
+
+
 def test_arguments_are_converted_and_claimed_with_their_defaults():
     @tool
     def book(day: date, amount: Decimal, host: IPv4Address, seats: tuple[int, ...] = (1,), n: int = Field(3)): ...
