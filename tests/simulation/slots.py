@@ -16,6 +16,7 @@ class Slots:
         self._last_dispatch = last_dispatch
         """By tool. It outlives a Scheduler, as a rate limit must."""
         self._paused = {}
+        self._paused_elsewhere = {}
         self._generation = None
         self._executors = {}
         self._stuck, self._vacated = set(), set()
@@ -48,6 +49,11 @@ class Slots:
                 self._paused[message.tool] = max(now + message.until - clock.now(), self._paused.get(message.tool, 0))
             case msg.Stuck():
                 self._stuck.add(sender)
+
+    def read_of(self, pauses, now):
+        """A Scheduler may read of another server's pause before its Orchestrator tells it."""
+        for (tool, _), left in pauses.items():
+            self._paused_elsewhere[tool] = max(now + left, self._paused_elsewhere.get(tool, 0))
 
     def _on_handed_on(self, attempt, now):
         """It must take a slot of its own run's, and pass every limit without the slots that were handed on."""
@@ -83,6 +89,8 @@ class Slots:
         kept = {one.tool for one in self.queued.values() if one.suspicion and self._limits(one.tool).concurrency}
         for attempt in self.queued.values():
             if attempt.pool in clearing or attempt.tool in kept or self._interval(attempt.tool):
+                continue
+            if now < self._paused_elsewhere.get(attempt.tool, -inf) + 1e-6:
                 continue
             if self._shared and (self._limits(attempt.tool).concurrency or self._tenant_limit(attempt)):
                 continue  # Another server may have the permit.

@@ -17,6 +17,7 @@ from planray.runtime.engine.offline import OfflineRun
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from planray.runtime.journal import leased_owners
 from planray.runtime.journal.journal import Journal
+from planray.runtime.journal.limits import Limits
 from planray.runtime.journal.sqlite import locks
 from planray.specialists.agents import turn
 from planray.specialists.models import calls
@@ -74,6 +75,15 @@ def _counted(sim, note_unloaded):
     return counted
 
 
+def _shown_to_the_checks(sim, read_limits):
+    async def shown(*args):
+        read = await read_limits(*args)
+        current().slots.read_of(read.pauses, sim.now)
+        return read
+
+    return shown
+
+
 @contextmanager
 def installed(sim):
     log = logging.getLogger("planray")
@@ -96,6 +106,7 @@ def installed(sim):
         (unloading, "LINGER", 0.2),
         (unloading, "WORTH_UNLOADING", 0.3),
         (unloading.Unloading, "note_unloaded", _counted(sim, unloading.Unloading.note_unloaded)),
+        (Limits, "read", _shown_to_the_checks(sim, Limits.read)),
         (hand_on, "WIDE", 2 if sim.seed % 4 else 1),
         # The simulated network is slower than a real one.
         (orchestrator, "CLAIM_PATIENCE", 0.015),
