@@ -18,6 +18,7 @@ COMMIT_LATENCY = 0.002
 MOST_BUSY = 0.6
 """The share of its time for which the database is planned to be busy."""
 SECONDS = 200 * SLICE
+"""Long enough that the commits which are still queued at the end add little."""
 
 
 class Costs(NamedTuple):

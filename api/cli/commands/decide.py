@@ -187,13 +187,13 @@ async def _recorded(run: "Run", message: str) -> None:
     status = (await run.status()).status
     if status in ENDED or status in ("planning", "running") or (status == "waiting" and remote.server.get()):
         say(f"{message} Run {run.id}: {status}.")
+        return
+    # A run that can go on and has no owner is `interrupted`, though nothing has crashed.
+    if status == "interrupted":
+        say(f"{message} Run {run.id} is ready. Go on with:")
     else:
-        # A run that can go on and has no owner is `interrupted`, though nothing has crashed.
-        stands = (
-            " is ready. Go on" if status == "interrupted" else f": {status}. Unless a process is still on it, go on"
-        )
-        say(f"{message} Run {run.id}{stands} with:")
-        say(f"  $ {command('resume', run.id)}")
+        say(f"{message} Run {run.id}: {status}. Unless a process is still on it, go on with:")
+    say(f"  $ {command('resume', run.id)}")
 
 
 COMMANDS: list[options.Command] = [approve, deny, answer, signal, resolve, cancel, pause, amend, fork, prune]

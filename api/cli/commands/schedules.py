@@ -1,13 +1,13 @@
 """The command that lists schedules, and pauses or removes one."""
 
-from datetime import datetime
+import time
 from typing import Annotated
 
 from typer import Option
 
 from planray.cli import options
 from planray.cli.context import open_home
-from planray.cli.terminal import out, out_json, say, table
+from planray.cli.terminal import moment, out, out_json, say, table
 from planray.contracts.schedules import Schedule
 
 
@@ -33,13 +33,15 @@ async def schedules(
         say("There are no schedules. Those in the configuration are listed once `planray serve` has started.")
 
 
-def _row(each: Schedule) -> tuple[str, ...]:
-    def moment(seconds: float) -> str:
-        return f"{datetime.fromtimestamp(seconds).astimezone():%Y-%m-%d %H:%M:%S %Z}"
+def _with_zone(seconds: float) -> str:
+    """The time is local, and stands beside the schedule's own zone."""
+    return f"{moment(seconds)} {time.localtime(seconds).tm_zone}"
 
-    upcoming = "paused" if each.paused else moment(each.next) if each.next else "never"
+
+def _row(each: Schedule) -> tuple[str, ...]:
+    upcoming = "paused" if each.paused else _with_zone(each.next) if each.next else "never"
     note = each.error or (f"{len(each.queued)} queued" if each.queued else "")
-    last = moment(each.last) if each.last else ""
+    last = _with_zone(each.last) if each.last else ""
     return each.name, f"{each.cron} {each.timezone}", upcoming, last, each.last_run or "", note
 
 
