@@ -12,7 +12,8 @@ from planray.runtime.journal.database import Connection
 from planray.runtime.journal.index import SERVED_COUNT
 
 MARGIN = 10_000
-"""For the runs that other servers had numbered, and not yet stored, at the time of a count."""
+"""How near the bound every transaction counts. A count misses the runs of one that is still open and did not count
+itself, so the bound holds unless that one stays open while this many more runs are stored."""
 
 
 class QueueFull(PlanrayError):
