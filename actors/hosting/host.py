@@ -157,6 +157,10 @@ class Host(ABC):
             raise
 
     async def close(self, drain: bool = True) -> None:
+        """Stop the actors, and let go of whatever they ran on."""
+        await self.stop_actors(drain)
+
+    async def stop_actors(self, drain: bool = True) -> None:
         """Stop every actor. With `drain`, the writes under way are first seen to their end, for a bounded time."""
         if self._closed:
             return
@@ -225,8 +229,7 @@ class Host(ABC):
 
     async def request(self, request: Request) -> Reply:
         """Send a request to the Orchestrator and await its reply. Raises if the host has closed or failed."""
-        if self._closed:
-            raise _closed()
+        self._require_open()
         if self._supervisor.failure:
             raise self._supervisor.failure
         if isinstance(request, Watch) and request.run in self._given_up:
@@ -239,6 +242,10 @@ class Host(ABC):
             return await reply
         finally:
             del self._requests[request.id]
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise _closed()
 
     async def confirm_dead(self, executors: set[str]) -> set[str]:
         """Wait a bounded time for proof that earlier owners' executors are dead. Return those that may not be.

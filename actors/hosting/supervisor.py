@@ -160,15 +160,21 @@ class Supervisor:
         if self._timer:
             self._timer.cancel()
         try:
+            await self._stop_all(graceful)
+            if self._tasks:
+                await asyncio.wait(self._tasks, timeout=STABLE_TIME)
+        finally:
+            # Also at a second Ctrl-C: a task that was left might call Ray after its shutdown.
+            for task in list(self._tasks):
+                task.cancel()
+
+    async def _stop_all(self, graceful: bool) -> None:
+        try:
             if graceful:
                 await asyncio.gather(*(actor.process.stop() for actor in self.actors.values()))
         finally:
             for actor in self.actors.values():
                 actor.process.kill()
-        if self._tasks:
-            _, late = await asyncio.wait(self._tasks, timeout=STABLE_TIME)
-            for task in late:
-                task.cancel()
 
     def observe(self, loads: Loads) -> None:
         self.loads = loads

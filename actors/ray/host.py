@@ -74,14 +74,19 @@ class RayHost(Host):
         actor = self._supervisor.actors.get(address)
         return actor and cast("RayProcess", actor.process).handle
 
-    async def _kill_foreign(self, address: str) -> None:
+    async def _connect(self) -> None:
+        """Raises once the host has closed: a call to Ray after its shutdown would start a cluster, not on loopback."""
         await asyncio.to_thread(self._connection.open)
+        self._require_open()
+
+    async def _kill_foreign(self, address: str) -> None:
+        await self._connect()
         from planray.actors.ray.process import kill_by_address
 
         await kill_by_address(address)
 
     async def _is_in_cluster(self, remote: RemoteExecutor) -> bool:
-        await asyncio.to_thread(self._connection.open)
+        await self._connect()
         from planray.actors.ray.process import cluster_name
 
         return remote.cluster == cluster_name()
