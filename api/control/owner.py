@@ -84,7 +84,7 @@ class LiveRuns(StoredRuns):
         self._unreleased: dict[str, asyncio.Task[None]] = {}
         """The runs that this process failed to take over and then to give up, each with the task that keeps trying."""
         self._thread_watch: asyncio.Task[None] | None = None
-        self._look_again = self._closing = False
+        self._look_again = self._closing = self._handed_over = False
         self._passing_on: dict[str, asyncio.Task[None]] = {}
 
     @property
@@ -105,6 +105,13 @@ class LiveRuns(StoredRuns):
             await super().close()
             for releasing in self._unreleased.values():
                 releasing.cancel()
+
+    async def hand_over(self) -> None:
+        """Stop the actors and cease to be an owner, so that others need not wait for this process to exit."""
+        self._handed_over = True
+        if self.host:
+            await self.host.stop_actors()
+        await self._owner.close()
 
     async def start(self) -> Host:
         """The actors' host. The first call starts it, with any local model servers."""
@@ -217,6 +224,8 @@ class LiveRuns(StoredRuns):
 
     async def _take_over(self, run: str, by: str, budget: Budget | None, accept_changes: bool, unpause: bool) -> bool:
         """Returns whether the run was active. Another server may have been quicker, and have finished it since."""
+        if self._handed_over:
+            raise PlanrayError("runtime_closed", "this server has handed its runs over; ask another, or try again")
         if releasing := self._unreleased.pop(run, None):
             releasing.cancel()
         try:
@@ -295,6 +304,8 @@ class LiveRuns(StoredRuns):
     async def _head_to_wait_on(self, run: str) -> Head:
         """A server first takes up a served run that has work to do and no owner, as its next sweep would."""
         head = await self.head(run)
+        if self._handed_over and head.needs_a_server(clock.now()):
+            return replace(head, status="running")  # The next server goes on with it, so its streams must not end.
         if self.take_up and head.needs_a_server(clock.now()):
             await self._shielded(self.take_up(run))
             head = await self.head(run)

@@ -63,6 +63,7 @@ async def listening(service: Service, host: str, port: int) -> AsyncIterator[Lis
             sweeping.cancel()
             try:
                 await service.lifecycle.drain()
+                await service.control.runs.hand_over()
             except asyncio.CancelledError:
                 await service.lifecycle.stop_now()
                 raise

@@ -71,7 +71,8 @@ class Owner(Protocol):
 
     name: str
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """It may be called twice."""
 
 
 class Owners(Protocol):

@@ -17,9 +17,11 @@ from planray import PlanrayError, tool
 from planray.contracts.values import pack
 from planray.runtime.journal import interface, queue_bound
 from planray.runtime.journal.sqlite import connection
+from planray.server import listening
+from support import probes
 from support.model_server import MODEL, ModelServer
 from support.scraping import Scrape
-from support.servers import PEOPLE, serving
+from support.servers import PEOPLE, serving, token_of
 from support.spending import A_DOLLAR, budget_wait, tasks, tenants
 
 WAIT = [{"id": "go", "wait_for": "go"}]
@@ -101,7 +103,18 @@ async def test_a_server_with_a_larger_budget_goes_on_with_the_runs_that_wait(mod
     assert len(model.requests) == 3
 
 
-@pytest.mark.parametrize("margin", [queue_bound.MARGIN, 0], ids=["counted each time", "counted near the bound"])
+async def test_a_server_that_does_not_count_a_short_queue_allows_for_what_the_others_have_added(monkeypatch):
+    # One submission at a time, since the margin is what covers those that are being stored during a count.
+    monkeypatch.setattr(queue_bound, "MARGIN", 0)
+    async with serving(server={"queue": 10}) as one, serving(server={"queue": 10}) as two:
+        for server in [one, *[two] * 8, one]:
+            await server.client("ann").submit(WAIT)
+        for server in (one, two):
+            with pytest.raises(PlanrayError, match="has 10 unfinished runs"):
+                await server.client("ann").submit(WAIT)
+
+
+@pytest.mark.parametrize("margin", [queue_bound.MARGIN, 6], ids=["counted each time", "counted near the bound"])
 async def test_the_queue_is_bounded_once_for_all_servers(margin, monkeypatch):
     monkeypatch.setattr(queue_bound, "MARGIN", margin)
     async with serving(server={"queue": 10}) as one, serving(server={"queue": 10}) as two:
@@ -256,3 +269,45 @@ async def test_servers_are_replaced_one_at_a_time_under_traffic_with_no_failure_
         for _, exits in servers:
             await exits.aclose()
     assert moved and set(paid.values()) == {1} and {f"{id}.{name}" for id in submitted for name in "ab"} <= set(paid)
+
+
+async def test_a_slow_request_to_a_stopping_server_does_not_hold_up_its_runs(monkeypatch):
+    monkeypatch.setattr(listening, "_LAST_REQUESTS", 3600)
+    old, _ = versions_of_a_tool(calls := [])
+    async with serving(tools=[old]) as staying, AsyncExitStack() as exits:
+        leaving = await exits.enter_async_context(serving(tools=[old]))
+        send = {"id": "send", "tool": "send", "args": {"text": "x"}, "depends_on": "go"}
+        await (await leaving.client("ann").submit([*WAIT, send], id="r")).result()
+        reader, writer = await asyncio.open_connection(*leaving.url.removeprefix("http://").split(":"))
+        body = json.dumps({"id": "late", "plan": [{"id": "send", "tool": "send", "args": {"text": "y"}}]}).encode()
+        head = ["POST /v1/runs HTTP/1.1", "Host: localhost", f"Authorization: Bearer {token_of('ann')}"]
+        head += ["Content-Type: application/json", f"Content-Length: {len(body)}", "Expect: 100-continue"]
+        writer.write("\r\n".join([*head, "\r\n"]).encode())
+        assert b" 100 " in await reader.readuntil(b"\r\n\r\n")
+        stopping = asyncio.create_task(exits.aclose())
+        try:
+            await leaving.service.lifecycle.stopping.wait()
+            await (run := await staying.client("ann").get("r")).signal("go")
+            assert ((await asyncio.wait_for(run.result(), 60)).status, calls) == ("succeeded", ["old"])
+            writer.write(body)
+            assert b" 201 " in await reader.readline()
+            late = await staying.client("ann").get("late")
+            assert ((await late.result()).status, calls) == ("succeeded", ["old", "old"])
+        finally:
+            writer.close()
+            await stopping
+
+
+async def test_a_server_that_has_handed_over_takes_no_run_and_does_not_end_a_stream_as_if_its_run_had(tmp_path):
+    desk = probes.Desk(tmp_path)
+    async with serving() as server:
+        run = await server.client("ann").submit([probes.step("a", "hold")], inputs=desk.inputs, id="r")
+        await probes.eventually(desk.lines)
+        await server.service.lifecycle.drain()
+        await (runs := server.service.control.runs).hand_over()
+        http = server.http("ann")
+        for path in ("events?follow=true", "stream"):
+            assert "server_stopping" in (await http.get(f"/v1/runs/{run.id}/{path}")).text
+        stored = await server.service.run_ids.existing("acme", run.id)
+        with pytest.raises(PlanrayError, match="has handed its runs over"):
+            await runs.resume(stored, "ann", None, accept_changes=False, unpause=True)
