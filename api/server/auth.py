@@ -30,8 +30,8 @@ async def authenticated(
 ) -> Caller:
     caller = service.tokens.caller(bearer.credentials) if bearer else None
     if caller is None:
-        reason = "the server does not know this token" if bearer else "send a token, as `Authorization: Bearer TOKEN`"
-        raise PlanrayError("unauthorized", reason)
+        unknown = "the server does not know this token; use the one in its home, or one from its [server.tokens]"
+        raise PlanrayError("unauthorized", unknown if bearer else "send a token, as `Authorization: Bearer TOKEN`")
     request.state.caller = caller
     return caller
 
