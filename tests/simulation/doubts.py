@@ -22,12 +22,10 @@ def _check_loss(sim, story, started, event):
     if not all(process.alive for process in sim.promises.faulted.get(story.run, ())):
         return  # It was quarantined, and the Orchestrator that kept its results has died since.
     executor = sim.actors[started.executor]
-    if (
-        sim.fleet
-        and story.run in sim.promises.faulted
-        and sim.journal.rows[story.run].owner != executor.runtime.runs.owner
-    ):
-        return  # It was quarantined, and resumed on another server, to which its results are passed on afterwards.
+    former = executor.runtime.runs
+    given_up = story.run in sim.promises.faulted or former.host.gave_up(story.run)
+    if sim.fleet and given_up and sim.journal.rows[story.run].owner != former.owner:
+        return  # It was quarantined or could not be stored, and went to another server. Its results are passed on.
     gone = not executor.alive or executor.cut_off or not executor.runtime.usable
     gone = gone or (sim.fleet and sim.fleet.has_lapsed(executor.runtime))
     require(gone, NO_NEEDLESS_DOUBT, story.run, f"{started.step} is given up, and its executor could say how it went")
