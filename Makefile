@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := actors contracts observability runtime specialists
 
-.PHONY: install demo mcp-servers axe agui test test-model test-live test-wheel test-bench simulate fuzz lint reference tree bench bench-crash bench-failover bench-failover-dbos bench-fleet bench-soak
+.PHONY: install demo mcp-servers axe agui test test-slow test-model test-live test-wheel test-bench simulate fuzz lint reference tree bench bench-crash bench-failover bench-failover-dbos bench-fleet bench-soak
 
 install: .venv/installed
 
@@ -45,8 +45,13 @@ build/agui/node_modules:
 	npm install --silent --no-audit --no-fund --prefix build/agui @ag-ui/client@1.0.5
 
 # Many tests wait on processes, so three workers keep two cores busy.
-test: install mcp-servers axe agui
-	$(BIN)/pytest -q --numprocesses 3 --dist loadfile $(ARGS)
+SUITE := $(BIN)/pytest -q --numprocesses 3 --dist loadfile
+
+test: install mcp-servers agui
+	$(SUITE) -m 'not (slow or model or wheel or bench)' $(ARGS)
+
+test-slow: install mcp-servers axe
+	$(SUITE) -m 'slow and not (model or wheel or bench)' $(ARGS)
 
 test-model: install
 	$(BIN)/pytest -q -m model

@@ -11,12 +11,24 @@ from hypothesis import settings
 from support.cluster import ray_address  # noqa: F401
 from support.postgres import database, postgres  # noqa: F401
 
+QUICK_ON_RAY = {"test_runs.py", "test_licences.py", "test_sales.py"}
+"""The files whose tests on Ray are part of `make test`."""
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--on-postgresql", action="store_true", help="give each test's runtimes a database of their own")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Besides those that say so, a test is slow if it needs PostgreSQL or a browser, and mostly if it needs Ray."""
+    for item in items:
+        on_ray = item.get_closest_marker("ray") and item.path.name not in QUICK_ON_RAY
+        if on_ray or {"postgres", "browser"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_configure(config):

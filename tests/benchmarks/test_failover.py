@@ -13,6 +13,7 @@ from planray.contracts.results import Wait
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.bench
 @pytest.mark.timeout(900)
 def test_a_fault_of_each_kind_loses_and_repeats_nothing(tmp_path):

@@ -93,6 +93,7 @@ def test_the_replay_notices_a_lost_write_and_a_repeat_that_changes_nothing(tasks
     assert "gold state" in found[0] and found[1] == "" and "the shop took" in found[2]
 
 
+@pytest.mark.slow
 @pytest.mark.bench
 @pytest.mark.timeout(1200)
 def test_gold_writes_reach_the_gold_state_while_processes_are_killed():

@@ -13,6 +13,7 @@ from benchmarks.soak.disturbances import Occasion
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 @pytest.mark.bench
 @pytest.mark.timeout(400)
 def test_a_short_soak_breaks_no_promise(tmp_path):

@@ -6,6 +6,8 @@ from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
+
 import planray
 from planray import testing
 from planray.authoring.loading import load_plan
@@ -42,6 +44,7 @@ def test_the_plan_file_makes_the_same_calls(tmp_path, monkeypatch):
     assert (file.output, file.calls) == (vars(python.output), python.calls)
 
 
+@pytest.mark.slow
 async def test_small_charges_finish_while_large_ones_wait_and_the_result_lists_the_failures(tmp_path, monkeypatch):
     monkeypatch.setenv("BILLING_LEDGER", str(tmp_path / "ledger.db"))
 

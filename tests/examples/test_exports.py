@@ -53,6 +53,7 @@ async def first(run, wanted):
     return await anext(item async for item in run.stream() if wanted(item))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 async def test_the_export_is_made_once_and_retry_finishes_it(tmp_path, service):
     folder = shutil.copytree(EXAMPLE, tmp_path / "exports", ignore=shutil.ignore_patterns("report.md"))

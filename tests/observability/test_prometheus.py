@@ -251,6 +251,7 @@ async def test_the_panels_and_alerts_of_a_fleet_show_a_bad_day(postgres, tmp_pat
         assert re.search(rf"^{name}\b", text, re.MULTILINE), name
 
 
+@pytest.mark.slow
 @needs_prometheus
 def test_each_alert_fires_when_it_should_and_only_then():
     promtool("check", "config", DEPLOY / "prometheus" / "prometheus.yml")

@@ -8,6 +8,8 @@ from simulation import broken
 from simulation.seeds import first_to_break, pass_and_reach
 from support.mutation import mutate
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("servers", [0, 3])
 def test_a_tenants_budget_holds_under_faults(servers):

@@ -1,11 +1,15 @@
 """Seeds with three servers on one database, and the mutations that they must notice."""
 
+import pytest
+
 from planray.runtime.engine.calls import doubt
 from planray.runtime.engine.orchestrator import OrchestratorCore
 from simulation import broken, calls, plans
 from simulation.faults import FLEET_RATES
 from simulation.seeds import first_to_break, pass_and_reach
 from support.mutation import mutate
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_promise_holds_on_three_servers():

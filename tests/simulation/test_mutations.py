@@ -20,6 +20,8 @@ from simulation import broken, schedules
 from simulation.seeds import first_to_break
 from support.mutation import mutate, send_grants_before_their_commit
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_write_without_a_claim(monkeypatch):
     dispatch = advance.dispatch

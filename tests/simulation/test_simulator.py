@@ -23,6 +23,7 @@ PATHS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_every_promise_holds_and_every_fault_check_and_path_is_reached():
     kinds = [f"fault: {kind}" for kind in RATES] + [f"check: {promise}" for promise in broken.PROMISES]
@@ -33,6 +34,7 @@ def test_a_seed_fixes_all_that_happens():
     assert Simulation(7).run().trace == Simulation(7).run().trace != Simulation(8).run().trace
 
 
+@pytest.mark.slow
 def test_other_processes_count_the_same_for_the_same_seeds():
     def counts(hash_seed, jobs):
         command = [sys.executable, "-m", "simulation", "--seeds", "12", "--counts", "--jobs", jobs]

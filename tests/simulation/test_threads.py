@@ -9,6 +9,8 @@ from simulation import broken
 from simulation.seeds import first_to_break, pass_and_reach
 from support.mutation import mutate
 
+pytestmark = pytest.mark.slow
+
 PATHS = ["thread_joined", "wait earlier_message", "doubt_settled", "call_inherited", f"check: {broken.KEEPS_DOUBTS}"]
 
 

@@ -23,7 +23,7 @@ def postgres():
     server.close()
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
 def database(request):
     """The URL of an empty database, or None for SQLite."""
     return request.getfixturevalue("postgres").new_database() if request.param == "postgresql" else None

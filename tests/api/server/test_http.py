@@ -197,6 +197,7 @@ async def test_it_is_alive_at_once_and_ready_when_its_actors_are(monkeypatch):
         assert (await http.get("/readyz")).status_code == 200
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_schema(tmp_path):
     (tmp_path / "schemathesis.toml").write_text(
         '[[operations]]\ninclude-path-regex = "[{]run[}]"\nparameters = { "path.run" = "waits" }\n'
