@@ -284,9 +284,9 @@ class Promises:
             self._check_budget(run, tool_calls=1)
 
     def on_found_saved(self, executor, attempt, saved):
-        """An attempt of a former owner or generation may have been overtaken by a later one's save."""
+        """An attempt of a former owner or generation, or one taken for lost, may be overtaken by a later one's save."""
         run, orchestrators = attempt.run, [one for one in executor.runtime.living() if one.core]
-        followed = any(attempt.ticket in one.core.context.attempts for one in orchestrators)
+        followed = not executor.cut_off and any(attempt.ticket in one.core.context.attempts for one in orchestrators)
         if followed and self._epochs[executor.runtime, attempt.ticket] == self.sim.journal.rows[run].epoch:
             stored = self.stories[run].saved.get(attempt.step)
             require(saved == stored, SAVED, run, f"{attempt.step} finds {saved}, and the journal has {stored}")
