@@ -188,7 +188,10 @@ class Story:
         self.attempts[step] = event
         if event.kind == "reconcile":
             return
-        self._require(step not in self.answered, COMMIT_THEN_RELEASE, f"the result of {step} is computed again")
+        # A write that ended before its claim is stored as an attempt too, but its tool was never called.
+        called = event.claimed or event.tool not in tools.CATALOG or tools.CATALOG[event.tool].effect == "read"
+        again = called and step in self.answered
+        self._require(not again, COMMIT_THEN_RELEASE, f"the result of {step} is computed again")
         self._require(self._failures[step] < tools.MOST_ATTEMPTS, LIMITS_HOLD, f"{step} has had all its attempts")
         if event.claimed:
             self._require(not self.cancelled, STOP_MEANS_STOP, f"{step} was granted after the cancel")
