@@ -362,7 +362,8 @@ class Host(ABC):
 
     def _publish(self, roster: Roster) -> None:
         new_generation = roster.generation != self._mailbox.roster.generation
-        if gone := self._mailbox.roster.executors().keys() - roster.executors().keys():
+        # A new generation drops the messages on their way, and one may have said that an attempt has ended.
+        if gone := self._mailbox.roster.executors().keys() - (() if new_generation else roster.executors().keys()):
             self.deployment.listeners.forget_executors(gone)
         self._mailbox.publish(roster)
         if new_generation:

@@ -518,3 +518,15 @@ async def test_nothing_is_kept_of_what_an_executor_streamed_once_it_has_gone():
         host._mailbox.accept(*late.take_envelopes())
         await (await runtime.submit([{"id": "a", "output": 1}])).result()
         assert listeners.so_far("r") == []
+
+
+async def test_progress_is_forgotten_when_a_new_generation_may_have_lost_the_news_of_its_end():
+    async with planray.Runtime(in_process=True) as runtime:
+        await (await runtime.submit([{"id": "a", "output": 1}])).result()
+        host = runtime._host
+        actors = {member.role: member.address for member in host._mailbox.roster.members}
+        (listeners := host.deployment.listeners).publish(Streamed("r", "a", actors["executor"], 1, b"half"))
+        assert listeners.so_far("r")
+        await host.kill(actors["scheduler"])
+        await (await runtime.submit([{"id": "a", "output": 1}])).result()
+        assert listeners.so_far("r") == []
