@@ -411,7 +411,7 @@ class Host(ABC):
         if adoption and message.after < adoption.number:
             # This crossed the run's `Adopt`, which the Orchestrator has yet to act on.
             self._runs[message.run] = adoption._replace(again=False)
-        elif adoption and adoption.again:
+        elif adoption and (adoption.again or message.again):
             # The Orchestrator may have held the run under its old epoch when the second `Adopt` came, and so not have
             # loaded it. Adopt it once more instead of forgetting it.
             self.adopt([message.run])

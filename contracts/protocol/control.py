@@ -105,6 +105,8 @@ class Dismissed(Message):
     """The executors that hold writes of it whose results are not stored."""
     after: int = 0
     """The number of the last `Adopt` that the Orchestrator had heard."""
+    again: bool = False
+    """Whether it had reloaded the run, which the host is not told, when an `Adopt` named it."""
 
 
 @message

@@ -120,6 +120,7 @@ class OrchestratorCore:
             self.strays.executors.update(message.unconfirmed)
             self.to_load.update({run: None for run in message.runs if not self._has(run)})
             self.check_epochs(message.runs)
+            self.unloading.reloaded.update({run: True for run in message.runs if run in self.unloading.reloaded})
             self.wants_inbox = True
             if self._census:
                 self._census.awaited.discard(sender)
@@ -245,6 +246,7 @@ class OrchestratorCore:
         for id in wanted:
             self._watchers.check(id)
             if id in adopted:
+                self.unloading.reloaded[id] = False
                 self._go_on_loading(id, Loading(id, adopted[id], self._load, self.context, reloaded=True))
 
     def check_epochs(self, runs: Iterable[str]) -> None:
@@ -503,7 +505,8 @@ class OrchestratorCore:
         self._outbox += self._watchers.answer(id, None)
 
     def _dismissal(self, id: str, error: Failure | None = None, writers: Iterable[str] = ()) -> tuple[str, Message]:
-        return HOST, msg.Dismissed(run=id, error=error, writers=list(writers), after=self._last_adopt)
+        again = self.unloading.reloaded.pop(id, False)
+        return HOST, msg.Dismissed(run=id, error=error, writers=list(writers), after=self._last_adopt, again=again)
 
     def _let_go(self, run: ActiveRun, quarantine: str | None = None) -> None:
         self._forget(run)

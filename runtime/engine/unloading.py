@@ -24,6 +24,8 @@ class Unloading:
         """Whether this runtime may own runs that are not in memory."""
         self.wake_at = math.inf
         """None of those is due before this."""
+        self.reloaded: dict[str, bool] = {}
+        """The runs that have come back, each with whether an `Adopt` has named it since."""
         self._runs = runs
         self._idle: list[tuple[float, str, int]] = []
         """A heap: when each run may go, if it still has this many events."""

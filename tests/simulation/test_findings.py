@@ -41,7 +41,7 @@ from planray.contracts.results import Failure
 from planray.contracts.settings.core import Settings
 from planray.contracts.tools import ToolSpec
 from planray.contracts.usage import Budget, Usage
-from planray.runtime.engine import orchestrator, recovery
+from planray.runtime.engine import orchestrator, recovery, unloading
 from planray.runtime.engine.active_run import ActiveRun, EngineContext
 from planray.runtime.engine.calls import claim
 from planray.runtime.engine.census import Stray, Strays
@@ -51,6 +51,7 @@ from planray.runtime.journal.interface import Adopted, InboxEntry
 from planray.runtime.journal.sqlite.connection import Database
 from planray.runtime.messaging.links import ReliableLinks
 from planray.runtime.state.report import report
+from support import probes
 
 
 def holding(*steps, budget=None, settings=None, **spec):
@@ -530,3 +531,19 @@ async def test_progress_is_forgotten_when_a_new_generation_may_have_lost_the_new
         await host.kill(actors["scheduler"])
         await (await runtime.submit([{"id": "a", "output": 1}])).result()
         assert listeners.so_far("r") == []
+
+
+async def test_a_run_that_was_reloaded_then_lost_and_taken_back_goes_on(tmp_path, monkeypatch):
+    """The host does not hear of a reload, so it took the end of the stale copy for the end of the new adoption."""
+    monkeypatch.setattr(unloading, "LINGER", 0)
+    desk = probes.Desk(tmp_path)
+    async with planray.Runtime(tools=probes.TOOLS, in_process=True) as runtime:
+        plan = [{"id": "go", "wait_for": "go"}, probes.step("a", "hold", depends_on="go")]
+        run, runs = await runtime.submit(plan, inputs=desk.inputs, id="r"), runtime._control.runs
+        await probes.eventually(lambda: not runs.host.holds("r"))
+        await run.signal("go")
+        await desk.sees("a")
+        await runs.journal.leases.release(runs.owner, ["r"])
+        await runtime.resume("r")
+        desk.open("a")
+        assert (await asyncio.wait_for(run.result(), 60)).status == "succeeded"
