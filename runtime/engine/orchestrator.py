@@ -499,6 +499,9 @@ class OrchestratorCore:
                 self.strays.add(stray)
         self.strays.note_taken([id] if error.code == "fenced" else [])
         writers = sorted({stray.placement.executor for stray in self.strays.of(id)})
+        # If the run has just ended, a dismissal that is now never sent has taken this note.
+        if any(isinstance(message, msg.Dismissed) and message.again for _, message in unsent):
+            self.unloading.reloaded[id] = True
         self._outbox.append(self._dismissal(id, error, writers))
         # The host ignores a dismissal that crosses a new `Adopt` of the run, so its watches still need their replies.
         self._outbox += [(to, msg.Reply(id=message.id)) for to, message in unsent if isinstance(message, msg.Reply)]

@@ -547,3 +547,17 @@ async def test_a_run_that_was_reloaded_then_lost_and_taken_back_goes_on(tmp_path
         await runtime.resume("r")
         desk.open("a")
         assert (await asyncio.wait_for(run.result(), 60)).status == "succeeded"
+
+
+def test_a_reloaded_run_is_adopted_again_when_the_end_of_its_stale_copy_is_refused():
+    core = holding({"id": "pay", "tool": "pay"}, effect="read")
+    (ticket,) = core.context.attempts
+    core.take_ready()
+    core.unloading.reloaded["r"] = False
+    core.handle(HOST, Adopt(runs=["r"], number=2), 1)
+    core.handle("e", Finished(ticket=ticket, outcome="returned", started=0, ended=1), 1)
+    core.advance(1, lambda: True)
+    ready = core.take_ready()
+    assert not core.runs
+    instead = core.give_up(ready, ["r"], Failure(code="fenced", message="it was taken"))
+    assert [message.again for _, message in instead.messages if isinstance(message, Dismissed)] == [True]
