@@ -19,7 +19,8 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.signal_urls import SignalAddress, signal_url
 from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal
-from planray.contracts.values import filled, pack, stow, tables_in, unpack
+from planray.contracts.values import filled, fingerprint, pack, stow, tables_in, unpack
+from planray.specialists.tools.former_arguments import former_arguments
 from planray.specialists.tools.registry import AnyTool, PoolTools
 from planray.specialists.tools.signatures import Converted
 from planray.specialists.tools.tool import Context
@@ -88,8 +89,10 @@ class Executor(AttemptWorker):
         call.heartbeat = tool.declared.heartbeat
         if attempt.claim:
             blobs: dict[str, bytes] = {}
-            redacted = self._redactor.value(converted.plain())
-            call.claim.args = {name: stow(value, blobs, f"args.{name}") for name, value in redacted.items()}
+            plain = converted.plain()
+            call.claim.args = self._as_claimed(plain, blobs)
+            if (former := former_arguments(converted, plain)) is not None:
+                call.claim.former = fingerprint([attempt.tool, self._as_claimed(former, {})])
             # The journal already has what arrived by reference and was not changed by conversion.
             refs = [*attempt.args.values(), *(table.data for table in tables_in(attempt.args))] if blobs else ()
             known = {getattr(value, "digest", None) for value in refs}
@@ -97,6 +100,9 @@ class Executor(AttemptWorker):
             if tool.declared.cache and not ctx.reply:
                 call.claim.cache = self._cache_slot(attempt, tool, call.claim.args, tool.declared.cache)
         return call
+
+    def _as_claimed(self, args: dict[str, Any], blobs: dict[str, bytes]) -> dict[str, Any]:
+        return {name: stow(value, blobs, f"args.{name}") for name, value in self._redactor.value(args).items()}
 
     def _cache_slot(self, attempt: Attempt, tool: AnyTool, args: dict[str, Any], lifetime: float) -> CacheSlot:
         """The key has all that the tool can see of its call: `caller` is the tenant, the principal and the deps."""

@@ -23,11 +23,10 @@ class ClaimDetails:
     most: Usage | None = None
     least: Usage | None = None
     cache: CacheSlot | None = None
+    former: str = ""
 
     def message(self, ticket: int) -> Claim:
-        return Claim(
-            ticket=ticket, args=self.args, blobs=self.blobs, most=self.most, least=self.least, cache=self.cache
-        )
+        return Claim(ticket, self.args, self.blobs, self.most, self.least, self.cache, former=self.former)
 
 
 class ModelSpend(NamedTuple):

@@ -81,6 +81,20 @@ async def test_a_kept_journal_keeps_its_timers_signals_saved_state_and_a_threads
         assert said == ["Post the lamp", "Try again"] and not desk["POSTED"].exists()
 
 
+async def test_a_call_that_0_1_knew_by_other_arguments_keeps_its_effect_denial_and_approval(home):
+    hooks = runpy.run_path(str(FOLDER / "converted/hooks.py"))
+    home.mkdir()
+    shutil.copy(FOLDER / "converted/0.1.0.db", home / "journal.db")
+    async with planray.Runtime(hooks["TOOLS"], in_process=True) as runtime:
+        run = await runtime.resume("r")
+        await run.amend(plan=hooks["plan"]("_again"))
+        await run.result()
+        await run.approve("asked")
+        result = await run.result()
+    assert (hooks["SENT"], result.waiting) == (["https://asked.example/"], [])
+    assert result.steps["denied_again"].error.code == "denied"
+
+
 async def test_a_journal_restored_from_a_backup_gets_its_write_ahead_log_back(journal):
     async with planray.Home():
         with closing(sqlite3.connect(journal)) as database:

@@ -63,7 +63,8 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
     run, node, state = sent.run, sent.node, sent.run.state
     spec = run.context.catalog[call.tool]
     run.values.unsaved.update(claim.blobs)
-    call_fingerprint = fingerprint([call.tool, claim.args])
+    known_as_former = claim.former in state.writes or claim.former in state.denials
+    call_fingerprint = claim.former if known_as_former else fingerprint([call.tool, claim.args])
     repeat = node.step.repeat and node.role in (*PLANNED_ROLES, "fallback")
     ruling = _rule(run, node, spec, claim.args, repeat)
     if call_fingerprint in state.denials and call.approval.approved != call_fingerprint and ruling.action != "deny":
@@ -96,7 +97,7 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         run.emit(CallInherited, step=node.key, call=call_fingerprint)
     elif may_match and (earlier := restated_write(equal_writes(run, node, call_fingerprint), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
-    elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, EDITED):
+    elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, claim.former, EDITED):
         _ask_approval(run, node, spec, claim.args, ruling, call_fingerprint)
     elif claim.cached and may_use_cache(run, node):
         sent.rule = ruling.rule
