@@ -17,6 +17,8 @@ from planray.validation_errors import Keys, complaints, fields_at, nearest
 PREFIX = "PLANRAY_"
 _OWN_VARIABLES = ("home", "model", "config", "address", "server", "token")
 """Variables that are not settings, although `model` and `server` name tables too."""
+_NEWER_TABLES = ("tenants", "plans", "schedules", "openapi")
+"""Release 0.1 ignored a variable such as `PLANRAY_TENANT`, so it is not taken for a slip for one of these."""
 
 _POLICY_NAMES = ("args", "tool", "risk", "effect", "principal", "tenant", "untrusted")
 
@@ -165,7 +167,7 @@ def _variables() -> Iterator[tuple[str, Keys, Any]]:
             meant = (
                 f"{table}__{field}" if table and field in fields_at(Settings, (table,)) else nearest(name, known, 0.8)
             )
-            if meant:
+            if meant and meant not in _NEWER_TABLES:
                 raise PlanrayError("invalid_config", f"{variable} is not known (did you mean {PREFIX}{meant.upper()}?)")
             continue
         try:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from planray.arguments import PlanLike
 from planray.contracts.decisions import Amend, Decision
 from planray.contracts.errors import PlanrayError
-from planray.contracts.events import Event
+from planray.contracts.events import Event, RunCreated
 from planray.contracts.plan import PlanVersion
 from planray.contracts.planning import Goal
 from planray.contracts.records import in_bulk
@@ -174,6 +174,8 @@ class StoredRuns:
             head = await self._head_to_wait_on(run)
             with _reading(run, head):
                 fresh = await self.journal.log.events(run, after) if head.events > after else []
+                if fresh and isinstance(first := fresh[0], RunCreated) and isinstance(first.tools, Ref):
+                    fresh = [await self.journal.blobs.unblocked(self._with_tools(first, first.tools)), *fresh[1:]]
             goes_on = head.goes_on(clock.now())
             yield list(enumerate(fresh, after + 1)), after + len(fresh), goes_on
             after += len(fresh)
@@ -181,6 +183,10 @@ class StoredRuns:
             # after a read that found nothing new.
             if not (goes_on or fresh):
                 return
+
+    async def _with_tools(self, created: RunCreated, tools: Ref) -> RunCreated:
+        """A long list of tools is stored once for all runs, but a reader finds it in the event."""
+        return created.model_copy(update={"tools": unpack(self.journal.blobs.read(tools.digest))})
 
     async def stream(self, run: str, after: int) -> AsyncIterator[Entry]:
         async with aclosing(self.stream_batches(run, after)) as batches:

@@ -126,6 +126,13 @@ def test_a_variable_that_is_nearly_a_setting_is_refused(monkeypatch, slip, meant
     assert f"did you mean PLANRAY_{meant}?" in refusal()
 
 
+@pytest.mark.parametrize("name", ["TENANT", "PLAN", "SCHEDULE", "OPENAI"])
+def test_a_variable_that_release_0_1_ignored_is_still_ignored(monkeypatch, name):
+    clean = load_settings()
+    monkeypatch.setenv(f"PLANRAY_{name}", "acme")
+    assert load_settings() == clean
+
+
 @pytest.mark.parametrize(
     ("when", "complaint"), [("args.amount = 100", "compare with =="), ("amount > 100", "write args.amount")]
 )

@@ -375,3 +375,11 @@ async def test_a_run_resumes_when_its_tools_parameters_have_only_gained_descript
         run = await runtime.resume("r")
         await run.approve("pay")
         assert (await run.result()).status == "succeeded"
+
+
+async def test_the_first_event_names_the_tools_however_many_there_are():
+    tools = [tool(lambda: None, name=f"tool_{number}") for number in range(100)]
+    async with local(tools) as runtime:
+        run = await runtime.submit([{"id": "a", "output": 1}])
+        created, *_ = [event async for event in run.events()]
+    assert created.tools == {each.name: each.spec.signature() for each in tools}
