@@ -38,7 +38,7 @@ class Retry(Model):
     attempts: PositiveInt = 3
     """Attempts in all, the first included."""
     backoff: Duration = 0.5
-    """The wait after the first failure. It doubles each time, with jitter."""
+    """The wait after the first failure. It doubles each time, with jitter, up to 5 minutes."""
 
 
 class Estimate(Model):

@@ -12,8 +12,10 @@ from planray.runtime.journal.database import Connection
 from planray.runtime.journal.index import SERVED_COUNT
 
 MARGIN = 10_000
-"""How near the bound every transaction counts. A count misses the runs of one that is still open and did not count
-itself, so the bound holds unless that one stays open while this many more runs are stored."""
+"""Within this many runs of the bound, every transaction takes the lock and counts.
+
+A transaction that skipped the count holds no lock, and until it commits no other count sees its runs. So the bound can
+be passed only if such a transaction stays open while this many more runs are stored."""
 
 
 class QueueFull(PlanrayError):

@@ -167,7 +167,7 @@ async def prune(
     ] = "0s",
     as_json: options.Json = False,
 ) -> None:
-    """Delete the runs that have ended, except those with a write whose outcome is unknown."""
+    """Delete the runs that have ended, except those in a thread or with a write whose outcome is unknown."""
     async with open_home() as home:
         pruned = await home.prune(older_than)
     if as_json:
