@@ -15,6 +15,7 @@ from pydantic import BaseModel, HttpUrl
 import planray
 
 SENT = []
+NINE = time(9, tzinfo=ZoneInfo("Europe/Paris"))
 
 
 class Hook(BaseModel):
@@ -33,7 +34,7 @@ def register(hook: Hook, share: Fraction = Fraction(1, 3)) -> None:
 
 
 @planray.tool
-def remind(at: time = time(9, tzinfo=ZoneInfo("Europe/Paris"))) -> None:
+def remind(at: time = NINE) -> None:
     SENT.append(str(at))
 
 
