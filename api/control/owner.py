@@ -6,7 +6,6 @@ first run needs them.
 
 import asyncio
 import logging
-import re
 from collections.abc import Awaitable, Callable, Collection, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.planning import Goal
 from planray.contracts.protocol import Watch
 from planray.contracts.results import ACTIVE, ENDED, Result
+from planray.contracts.retry_ids import retry_id
 from planray.contracts.settings.core import Settings
 from planray.contracts.usage import Budget
 from planray.control.admission import GOAL, Admission, Admitted
@@ -350,7 +350,7 @@ class LiveRuns(StoredRuns):
         A run has one retry. Two would each make the writes that were left, so asking again goes on with the latest.
         """
         uid, latest = (await self.journal.log.created(run)).uid, run
-        while await self.journal.index.has(id := _retry_id(latest)):
+        while await self.journal.index.has(id := retry_id(latest)):
             if (await self.journal.log.created(id)).uid != uid:  # A retry begins with its parent's events.
                 raise PlanrayError("id_taken", f"the retry of {latest} would be {id}, and another run has that id")
             latest = id
@@ -382,8 +382,3 @@ class LiveRuns(StoredRuns):
 def _is_final(result: Result | None) -> bool:
     """The Orchestrator cannot tell whether a wait for an earlier message will end without anyone's decision."""
     return result is not None and all(wait.kind != "earlier_message" for wait in result.waiting)
-
-
-def _retry_id(run: str) -> str:
-    earlier = re.fullmatch(r"(.+)\.retry([0-9]{1,9})", run)
-    return f"{earlier[1]}.retry{int(earlier[2]) + 1}" if earlier else f"{run}.retry1"

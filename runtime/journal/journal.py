@@ -13,6 +13,7 @@ from planray.contracts.errors import PlanrayError
 from planray.contracts.events import RunCreated
 from planray.contracts.records import encode
 from planray.contracts.results import ENDED, Pruned
+from planray.contracts.retry_ids import LIKE_A_RETRY, retried_id, retry_number
 from planray.contracts.settings.server import DEFAULT_LEASE
 from planray.contracts.values import pack
 from planray.runtime import clock
@@ -189,16 +190,22 @@ class Journal(Tables):
         dead = json.dumps(list(owners - await self.owners.alive(owners)))
 
         def delete(db: Connection) -> list[str]:
-            gone = db.execute(
-                f"{SLOW}DELETE FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
+            due = (
+                f"FROM runs WHERE status IN {EACH} AND NOT in_doubt AND updated <= ? "
                 f"AND (owner IS NULL OR owner IN {EACH}) AND tenant = coalesce(?, tenant) "
                 "AND id NOT IN (SELECT run FROM messages) "
-                "AND id NOT IN (SELECT run FROM inbox WHERE NOT answered) RETURNING id",
-                [json.dumps(list(ENDED)), before, dead, tenant],
+                "AND id NOT IN (SELECT run FROM inbox WHERE NOT answered)"
             )
-            runs = sorted(run for (run,) in gone)
+            given = [json.dumps(list(ENDED)), before, dead, tenant]
+            gone = db.execute(f"{SLOW}DELETE {due} AND id NOT LIKE ? RETURNING id", [*given, LIKE_A_RETRY])
+            runs = [run for (run,) in gone]
+            # A retry stays as long as the run before it, which could otherwise be retried again and repeat its writes.
+            retries = db.execute(f"{SLOW}SELECT id {due} AND id LIKE ?", [*given, LIKE_A_RETRY])
+            for retry in sorted((run for (run,) in retries), key=retry_number):
+                last = f"DELETE {due} AND id = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE id = ?) RETURNING id"
+                runs += [run for (run,) in db.execute(last, [*given, retry, retried_id(retry) or ""])]
             _delete_parts(db, runs)
-            return runs
+            return sorted(runs)
 
         runs = await self._database.transact(delete)
         await self._database.shrink()

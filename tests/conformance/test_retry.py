@@ -315,3 +315,18 @@ async def test_a_question_can_be_skipped_and_a_plan_under_review_cannot(office):
     await run.approve(review)
     await run.deny((await run.result()).waiting[0], skip=True)
     assert ((await run.result()).status, office.calls) == ("partial", ["look a"])
+
+
+async def test_prune_keeps_the_retries_of_a_run_that_it_keeps(office):
+    office.broken += ["pay bo", "pay bo"]
+    run = await office.runtime.submit([pay("bo", "bo")], id="r")
+    assert (await run.result()).status == "failed"
+    for status in ("failed", "succeeded"):
+        assert (await (await run.retry()).result()).status == status
+    # As if the first run had been rolled back, or had a doubt settled, long after its retries.
+    journal = office.runtime._backend.journal
+    await journal._database.transact(lambda db: db.execute("UPDATE runs SET updated = updated - 9000 WHERE id <> 'r'"))
+    assert (await office.runtime.prune("1h")).runs == []
+    assert (await (await run.retry()).result()).status == "succeeded"
+    assert office.calls.count("pay bo") == 1
+    assert (await office.runtime.prune()).runs == ["r", "r.retry1", "r.retry2"]
