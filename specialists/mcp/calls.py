@@ -49,6 +49,8 @@ class Calls:
         self._title = title
         self._open: dict[str, _OpenCall] = {}
         """By operation key, the calls that are under way or held."""
+        self.taken_up: set[str] = set()
+        """The keys of the calls that the server has begun to work on, and has asked to be called again for."""
 
     async def make(
         self, client: mcp.Client, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
@@ -123,4 +125,5 @@ class Calls:
             opened = {name: each["params"] for name, each in requests.items()}
             state = {"token": result.request_state, "open": opened, "answers": {}}
             if not opened:
+                self.taken_up.add(key)
                 await asyncio.sleep(_PAUSE)

@@ -24,6 +24,13 @@ async def test_a_question_outlives_the_runtime_and_only_an_answer_that_fits_is_s
         assert (await run.result()).output == {"a": {"result": "accept {'count': 12}"}, "b": {"result": "decline None"}}
 
 
+async def test_a_write_that_is_refused_after_the_server_took_it_up_is_in_doubt():
+    async with planray.Runtime(config={"mcp": {"pad": NOTEPAD}}, in_process=True) as runtime:
+        result = await (await runtime.submit([{"id": "bind", "tool": "pad.bind"}])).result()
+        assert [wait.kind for wait in result.waiting] == ["outcome_unknown"]
+        assert "the state has expired" in result.waiting[0].message
+
+
 @needs_inspector
 async def test_server_everything_gives_text_data_and_images_and_its_held_call_is_never_sent_twice():
     async with planray.Runtime(config=ALL, in_process=True) as runtime:

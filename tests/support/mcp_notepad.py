@@ -4,7 +4,8 @@ import os
 import sys
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp_types import ElicitRequest, ElicitRequestFormParams, InputRequiredResult
+from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS, ElicitRequest, ElicitRequestFormParams, InputRequiredResult
 
 server = MCPServer("notepad", log_level="ERROR")
 notes = []
@@ -38,6 +39,15 @@ def copies(ctx: Context) -> str | InputRequiredResult:
     schema = {"type": "object", "properties": {"count": {"type": "integer"}}, "required": ["count"]}
     request = ElicitRequest(params=ElicitRequestFormParams(message="How many?", requested_schema=schema))
     return InputRequiredResult(input_requests={"count": request})
+
+
+@server.tool()
+def bind(ctx: Context) -> str | InputRequiredResult:
+    """Does its work, asks to be called again, and refuses that call."""
+    if ctx.request_state:
+        raise MCPError(INVALID_PARAMS, "the state has expired")
+    notes.append("bound")
+    return InputRequiredResult(request_state="begun")
 
 
 @server.tool()
