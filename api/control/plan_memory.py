@@ -126,7 +126,7 @@ def _notes(state: RunState, events: Sequence[Event], untrusted_tools: Collection
         return
     if own and own[0].author == "memory":
         yield from (Note(key, Remembered(kind="plan", **about)) for key in (general, exact))
-    if trusted and (failures := _failures(events, untrusted_tools)):
+    if trusted and (failures := _failures(events, untrusted_tools, bool(state.untrusted))):
         ending = "A revised plan worked" if state.status == "succeeded" else f"The run ended {state.status}"
         text = f"For the goal {goal[:200]!r}: {'; '.join(failures[:3])}. {ending}."
         yield Note(fingerprint(text), Remembered(kind="lesson", text=text, **about))
@@ -155,11 +155,11 @@ def _literals(value: object) -> Iterator[str]:
         yield text
 
 
-def _failures(events: Sequence[Event], untrusted_tools: Collection[str]) -> list[str]:
-    """How each call that never worked failed last. If the run used an untrusted tool, give only error codes."""
+def _failures(events: Sequence[Event], untrusted_tools: Collection[str], marked: bool) -> list[str]:
+    """How each call that never worked failed last. If the run took in untrusted content, give only error codes."""
     tools = {event.step: event.tool for event in events if isinstance(event, AttemptStarted) and event.kind == "call"}
     errors = {event.step: event.error for event in events if isinstance(event, AttemptEnded) and event.step in tools}
-    quotable = not any(tool in untrusted_tools for tool in tools.values())
+    quotable = not marked and not any(tool in untrusted_tools for tool in tools.values())
     lines = [
         f"{tools[step]} failed with {error.code}" + (f" ({error.message[:200]})" if quotable else "")
         for step, error in errors.items()
