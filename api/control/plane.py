@@ -63,6 +63,8 @@ class RunRequest:
     priority: int = 0
     deps: Any = None
     cache: bool = True
+    by_model: bool = False
+    """A model wrote the plan, so policy treats it as a planner's."""
 
 
 class ControlPlane:
@@ -94,7 +96,7 @@ class ControlPlane:
         # Tools and policy are checked first, so that a mistake in them leaves no new home behind.
         self.settings = with_passwords(completed(options.settings), self._database)
         self._toolbox = await Toolbox.load(options.tools, self.settings)
-        self._toolbox.supplement(options.tools_of_plans)
+        self._toolbox.supplement(self._toolbox.lacking(options.tools_of_plans))
         self.settings = await register_agents(options.agents, self.settings, self._toolbox)
         self.catalog = self._toolbox.catalog
         self.admission = Admission(self.settings, self.catalog, options.planner is not None, options.python_plans)
@@ -123,7 +125,7 @@ class ControlPlane:
 
     def take_tools(self, tools: Sequence[Tool[..., Any]]) -> None:
         """Add the tools that come with a plan in Python. Actors get their tools as they start, so it must be before."""
-        if missing := [tool for tool in tools if tool.name not in self.catalog]:
+        if missing := self._toolbox.lacking(tools):
             if self.runs.started:
                 raise PlanrayError(
                     "invalid_tools",
@@ -156,7 +158,7 @@ class ControlPlane:
             for warning in admitted.warnings:
                 log.warning("%s", warning)
             author = created.principal.name if request.principal else os_user()
-            events = begin(created, admitted.plan, author, validation=admitted.seconds)
+            events = begin(created, admitted.plan, author, request.by_model, validation=admitted.seconds)
         else:
             await self.admission.models(GOAL, created.budget, created.principal)
             admitted = await self._recall(created, values)

@@ -103,8 +103,9 @@ class Gateway:
         elif wanted.id is None:
             wanted.id, ended = await run_for(service, caller, [name, args])
             retry = wanted.id if await is_retry(service, caller, wanted.id) else None
+        by_model = not self._is_configured(wanted.plan)
         # A client that disconnects cancels this task, and a submission must not be left half made.
-        id = retry or (await asyncio.shield(service.submit(caller, wanted)))[0]
+        id = retry or (await asyncio.shield(service.submit(caller, wanted, by_model=by_model)))[0]
         result = await self._followed(request, await service.own_run(caller, id))
         return self._told(id, result, repeated=ended)
 
@@ -112,7 +113,7 @@ class Gateway:
         """The plan for a call. A model wrote it, so an argument that its tool does not declare is an error."""
         if name == RUN_PLAN.name:
             check = schemas.Check(plan=args["plan"], inputs=args.get("inputs", {}))
-            named = isinstance(check.plan, str) and check.plan in self._service.control.settings.plans
+            named = self._is_configured(check.plan)
             if not named and (warnings := (await self._service.check(self._caller, check)).warnings):
                 raise PlanrayError("invalid_plan", "\n".join(warnings))
             return schemas.Submission(plan=check.plan, inputs=check.inputs, id=args.get("id"))
@@ -122,6 +123,9 @@ class Gateway:
             raise InvalidPlan(problems)
         step = {"id": "call", "tool": name, "args": _literal(args)}
         return schemas.Submission(plan={"objective": f"Call {name}", "steps": [step], "output": "${call}"})
+
+    def _is_configured(self, plan: object) -> bool:
+        return isinstance(plan, str) and plan in self._service.control.settings.plans
 
     async def _followed(self, request: Request, run: str) -> Result:
         """The run once it has ended or can only wait. Meanwhile the client is told of the steps that finish."""

@@ -68,7 +68,7 @@ class Service:
     def tools(self, caller: Caller) -> list[ToolSpec]:
         return list(self.control.usable_tools(caller.principal).values())
 
-    async def submit(self, caller: Caller, wanted: schemas.Submission) -> tuple[str, bool]:
+    async def submit(self, caller: Caller, wanted: schemas.Submission, *, by_model: bool = False) -> tuple[str, bool]:
         """Returns the run's id, and whether the run is new. Repeating a submission changes nothing, even if paused."""
         goal, id = one_of(wanted.plan, wanted.goal), run_id(wanted.id)
         priority = wanted.priority or (goal.priority if goal else 0)
@@ -80,7 +80,15 @@ class Service:
             admitted = None if wanted.plan is None else await self.admit(caller, wanted.plan, inputs)
             run = known or await self.run_ids.new(caller.tenant, id)
             request = RunRequest(
-                goal, inputs, caller.principal, wanted.review, wanted.budget, priority, wanted.deps, wanted.cache
+                goal,
+                inputs,
+                caller.principal,
+                wanted.review,
+                wanted.budget,
+                priority,
+                wanted.deps,
+                wanted.cache,
+                by_model,
             )
             fresh = await self.control.submit(run, admitted, request, served=True)
             self._quota.add(caller.tenant)

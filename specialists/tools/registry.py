@@ -37,6 +37,7 @@ class Toolbox:
     def __init__(self, tools: Iterable[AnyTool], settings: Settings) -> None:
         self._tools: dict[str, AnyTool] = {}
         self._agents: dict[str, tuple[HostedAgent, list[str]]] = {}
+        self._of_plans: dict[str, AnyTool] = {}
         for tool in tools:
             self._add(tool)
         self._redactor = Redactor(settings)
@@ -68,6 +69,20 @@ class Toolbox:
             found += await discover(settings)
         return cls(found, settings)
 
+    def lacking(self, of_plans: Iterable[AnyTool]) -> list[AnyTool]:
+        """Those of the tools that plans bring whose names are free. One plan's tool cannot stand for another's."""
+        missing = []
+        for tool in of_plans:
+            if tool.name not in self._tools:
+                missing.append(tool)
+            elif tool.name not in self._of_plans:
+                continue
+            # A file that is loaded twice gives two objects for one tool.
+            other = self._of_plans.setdefault(tool.name, tool)
+            if other is not tool and (other.function.place, other.spec) != (tool.function.place, tool.spec):
+                raise _duplicate(other, tool)
+        return missing
+
     def supplement(self, tools: Iterable[AnyTool]) -> None:
         """Add those of `tools` whose names are free. `catalog` changes in place."""
         for tool in tools:
@@ -86,13 +101,17 @@ class Toolbox:
     def _add(self, tool: AnyTool) -> None:
         other = self._tools.setdefault(tool.name, tool)
         if other is not tool:
-            raise PlanrayError(
-                "duplicate_tool",
-                f"two tools are called {tool.name}, at {other.function.place} and {tool.function.place}; "
-                "give one another name with @tool(name=...)",
-            )
+            raise _duplicate(other, tool)
         if tool.undo:
             self._add(tool.undo)
+
+
+def _duplicate(first: AnyTool, second: AnyTool) -> PlanrayError:
+    return PlanrayError(
+        "duplicate_tool",
+        f"two tools are called {second.name}, at {first.function.place} and {second.function.place}; "
+        "give one another name with @tool(name=...)",
+    )
 
 
 def _redacted(spec: ToolSpec, redactor: Redactor) -> ToolSpec:

@@ -66,6 +66,26 @@ async def test_a_started_runtime_says_how_to_give_it_another_plans_tools():
         assert [(await run.result()).output for run in runs] == [LAST, "hello"]
 
 
+async def test_two_plans_cannot_bring_different_tools_of_one_name():
+    def plan_with(risk):
+        @planray.tool(risk=risk)
+        def refund() -> None: ...
+
+        @planray.plan
+        def refunding():
+            return refund.step()
+
+        return refunding
+
+    careless, careful = plan_with("low"), plan_with("high")
+    with pytest.raises(PlanrayError, match="two tools are called refund"):
+        async with Runtime([careless, careful], in_process=True):
+            pass
+    async with Runtime([careless], in_process=True) as runtime:
+        with pytest.raises(PlanrayError, match="two tools are called refund"):
+            await runtime.submit(careful)
+
+
 async def test_a_run_is_amended_with_another_plan():
     async with Runtime([echo], in_process=True) as runtime:
         run = await runtime.submit(refunds(7, limit=Decimal(1)))

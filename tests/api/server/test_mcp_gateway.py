@@ -134,6 +134,14 @@ async def test_plans_run_by_name_and_as_data_and_an_image_is_an_image(server):
     assert (await call(server, "ann", "chart")).content[0].mime_type == "image/png"
 
 
+async def test_a_plan_that_a_client_sends_counts_as_a_models(server):
+    steps = [{"id": "hook", "wait_for": "hook"}, {"id": "paid", "tool": "pay", "args": {"to": "${hook}", "amount": 1}}]
+    await call(server, "sam", "planray_run_plan", plan={"steps": steps}, id="r")
+    run = await server.client("ann").get("r")
+    await run.signal("hook", "mallory")
+    assert ([wait.untrusted for wait in (await run.result()).waiting], server.paid) == ([["hook"]], [])
+
+
 async def test_a_long_run_reports_progress_and_outlives_its_client(server, monkeypatch):
     monkeypatch.setattr(mcp_gateway, "PROGRESS_INTERVAL", 0.1)
     plan = {"steps": [{"id": "first", "output": 1}, {"id": "last", "tool": "slow", "depends_on": "first"}]}
