@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from planray.actors.execution.call_link import CallLink
-from planray.actors.execution.prepared_call import PreparedCall, prepare_model_call
+from planray.actors.execution.prepared_call import ClaimDetails, PreparedCall, prepare_model_call
 from planray.actors.execution.text_link import TextLink
 from planray.actors.execution.worker import AttemptWorker
 from planray.actors.hosting.lease import Lease
@@ -19,7 +19,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.signal_urls import SignalAddress, signal_url
 from planray.contracts.tables import decoded
 from planray.contracts.tools import Principal
-from planray.contracts.values import filled, fingerprint, pack, stow, tables_in, unpack
+from planray.contracts.values import Ref, filled, fingerprint, pack, stow, tables_in, unpack
 from planray.specialists.tools.former_arguments import former_arguments
 from planray.specialists.tools.registry import AnyTool, PoolTools
 from planray.specialists.tools.signatures import Converted
@@ -89,10 +89,7 @@ class Executor(AttemptWorker):
         call.heartbeat = tool.declared.heartbeat
         if attempt.claim:
             blobs: dict[str, bytes] = {}
-            plain = converted.plain()
-            call.claim.args = self._as_claimed(plain, blobs)
-            if (former := former_arguments(converted, plain)) is not None:
-                call.claim.former = fingerprint([attempt.tool, self._as_claimed(former, {})])
+            self._describe(call.claim, tool, converted, blobs)
             # The journal already has what arrived by reference and was not changed by conversion.
             refs = [*attempt.args.values(), *(table.data for table in tables_in(attempt.args))] if blobs else ()
             known = {getattr(value, "digest", None) for value in refs}
@@ -101,8 +98,19 @@ class Executor(AttemptWorker):
                 call.claim.cache = self._cache_slot(attempt, tool, call.claim.args, tool.declared.cache)
         return call
 
-    def _as_claimed(self, args: dict[str, Any], blobs: dict[str, bytes]) -> dict[str, Any]:
-        return {name: stow(value, blobs, f"args.{name}") for name, value in self._redactor.value(args).items()}
+    def _describe(self, claim: ClaimDetails, tool: AnyTool, converted: Converted, blobs: dict[str, bytes]) -> None:
+        """Give the claim its arguments, and its fingerprints where the Orchestrator cannot work them out from those."""
+        plain = converted.plain()
+        whole = self._redactor.value(plain)
+        claim.args = _stowed(whole, blobs)
+        # A reference stands for bytes, in which the order of keys counts. Only a write pays to look past it.
+        large = {name: whole[name] for name, value in claim.args.items() if type(value) is Ref and tool.writes}
+        if large or converted.stated_defaults:
+            compared = {name: value for name, value in claim.args.items() if name not in converted.stated_defaults}
+            claim.fingerprint = fingerprint([tool.name, compared | large])
+            claim.former = fingerprint([tool.name, claim.args])
+        if (former := former_arguments(converted, plain)) is not None:
+            claim.former = fingerprint([tool.name, _stowed(self._redactor.value(former), {})])
 
     def _cache_slot(self, attempt: Attempt, tool: AnyTool, args: dict[str, Any], lifetime: float) -> CacheSlot:
         """The key has all that the tool can see of its call: `caller` is the tenant, the principal and the deps."""
@@ -143,3 +151,7 @@ class Executor(AttemptWorker):
         from planray.specialists.agents.turn import prepare_turn
 
         return prepare_turn(model, TurnRequest.model_validate(request), self._settings, on_text)
+
+
+def _stowed(args: dict[str, Any], blobs: dict[str, bytes]) -> dict[str, Any]:
+    return {name: stow(value, blobs, f"args.{name}") for name, value in args.items()}

@@ -23,10 +23,13 @@ class ClaimDetails:
     most: Usage | None = None
     least: Usage | None = None
     cache: CacheSlot | None = None
+    fingerprint: str = ""
     former: str = ""
 
     def message(self, ticket: int) -> Claim:
-        return Claim(ticket, self.args, self.blobs, self.most, self.least, self.cache, former=self.former)
+        return Claim(
+            ticket, self.args, self.blobs, self.most, self.least, self.cache, None, self.fingerprint, self.former
+        )
 
 
 class ModelSpend(NamedTuple):

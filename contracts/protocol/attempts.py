@@ -105,6 +105,8 @@ class Claim(Message):
     cache: CacheSlot | None = None
     cached: bytes | None = None
     """The output and its blobs, packed, if the Orchestrator found them in `cache`. Policy has yet to rule."""
+    fingerprint: str = ""
+    """The call's fingerprint, if it is not simply that of its tool and `args`."""
     former: str = ""
     """The fingerprint that release 0.1 gave this call, if that is another."""
 

@@ -1,13 +1,15 @@
 """How the tree of a run grows, and how a new version is grafted onto what has already happened."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
+from itertools import chain
 
 from planray.contracts.plan import PlanVersion, Step
+from planray.contracts.tools import DEFAULT_POOL
 from planray.contracts.units import higher
 from planray.contracts.values import fingerprint
 from planray.runtime.language.graph import Graph, Vertex, build
 from planray.runtime.state.node import PLANNED_ROLES, Kind, Node, Origin, Role
-from planray.runtime.state.run_state import RunState, all_steps, tools_of
+from planray.runtime.state.run_state import Guarded, RunState, all_steps, tools_of
 
 
 def add(state: RunState, parent: Node, role: Role, label: str, vertex: Vertex | None = None, index: int = 0) -> Node:
@@ -159,13 +161,33 @@ def _keep_safeguards(state: RunState, version: PlanVersion) -> None:
     if not version.by_planner and not version.scope:
         state.gated_tools.clear()
         state.raised_risks.clear()
-    for step in all_steps(version.plan.steps):
-        for tool in (
-            (tool for inner in all_steps([step]) for tool in tools_of(inner)) if step.approval or step.risk else ()
-        ):
-            if step.approval:
-                state.gated_tools.setdefault(tool, step.approval)
-            state.raised_risks[tool] = higher(state.raised_risks.get(tool), step.risk)
+    _note_safeguards(state, version.plan.steps, _named_by)
+    if version.by_planner and version.parent:
+        # A goal that may use every tool guards them all. That begins only when a planner could have dropped it, or it
+        # would hold up the sub-plans of its neighbours too.
+        for replaced in state.versions:
+            if (replaced.scope, replaced.version) == (version.scope, version.parent):
+                _note_safeguards(state, replaced.plan.steps, _left_open_by)
+
+
+def _note_safeguards(state: RunState, steps: Iterable[Step], reach: Callable[[Step], list[Guarded]]) -> None:
+    for step in all_steps(steps):
+        if step.approval or step.risk:
+            for guarded in chain.from_iterable(map(reach, all_steps([step]))):
+                if step.approval:
+                    state.gated_tools.setdefault(guarded, step.approval)
+                state.raised_risks[guarded] = higher(state.raised_risks.get(guarded), step.risk)
+
+
+def _named_by(step: Step) -> list[Guarded]:
+    named = [Guarded(tool) for tool in tools_of(step)]
+    if step.tools is None and step.specialist not in (None, DEFAULT_POOL):
+        named.append(Guarded(specialist=step.specialist))
+    return named
+
+
+def _left_open_by(step: Step) -> list[Guarded]:
+    return [Guarded()] if step.goal and step.tools is None and step.specialist in (None, DEFAULT_POOL) else []
 
 
 def progress(state: RunState) -> int:

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from planray.contracts.events import RunCreated, RunHalted, RunPaused, SignalReceived, StatusChanged
 from planray.contracts.plan import Condition, Plan, PlanVersion, Step
@@ -17,6 +17,13 @@ from planray.runtime.state.node import Node, Origin
 from planray.runtime.state.planning import PlanScope
 
 _ROOT = build([Step(id="root")]).vertices["root"]
+
+
+class Guarded(NamedTuple):
+    """What a plan has put `approval` or `risk` on: one tool, a specialist's tools or, with neither, every tool."""
+
+    tool: str | None = None
+    specialist: str | None = None
 
 
 class RunState:
@@ -81,8 +88,8 @@ class RunState:
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()
         """The tools of those calls. Even a read of one needs a claim, so that a denied call is recognised."""
-        self.gated_tools: dict[str, Condition] = {}
-        self.raised_risks: dict[str, Risk] = {}
+        self.gated_tools: dict[Guarded, Condition] = {}
+        self.raised_risks: dict[Guarded, Risk] = {}
         """With `gated_tools`, the safeguards that a plan has asked for. A planner cannot take them back."""
         self.untrusted: tuple[str, ...] = ()
         """Some of the steps that have had untrusted results. While it is empty, no taint needs following."""
@@ -159,10 +166,10 @@ class RunState:
         return running | {call.unconfirmed_attempt.executor for call in calls if call.unconfirmed_attempt}
 
     def tools_in_use(self) -> set[str]:
-        """The tools that this run has called, or that its plans name."""
+        """The tools that this run has called or is about to call, or that its plans name."""
         named = {name for version in self.versions for step in all_steps(version.plan.steps) for name in tools_of(step)}
-        calls = [node.call for node in self.nodes.values() if node.call]
-        return named | {call.tool for call in calls if call.kind == "call" and call.attempts}
+        calls = [node.call for node in self.nodes.values() if node.call and (node.call.attempts or not node.finished)]
+        return named | {call.tool for call in calls if call.kind == "call"}
 
     def is_open(self, node: Node) -> bool:
         """Whether the node may still have something to do."""

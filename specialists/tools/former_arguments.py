@@ -7,7 +7,7 @@ dropped the named zone of a `time`. A run that it began must still know those ca
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from datetime import date, time, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
@@ -20,19 +20,20 @@ from planray.contracts.simplify import fields_of
 from planray.contracts.values import tables_in
 from planray.specialists.tools.signatures import Converted
 
-_HAD_A_PLAIN_FORM = (type(None), int, float, str, bytes, bytearray, Decimal, date, time, timedelta, UUID, PurePath)
+_HAD_A_PLAIN_FORM = (type(None), int, float, str, bytes, bytearray, datetime, PurePath)
+_ONLY_WITHOUT_SUBCLASSES = (Decimal, date, time, timedelta, UUID)
+_UNCHANGED = frozenset({type(None), bool, int, float, str})
 
 
 def former_arguments(converted: Converted, plain: dict[str, Any]) -> dict[str, Any] | None:
     """`plain` is `converted.plain()`. The result is None if 0.1 claimed the same."""
     former, differs = dict(plain), False
     for name, value in plain.items():
-        given = converted.given.get(name)
-        if value is given or value == given or any(tables_in(value)):
+        if type(converted.kwargs[name]) in _UNCHANGED or any(tables_in(value)):
             continue
         parts = list(_parts(converted.kwargs[name]))
-        if not all(isinstance(part, _HAD_A_PLAIN_FORM) for part in parts):
-            former[name], differs = given, True
+        if not all(isinstance(part, _HAD_A_PLAIN_FORM) or type(part) in _ONLY_WITHOUT_SUBCLASSES for part in parts):
+            former[name], differs = converted.given.get(name), True
             if name not in converted.given:
                 del former[name]
         elif any(map(_has_named_zone, parts)):
@@ -41,7 +42,7 @@ def former_arguments(converted: Converted, plain: dict[str, Any]) -> dict[str, A
 
 
 def _parts(value: Any) -> Iterator[Any]:
-    """What is left of `value` when every container that 0.1 knew has been opened."""
+    """What is left of `value` when every container that 0.1 knew has been opened, less the commonest types."""
     if isinstance(value, BaseModel):
         value = value.model_dump(warnings=False)
     elif isinstance(value, Enum):
@@ -50,7 +51,8 @@ def _parts(value: Any) -> Iterator[Any]:
         value = fields_of(value)
     if isinstance(value, Mapping | list | tuple | set | frozenset):
         for member in value.items() if isinstance(value, Mapping) else value:
-            yield from _parts(member)
+            if type(member) not in _UNCHANGED:
+                yield from _parts(member)
     else:
         yield value
 

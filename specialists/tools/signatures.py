@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import (
@@ -43,6 +43,8 @@ class Converted(NamedTuple):
 
     kwargs: dict[str, Any]
     given: Mapping[str, Any]
+    stated_defaults: Collection[str] = ()
+    """The arguments that only say what the tool's JSON Schema has as their default."""
 
     def plain(self) -> dict[str, Any]:
         """What the function will get, defaults included, as plain data. A type with no plain form stays as given."""
@@ -52,8 +54,10 @@ class Converted(NamedTuple):
                 if type(table := self.given.get(name)) is Table and (kind := table_kind(type(value))):
                     # Encoding it again would be slow. Its description is made anew, since a client can write any.
                     found[name] = Table(table.kind, table.data, tables.describe(value, kind))
-                else:
+                elif not isinstance(value, Iterator):
                     found[name] = plain(value)
+                elif name in self.given:  # Reading it would leave nothing for the function.
+                    found[name] = self.given[name]
             except PlanrayError:
                 if name in self.given:
                     found[name] = self.given[name]

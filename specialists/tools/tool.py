@@ -20,7 +20,7 @@ from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.planning import Note
 from planray.contracts.tables import decode
 from planray.contracts.tools import Principal, ToolSpec
-from planray.contracts.values import jsonable, with_tables
+from planray.contracts.values import fingerprint, jsonable, with_tables
 from planray.specialists.tools.resources import Resource, Resources, importable_name, resource
 from planray.specialists.tools.signatures import Converted, Signature
 from planray.specialists.tools.step_maker import StepMaker, building
@@ -419,7 +419,13 @@ class _Described(Tool[..., Any]):
         if problems := check_arguments(self._declared.parameters, dict(args)):
             raise ToolError("; ".join(map(str, problems[:5])), code="invalid_arguments")
         sent = converted(self._declared.parameters, dict(args))
-        return Converted(sent, sent)
+        schemas = self._declared.parameters.get("properties", {})
+        defaults = {
+            name: each["default"] for name in sent if type(each := schemas.get(name)) is dict and "default" in each
+        }
+        return Converted(
+            sent, sent, [name for name in defaults if fingerprint(sent[name]) == fingerprint(defaults[name])]
+        )
 
     def invoke(self, kwargs: dict[str, Any], ctx: Context) -> Any:
         return self.function.code(kwargs, ctx)

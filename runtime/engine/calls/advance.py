@@ -10,10 +10,10 @@ from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt
 from planray.runtime.engine.calls import doubt
 from planray.runtime.engine.calls.attempts import abort, dispatch, recall, timeout_of
-from planray.runtime.engine.calls.claim import planned_risk
 from planray.runtime.engine.calls.matching import follow
 from planray.runtime.engine.calls.questions import put_to_a_person
 from planray.runtime.engine.calls.result import interrupt
+from planray.runtime.engine.calls.safeguards import planned_risk
 from planray.runtime.engine.planning.request import dispatch_planner
 from planray.runtime.engine.steps.agent import dispatch_turn
 from planray.runtime.engine.steps.ending import fail, succeed

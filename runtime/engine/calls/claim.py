@@ -11,7 +11,6 @@ from planray.contracts.events import CallDenied, CallInherited, CallMatched, Run
 from planray.contracts.protocol import Claim, Finished, Grant, Release
 from planray.contracts.results import Failure
 from planray.contracts.tools import ToolSpec
-from planray.contracts.units import Risk, higher
 from planray.contracts.usage import Usage
 from planray.contracts.values import fingerprint
 from planray.runtime.engine.active_run import ActiveRun, InFlightAttempt, ShownInWait
@@ -20,6 +19,7 @@ from planray.runtime.engine.calls.caching import may_use_cache
 from planray.runtime.engine.calls.doubt import may_be_forgotten
 from planray.runtime.engine.calls.matching import equal_writes, restated_write
 from planray.runtime.engine.calls.result import on_finished
+from planray.runtime.engine.calls.safeguards import planned_risk
 from planray.runtime.engine.calls.spending import charge_start, wait_for_budget
 from planray.runtime.engine.invariants import check_call_move
 from planray.runtime.engine.policy import Circumstances, Ruling
@@ -64,10 +64,11 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
     spec = run.context.catalog[call.tool]
     run.values.unsaved.update(claim.blobs)
     known_as_former = claim.former in state.writes or claim.former in state.denials
-    call_fingerprint = claim.former if known_as_former else fingerprint([call.tool, claim.args])
+    call_fingerprint = claim.former if known_as_former else claim.fingerprint or fingerprint([call.tool, claim.args])
+    approved = call.approval.approved in (call_fingerprint, claim.fingerprint, claim.former)
     repeat = node.step.repeat and node.role in (*PLANNED_ROLES, "fallback")
     ruling = _rule(run, node, spec, claim.args, repeat)
-    if call_fingerprint in state.denials and call.approval.approved != call_fingerprint and ruling.action != "deny":
+    if call_fingerprint in state.denials and not approved and ruling.action != "deny":
         ruling = Ruling(
             "deny", "earlier denial", f"the same call was denied before ({state.denials[call_fingerprint]})"
         )
@@ -97,7 +98,7 @@ def _claim_tool(sent: InFlightAttempt, call: CallState, executor: str, claim: Cl
         run.emit(CallInherited, step=node.key, call=call_fingerprint)
     elif may_match and (earlier := restated_write(equal_writes(run, node, call_fingerprint), node)):
         run.emit(CallMatched, step=node.key, earlier=earlier.key)
-    elif ruling.action == "approve" and call.approval.approved not in (call_fingerprint, claim.former, EDITED):
+    elif ruling.action == "approve" and not approved and call.approval.approved != EDITED:
         _ask_approval(run, node, spec, claim.args, ruling, call_fingerprint)
     elif claim.cached and may_use_cache(run, node):
         sent.rule = ruling.rule
@@ -124,17 +125,6 @@ def _take_as_unknown(sent: InFlightAttempt, executor: str) -> None:
     on_finished(sent, executor, Finished(ticket, "interrupted", started=run.now, ended=run.now, error=error))
     run.send(Release(ticket=ticket, unused=True))
     run.revisit(sent.node)
-
-
-def planned_risk(run: ActiveRun, node: Node, tool: str) -> Risk | None:
-    """The risk that the plans put on this call, if any does."""
-    if node.role == "undo":
-        return None
-    risk = run.state.raised_risks.get(tool) if node.origin.by_planner else None
-    for above in node.ancestry():
-        if above.step.risk:
-            risk = higher(risk, above.step.risk)
-    return risk
 
 
 def _rule(run: ActiveRun, node: Node, spec: ToolSpec, args: dict[str, Any], repeat: bool) -> Ruling:

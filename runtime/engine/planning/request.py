@@ -65,6 +65,14 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
     failed_for_planner = [pending.failed for pending in scope.replan_reasons if pending.failed]
     failed = failed_for_planner or [node for node in owner.subtree() if node.status == "failed" and node.call and plan]
     reasons = [pending.reason for pending in scope.replan_reasons[:5]]
+    effects = _summaries(run, [*state.unresolved, *reversed(state.applied)][:MAX_LINES], 100)
+    denials = list(state.denials.values())[-MAX_LINES:]
+    if state.untrusted and not (plan or owner.input_taint):
+        # A first version has only its owner's marks, so its planner must not read what strangers wrote elsewhere.
+        effects = [
+            StepSummary(step=each.step, status=each.status, effect=each.effect, tool=each.tool) for each in effects
+        ]
+        denials = []
     return PlanRequest(
         run=state.id,
         goal=scope.goal or stated or Goal(objective=""),
@@ -88,8 +96,8 @@ def _request(run: ActiveRun, owner: Node, scope: PlanScope) -> PlanRequest:
         revision=state.event_count,
         steps=_summaries(run, steps, min(PREVIEW_ROOM // max(len(steps), 1), 3000)),
         failures=_summaries(run, failed[:MAX_LINES], 200),
-        effects=_summaries(run, [*state.unresolved, *reversed(state.applied)][:MAX_LINES], 100),
-        denials=list(state.denials.values())[-MAX_LINES:],
+        effects=effects,
+        denials=denials,
         history=scope.history[-MAX_LINES:],
     )
 

@@ -10,6 +10,7 @@ from planray.contracts.values import preview, to_json
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.bindings import Bindings
 from planray.runtime.engine.calls.advance import advance_call
+from planray.runtime.engine.calls.safeguards import plan_asks_for_approval
 from planray.runtime.engine.planning.rounds import advance_planning, check_success, plan_is_finished
 from planray.runtime.engine.steps.agent import advance_task, may_nest, tools_for
 from planray.runtime.engine.steps.agent_plan import commit_agents_plan
@@ -58,7 +59,7 @@ def _text(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
 def _resolve_call(run: ActiveRun, node: Node, bindings: Bindings) -> Resolved:
     tool, args = _tool_and_args(run, node, bindings)
     resolved: Resolved = {"tool": tool, "args": run.values.stow_each(args, node.name)}
-    if (node.agent_call and node.agent_call.gated) or _plan_asks_for_approval(run, node, tool):
+    if (node.agent_call and node.agent_call.gated) or plan_asks_for_approval(run, node, tool):
         resolved["gated"] = True
     return resolved
 
@@ -81,21 +82,6 @@ def _tool_and_args(run: ActiveRun, node: Node, bindings: Bindings) -> tuple[str,
     call = step.fallback if node.role == "fallback" else step
     assert call and call.tool
     return call.tool, bindings.render(call.args) if call.args else {}
-
-
-def _plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
-    """Whether any step around the call has an `approval` that holds. One that cannot be evaluated is taken to."""
-    if node.role == "undo":
-        return False
-    asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
-    try:
-        if any(run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval):
-            return True
-    except PlanrayError:
-        return True
-    # If an earlier version put a condition on this tool, a planner may keep it. Dropping or changing it always asks.
-    earlier = run.state.gated_tools.get(tool) if node.origin.by_planner else None
-    return bool(earlier) and not any(above.step.approval == earlier for above in asking)
 
 
 # value, sleep
