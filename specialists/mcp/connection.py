@@ -66,18 +66,6 @@ class McpConnection:
         self, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
     ) -> CallToolResult:
         """Raises `ToolError` or `TransientError` only if the server cannot have acted."""
-        try:
-            return await self._call(tool, args, key, reply, reading)
-        except (ToolError, TransientError) as error:
-            if key in self._calls.taken_up and not reading:
-                raise Disconnected(f"{error}, after it had taken the call up") from None
-            raise
-        finally:
-            self._calls.taken_up.discard(key)
-
-    async def _call(
-        self, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
-    ) -> CallToolResult:
         client = await self.ready()
         if self.ended.is_set():
             raise self._unavailable("has stopped")
