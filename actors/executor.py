@@ -23,7 +23,7 @@ from planray.contracts.values import Ref, filled, fingerprint, pack, stow, table
 from planray.specialists.tools.former_arguments import former_arguments
 from planray.specialists.tools.registry import AnyTool, PoolTools
 from planray.specialists.tools.signatures import Converted
-from planray.specialists.tools.tool import Context
+from planray.specialists.tools.tool import Context, as_converted
 
 if TYPE_CHECKING:
     from planray.specialists.models.calls import ModelCall
@@ -60,7 +60,7 @@ class Executor(AttemptWorker):
         if attempt.own_loop:
             # The agent has converted them already, with the tool's own validator, unless a person has changed them.
             given = filled(args["args"], args)
-            converted = tool.convert(given) if args["edited"] else Converted(given, given)
+            converted = tool.convert(given) if args["edited"] else as_converted(tool, given)
         else:
             converted = tool.convert(args)
         link = CallLink(attempt, self._side)

@@ -187,11 +187,18 @@ def _tool(name: str, operation: str, api: OpenApi, route: HTTPRoute) -> Tool[...
     returns = extract_output_schema_from_responses(route.responses, route.response_schemas, route.openapi_version)
     if returns and returns.get("x-fastmcp-wrap-result"):
         returns = returns["properties"]["result"] | {"$defs": returns.get("$defs", {})}
+    # An argument that the operation does not have would not be sent.
+    parameters: Fields = route.flat_param_schema | {"additionalProperties": False}
+    if route.method == "PATCH":
+        # A field that is left out stays as it is, so it has no default, and stating one makes another write.
+        parameters["properties"] = {
+            field: {key: value for key, value in schema.items() if key != "default"}
+            for field, schema in parameters.get("properties", {}).items()
+        }
     spec = ToolSpec(
         name=f"{name}.{operation}",
         description="\n".join(filter(None, [route.summary, route.description])),
-        # An argument that the operation does not have would not be sent.
-        parameters=route.flat_param_schema | {"additionalProperties": False},
+        parameters=parameters,
         returns=returns,
         specialist=api.specialist,
         **traits,

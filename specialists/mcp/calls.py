@@ -45,12 +45,12 @@ class _OpenCall:
 class Calls:
     """`elicit` is the client's callback for a server that asks in the middle of a call."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, taken_up: set[str]) -> None:
         self._title = title
         self._open: dict[str, _OpenCall] = {}
         """By operation key, the calls that are under way or held."""
-        self.taken_up: set[str] = set()
-        """The keys of the calls that the server has begun to work on, and has asked to be called again for."""
+        self._taken_up = taken_up
+        """Gets the key of each call that the server has begun to work on, and has asked to be called again for."""
 
     async def make(
         self, client: mcp.Client, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
@@ -106,7 +106,8 @@ class Calls:
         while True:
             for name, request in state["open"].items():
                 if name not in state["answers"]:
-                    raise question(self._title, request, state | {"asking": name}, held=False)
+                    kept = state | {"asking": name, "taken_up": key in self._taken_up}
+                    raise question(self._title, request, kept, held=False)
             answers: Any = {name: ElicitResult.model_validate(each) for name, each in state["answers"].items()}
             given: dict[str, Any] = {"meta": meta, "input_responses": answers or None, "request_state": state["token"]}
             try:
@@ -115,7 +116,8 @@ class Calls:
                 if error.code == HEADER_MISMATCH:
                     return await client.call_tool(tool, args, **given)  # This lists the tools anew, and tries again.
                 if error.code == URL_ELICITATION_REQUIRED and not (reply and not reply["answered"]):
-                    raise question(self._title, error.data["elicitations"][0], {}, held=False) from None
+                    kept = {"taken_up": key in self._taken_up}
+                    raise question(self._title, error.data["elicitations"][0], kept, held=False) from None
                 raise
             if isinstance(result, CallToolResult):
                 return result
@@ -125,5 +127,5 @@ class Calls:
             opened = {name: each["params"] for name, each in requests.items()}
             state = {"token": result.request_state, "open": opened, "answers": {}}
             if not opened:
-                self.taken_up.add(key)
+                self._taken_up.add(key)
                 await asyncio.sleep(_PAUSE)

@@ -37,7 +37,7 @@ _OF_THE_RESULT = re.compile(r"output (schema|validation)|structured content", re
 class McpConnection:
     """A session with one server. It runs in its own task, as the task that opens an MCP client must close it."""
 
-    def __init__(self, name: str, server: McpServer) -> None:
+    def __init__(self, name: str, server: McpServer, taken_up: set[str]) -> None:
         self.title = f"the MCP server {name}"
         self.listings: list[Listing] = []
         self.left_out: dict[str, str] = {}
@@ -49,7 +49,7 @@ class McpConnection:
         self._responses: dict[str, httpx2.Response | None] = {_STARTING: None}
         """By operation key, the latest HTTP response to each call under way. The SDK does not pass on its status."""
         self._server = server
-        self._calls = Calls(self.title)
+        self._calls = Calls(self.title, taken_up)
         self._log = tempfile.TemporaryFile("a+", errors="replace")  # noqa: SIM115 (closed by `_hold`)
         self._last_stderr = ""
         self._client: asyncio.Future[mcp.Client | Exception] = asyncio.get_running_loop().create_future()
@@ -65,7 +65,7 @@ class McpConnection:
     async def call(
         self, tool: str, args: dict[str, Any], key: str, reply: dict[str, Any] | None, reading: bool
     ) -> CallToolResult:
-        """Raises `ToolError` or `TransientError` only if the server cannot have acted."""
+        """Raises `ToolError` or `TransientError` only if the server cannot have acted, or the call is `taken_up`."""
         client = await self.ready()
         if self.ended.is_set():
             raise self._unavailable("has stopped")

@@ -86,8 +86,9 @@ class SimplePlans:
         yield from (*request.advice.preferences, *request.goal.constraints)
         yield from (f"inputs.{name} = {compact(value)}" for name, value in request.inputs.items())
         for step in (*request.effects, *request.failures):
-            end = f"failed: {compact(step.error.message)}" if step.error else "was done"
-            yield f"Earlier, {step.tool} with {step.args} {end}"
+            done = "was done" if step.effect == "applied" else "may have been done"
+            end = f"failed: {compact(step.error.message)}" if step.error else done
+            yield f"Earlier, {step.tool} with {step.args} {end}" if step.args else f"Earlier, {step.tool} {end}"
         yield from (f"Mend this: {problem}" for rejection in request.rejections for problem in rejection.problems)
         yield " ".join(["Goal:", request.goal.objective, *request.goal.success])
 

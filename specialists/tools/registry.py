@@ -77,9 +77,8 @@ class Toolbox:
                 missing.append(tool)
             elif tool.name not in self._of_plans:
                 continue
-            # A file that is loaded twice gives two objects for one tool.
             other = self._of_plans.setdefault(tool.name, tool)
-            if other is not tool and (other.function.place, other.spec) != (tool.function.place, tool.spec):
+            if not _same(other, tool):
                 raise _duplicate(other, tool)
         return missing
 
@@ -104,6 +103,15 @@ class Toolbox:
             raise _duplicate(other, tool)
         if tool.undo:
             self._add(tool.undo)
+
+
+def _same(first: AnyTool, second: AnyTool) -> bool:
+    one, other = first.function, second.function
+    if first is second or (one.place, first.spec) != (other.place, second.spec):
+        return first is second
+    # A file that is loaded twice gives two objects for one tool, each with code of its own.
+    reloaded = getattr(one.inner, "__code__", None) is not getattr(other.inner, "__code__", None)
+    return reloaded or (one.inner, one.bound) == (other.inner, other.bound)
 
 
 def _duplicate(first: AnyTool, second: AnyTool) -> PlanrayError:

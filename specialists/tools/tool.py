@@ -419,13 +419,7 @@ class _Described(Tool[..., Any]):
         if problems := check_arguments(self._declared.parameters, dict(args)):
             raise ToolError("; ".join(map(str, problems[:5])), code="invalid_arguments")
         sent = converted(self._declared.parameters, dict(args))
-        schemas = self._declared.parameters.get("properties", {})
-        defaults = {
-            name: each["default"] for name in sent if type(each := schemas.get(name)) is dict and "default" in each
-        }
-        return Converted(
-            sent, sent, [name for name in defaults if fingerprint(sent[name]) == fingerprint(defaults[name])]
-        )
+        return as_converted(self, sent)
 
     def invoke(self, kwargs: dict[str, Any], ctx: Context) -> Any:
         return self.function.code(kwargs, ctx)
@@ -435,6 +429,13 @@ class _Described(Tool[..., Any]):
 
     def _argument_names(self) -> list[str]:
         return list(self._declared.parameters.get("properties", ()))
+
+
+def as_converted(tool: Tool[..., Any], args: dict[str, Any]) -> Converted:
+    """For arguments that need no more converting. Only a function's signature fills in defaults; a schema does not."""
+    schemas = tool.spec.parameters.get("properties", {}) if isinstance(tool, _Described) else {}
+    defaults = {name: each["default"] for name in args if type(each := schemas.get(name)) is dict and "default" in each}
+    return Converted(args, args, [name for name in defaults if fingerprint(args[name]) == fingerprint(defaults[name])])
 
 
 @overload

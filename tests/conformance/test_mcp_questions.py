@@ -1,5 +1,7 @@
 """An MCP server's requests for input, as the newest protocol makes them and as `server-everything` does."""
 
+import pytest
+
 import planray
 from support.mcp_programs import EVERYTHING, NOTEPAD, needs_inspector
 
@@ -24,9 +26,13 @@ async def test_a_question_outlives_the_runtime_and_only_an_answer_that_fits_is_s
         assert (await run.result()).output == {"a": {"result": "accept {'count': 12}"}, "b": {"result": "decline None"}}
 
 
-async def test_a_write_that_is_refused_after_the_server_took_it_up_is_in_doubt():
+@pytest.mark.parametrize("ask", [False, True])
+async def test_a_write_that_is_refused_after_the_server_took_it_up_is_in_doubt(ask):
     async with planray.Runtime(config={"mcp": {"pad": NOTEPAD}}, in_process=True) as runtime:
-        result = await (await runtime.submit([{"id": "bind", "tool": "pad.bind"}])).result()
+        run = await runtime.submit([{"id": "bind", "tool": "pad.bind", "args": {"ask": ask}}])
+        if ask:
+            await run.answer((await run.result()).waiting[0], "yes")
+        result = await run.result()
         assert [wait.kind for wait in result.waiting] == ["outcome_unknown"]
         assert "the state has expired" in result.waiting[0].message
 

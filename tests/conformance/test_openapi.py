@@ -8,6 +8,7 @@ from typing import Annotated
 import pytest
 import uvicorn
 from fastapi import FastAPI, Header, Query, Request, Response
+from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
 
 from planray import InvalidPlan, PlanrayError
@@ -69,6 +70,18 @@ def step(operation, **args):
 
 async def opened(runtime, api, **options):
     return await runtime(config={"openapi": {"shop": api.config | options}, "retry": {"backoff": 0}})
+
+
+async def test_a_patch_that_sets_a_default_is_not_the_one_that_left_it_out(local_runtime, api, tmp_path):
+    @api.patch("/lines")
+    async def mend(line: Line) -> None: ...
+
+    (tmp_path / "shop.json").write_text(json.dumps(get_openapi(title="shop", version="1", routes=api.routes)))
+    run = await (await opened(local_runtime, api)).submit([step("mend", sku="a"), {"id": "later", "wait_for": "go"}])
+    await run.result()
+    await run.amend(plan=[step("mend", sku="a", count=1)])
+    assert (await run.result()).status == "succeeded"
+    assert [request.method for request in api.requests] == ["PATCH", "PATCH"]
 
 
 async def test_path_query_header_and_body_reach_the_server_as_text_on_either_host(runtime, api):

@@ -9,6 +9,7 @@ from mcp_types import INVALID_PARAMS, ElicitRequest, ElicitRequestFormParams, In
 
 server = MCPServer("notepad", log_level="ERROR")
 notes = []
+NO_FIELDS = {"type": "object", "properties": {}}
 
 
 @server.tool()
@@ -42,8 +43,11 @@ def copies(ctx: Context) -> str | InputRequiredResult:
 
 
 @server.tool()
-def bind(ctx: Context) -> str | InputRequiredResult:
-    """Does its work, asks to be called again, and refuses that call."""
+def bind(ask: bool, ctx: Context) -> str | InputRequiredResult:
+    """Does its work, asks to be called again, perhaps puts a question, and refuses the last call."""
+    if ask and ctx.request_state == "begun":
+        request = ElicitRequest(params=ElicitRequestFormParams(message="Sure?", requested_schema=NO_FIELDS))
+        return InputRequiredResult(input_requests={"sure": request}, request_state="asked")
     if ctx.request_state:
         raise MCPError(INVALID_PARAMS, "the state has expired")
     notes.append("bound")

@@ -66,10 +66,12 @@ async def test_a_started_runtime_says_how_to_give_it_another_plans_tools():
         assert [(await run.result()).output for run in runs] == [LAST, "hello"]
 
 
-async def test_two_plans_cannot_bring_different_tools_of_one_name():
-    def plan_with(risk):
+@pytest.mark.parametrize("second", [("high", "test"), ("low", "live")])
+async def test_two_plans_cannot_bring_different_tools_of_one_name(second):
+    def plan_with(risk, account):
         @planray.tool(risk=risk)
-        def refund() -> None: ...
+        def refund() -> str:
+            return account
 
         @planray.plan
         def refunding():
@@ -77,7 +79,7 @@ async def test_two_plans_cannot_bring_different_tools_of_one_name():
 
         return refunding
 
-    careless, careful = plan_with("low"), plan_with("high")
+    careless, careful = plan_with("low", "test"), plan_with(*second)
     with pytest.raises(PlanrayError, match="two tools are called refund"):
         async with Runtime([careless, careful], in_process=True):
             pass

@@ -86,6 +86,21 @@ async def test_an_approval_that_the_agent_asks_for_is_a_persons(start, declared)
     assert result.usage.model_calls == 2
 
 
+async def test_an_edited_call_is_the_same_write_as_the_agents_own(start):
+    def pay(to: str, urgent: bool = False) -> str:
+        return "paid"
+
+    model = calling(("pay", {"to": "b"}), ("pay", {"to": "a"}))
+    run = await start(Agent(model, tools=[Tool(pay, requires_approval=True)]))
+    first, second = (await run.result()).waiting
+    await run.approve(first, {"to": "a", "urgent": False})
+    await run.result()
+    await run.approve(second)
+    await run.result()
+    claimed = [event.call async for event in run.events(follow=False) if getattr(event, "effect", "") == "write"]
+    assert len(claimed) == 2 and len(set(claimed)) == 1
+
+
 async def test_policy_sees_the_fields_of_a_lone_model_argument_with_their_defaults(start):
     class Payment(BaseModel):
         to: str

@@ -4,9 +4,10 @@ import pytest
 from pydantic import BaseModel
 
 from planray import Runtime, tool
+from planray.contracts.planning import Goal, PlanRequest, StepSummary
 from planray.contracts.settings.core import Settings
 from planray.specialists.models.model_name import ModelName
-from planray.specialists.planning.simple_plans import suits
+from planray.specialists.planning.simple_plans import SimplePlans, suits
 from support.model_server import Cut, ModelServer
 
 SMALL = "local:someone/Small-1.7B-Instruct"
@@ -36,6 +37,12 @@ async def reach(*replies, inputs=None):
         async with Runtime([find, pay], in_process=True, config=model.config(models={"planner": SMALL})) as runtime:
             result = await (await runtime.submit(goal="Refund order A7", inputs=inputs)).result()
     return result, sent, model.requests
+
+
+def test_a_write_in_doubt_is_not_said_to_be_done():
+    effects = [StepSummary(step="paid", status="waiting", effect="unknown", tool="pay")]
+    request = PlanRequest(run="r", goal=Goal(objective="Pay"), tools=[], effects=effects, max_steps=9)
+    assert "Earlier, pay may have been done" in list(SimplePlans(request, [])._goal())
 
 
 async def test_nested_calls_become_steps_and_equal_ones_are_made_once():
