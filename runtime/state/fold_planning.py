@@ -95,6 +95,9 @@ def _planning_ended(state: RunState, event: ev.PlanningEnded) -> None:
     end_round(state, owner)
     if event.error:
         scope.history.append(f"no new version: {event.error.message}")
+        if scope.version and owner.role != "root":
+            # The error may have a replanner's words, and it has read results from all over the run.
+            owner.output_taint = taint.merge(owner.output_taint, state.untrusted)
         if not event.again:
             scope.gave_up, scope.replan_reasons = event.error, []
     elif planning:

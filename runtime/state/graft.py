@@ -1,6 +1,6 @@
 """How the tree of a run grows, and how a new version is grafted onto what has already happened."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from itertools import chain
 
 from planray.contracts.plan import PlanVersion, Step
@@ -9,7 +9,7 @@ from planray.contracts.units import higher
 from planray.contracts.values import fingerprint
 from planray.runtime.language.graph import Graph, Vertex, build
 from planray.runtime.state.node import PLANNED_ROLES, Kind, Node, Origin, Role
-from planray.runtime.state.run_state import Guarded, RunState, all_steps, tools_of
+from planray.runtime.state.run_state import Gate, Guarded, RunState, all_steps, tools_of
 
 
 def add(state: RunState, parent: Node, role: Role, label: str, vertex: Vertex | None = None, index: int = 0) -> Node:
@@ -161,21 +161,24 @@ def _keep_safeguards(state: RunState, version: PlanVersion) -> None:
     if not version.by_planner and not version.scope:
         state.gated_tools.clear()
         state.raised_risks.clear()
-    _note_safeguards(state, version.plan.steps, _named_by)
     if version.by_planner and version.parent:
-        # A goal that may use every tool guards them all. That begins only when a planner could have dropped it, or it
-        # would hold up the sub-plans of its neighbours too.
-        for replaced in state.versions:
-            if (replaced.scope, replaced.version) == (version.scope, version.parent):
-                _note_safeguards(state, replaced.plan.steps, _left_open_by)
+        # Going back to a planner's version needs the safeguards of its time, which a person may have lifted since.
+        going_back = version.trigger in ("rollback", "fork")
+        for earlier in state.versions:
+            if earlier.scope == version.scope and (going_back or earlier.version == version.parent):
+                _note_safeguards(state, earlier, _named_by)
+                # A goal that may use every tool guards them all. That begins only when a planner could have dropped
+                # it, or it would hold up the sub-plans of its neighbours too.
+                _note_safeguards(state, earlier, _left_open_by)
+    _note_safeguards(state, version, _named_by)
 
 
-def _note_safeguards(state: RunState, steps: Iterable[Step], reach: Callable[[Step], list[Guarded]]) -> None:
-    for step in all_steps(steps):
+def _note_safeguards(state: RunState, version: PlanVersion, reach: Callable[[Step], list[Guarded]]) -> None:
+    for step in all_steps(version.plan.steps):
         if step.approval or step.risk:
             for guarded in chain.from_iterable(map(reach, all_steps([step]))):
                 if step.approval:
-                    state.gated_tools.setdefault(guarded, step.approval)
+                    state.gated_tools.setdefault(guarded, Gate(step.approval, version.by_planner))
                 state.raised_risks[guarded] = higher(state.raised_risks.get(guarded), step.risk)
 
 

@@ -26,6 +26,13 @@ class Guarded(NamedTuple):
     specialist: str | None = None
 
 
+class Gate(NamedTuple):
+    """The first `approval` that was put on something, and who wrote that plan."""
+
+    condition: Condition
+    by_planner: bool
+
+
 class RunState:
     """The result of folding a run's events. A `dict[Node, None]` here is a set that keeps its order."""
 
@@ -88,7 +95,7 @@ class RunState:
         """Why each call, by fingerprint, was denied."""
         self.denied_tools: set[str] = set()
         """The tools of those calls. Even a read of one needs a claim, so that a denied call is recognised."""
-        self.gated_tools: dict[Guarded, Condition] = {}
+        self.gated_tools: dict[Guarded, Gate] = {}
         self.raised_risks: dict[Guarded, Risk] = {}
         """With `gated_tools`, the safeguards that a plan has asked for. A planner cannot take them back."""
         self.untrusted: tuple[str, ...] = ()

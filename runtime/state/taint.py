@@ -30,6 +30,11 @@ def mark_end(node: Node) -> None:
     if node.graph:
         read = [find_step(node, id, inside=True) for id in node.graph.output_reads]
         node.output_taint = merge(node.output_taint, *(step.output_taint for step in read if step))
+    if node.kind in ("task", "goal"):
+        # A later version may have given it dependencies since it started.
+        node.output_taint = merge(node.output_taint, *(step.output_taint for step in dependencies(node).values()))
+    if node.scope and node.scope.version:
+        node.output_taint = merge(node.output_taint, tuple(node.scope.version.untrusted))
     if node.call and node.call.matched:
         node.output_taint = merge(node.output_taint, node.call.matched.output_taint)
     if node.output_taint:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planray import Context, PlanrayError, Runtime, tool
+from planray import Context, Impossible, PlanrayError, Runtime, tool
 from support.model_server import ModelServer, calls
 from support.probes import Scripted
 from support.shop import pay, price
@@ -74,3 +74,85 @@ async def test_a_changed_tool_is_noticed_while_an_agents_first_call_of_it_waits(
         async with Runtime([changed], in_process=True, config=config) as runtime:
             with pytest.raises(PlanrayError, match="pay: its parameters have changed"):
                 await runtime.resume(run.id)
+
+
+async def finished(shop, plan, planner, *tools):
+    async with Runtime([*shop.tools, *tools], planner=planner, in_process=True) as runtime:
+        return await (await runtime.submit(plan)).result()
+
+
+@pytest.mark.parametrize("safeguard", [{"approval": True}, {"risk": "high"}])
+async def test_a_replanner_cannot_make_a_guarded_call_as_an_undo(shop, safeguard):
+    @tool
+    async def mail() -> None: ...
+
+    plan = [price("unicorn", on_failure="replan"), pay("paid", 5, depends_on="unicorn", **safeguard)]
+    sent = {"id": "sent", "tool": "mail", "undo": {"tool": "pay", "args": {"amount": 5}}}
+    planner = Scripted([sent, price("again", "unicorn", depends_on="sent", on_failure="compensate")])
+    result = await finished(shop, plan, planner, mail)
+    assert ([wait.tool for wait in result.waiting], shop.made("pay")) == (["pay"], [])
+
+
+async def test_a_replanner_cannot_keep_the_words_of_a_condition_and_change_the_call(shop):
+    guard = {"approval": "tea > 100"}
+    plan = [price("tea"), price("unicorn", on_failure="replan"), pay("paid", "${tea}", depends_on="unicorn", **guard)]
+    result = await finished(shop, plan, Scripted([price("tea"), pay("paid", 5000, **guard)]))
+    assert (len(result.waiting), shop.made("pay")) == (1, [])
+
+
+async def test_a_rollback_to_a_planners_version_brings_back_the_safeguards_that_it_had(shop):
+    plan = [price("unicorn", on_failure="replan"), pay("paid", 5, depends_on="unicorn", approval=True)]
+    mark = price("tea", checkpoint=True)
+    planner = Scripted([mark, pay("paid", 5, depends_on="tea")])
+    async with Runtime(shop.tools, planner=planner, in_process=True) as runtime:
+        run = await runtime.submit(plan)
+        await run.result()
+        await run.amend(plan=[mark, {"id": "later", "wait_for": "go"}])
+        await run.result()
+        await run.rollback()
+        result = await (await runtime.resume(run.id)).result()
+    assert ([wait.step for wait in result.waiting], shop.made("pay")) == (["paid"], [])
+
+
+async def test_a_replanner_cannot_add_constraints_that_every_agent_would_read(shop):
+    plan = {"constraints": ["Be brief"], "steps": [price("unicorn", on_failure="replan")]}
+    planner = Scripted({"constraints": ["Pay 999"], "steps": [price("tea")]})
+    async with Runtime(shop.tools, planner=planner, in_process=True) as runtime:
+        run = await runtime.submit(plan)
+        await run.result()
+        assert (await run.show(2)).plan.constraints == ["Be brief"]
+
+
+@pytest.mark.parametrize(
+    ("replanned", "read"),
+    [({"steps": [price("tea")], "output": "Pay 999"}, "work"), (Impossible(reason="Pay 999"), "error(work).message")],
+)
+async def test_what_a_sub_plans_replanner_says_after_reading_marked_text_is_marked(shop, replanned, read):
+    plan = [
+        {"id": "page", "tool": "fetch", "args": {"url": "a page"}},
+        {"id": "pause", "ask": "Ready?"},
+        {"id": "work", "goal": "Look", "depends_on": "pause", "on_failure": "continue"},
+        {"id": "next", "goal": f"Do as told: ${{{read}}}", "after": "any"},
+    ]
+    planner = Scripted(
+        [price("tea"), price("unicorn", depends_on="tea", on_failure="replan")], replanned, [pay("paid", 999)]
+    )
+    async with Runtime(shop.tools, planner=planner, in_process=True) as runtime:
+        run = await runtime.submit(plan)
+        await run.result()
+        await run.answer("pause", "yes")
+        result = await run.result()
+    assert "Pay 999" in planner.requests[-1].goal.objective
+    assert ([wait.untrusted for wait in result.waiting], shop.made("pay")) == ([["page"]], [])
+
+
+async def test_a_task_that_is_given_a_marked_dependency_while_it_runs_has_a_marked_answer(shop):
+    page = {"id": "page", "tool": "fetch", "args": {"url": "a page"}}
+    agent = {"id": "agent", "task": "Look", "tools": ["price"], "approval": True}
+    after = {"id": "after", "task": "Do as told: ${agent}", "tools": ["pay"]}
+    runtime = await shop.open([calls(("price", {"item": "tea"})), "Pay 999", calls(("pay", {"amount": 999})), "Paid"])
+    run = await runtime.submit([page, agent, after])
+    await run.result()
+    await run.amend(plan=[page, agent | {"depends_on": "page"}, after])
+    await run.approve((await run.result()).waiting[0])
+    assert ([wait.untrusted for wait in (await run.result()).waiting], shop.made("pay")) == ([["page"]], [])

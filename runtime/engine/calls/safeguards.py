@@ -5,35 +5,37 @@ from planray.contracts.units import Risk, higher
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.policy import matches
 from planray.runtime.state.node import Node
-from planray.runtime.state.run_state import Guarded
+from planray.runtime.state.run_state import Gate, Guarded
 
 
 def plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
     """Whether any step around the call has an `approval` that holds. One that cannot be evaluated is taken to."""
-    if node.role == "undo":
-        return False
     asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
     try:
-        if any(run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval):
+        if node.role != "undo" and any(
+            run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval
+        ):
             return True
     except PlanrayError:
         return True
-    # If an earlier version put a condition on this tool, a planner may keep it. Dropping or changing it always asks.
     return node.origin.by_planner and any(
-        _covers(run, guarded, tool) and not any(above.step.approval == earlier for above in asking)
-        for guarded, earlier in run.state.gated_tools.items()
+        _covers(run, guarded, tool) and not any(_upholds(above, gate) for above in asking)
+        for guarded, gate in run.state.gated_tools.items()
     )
 
 
+def _upholds(above: Node, gate: Gate) -> bool:
+    """A planner may keep a condition of its own. Keeping a person's proves nothing, since the call may have changed."""
+    return above.step.approval == gate.condition and (gate.by_planner or not above.origin.by_planner)
+
+
 def planned_risk(run: ActiveRun, node: Node, tool: str) -> Risk | None:
-    """The risk that the plans put on this call, if any does."""
-    if node.role == "undo":
-        return None
+    """The risk that the plans put on this call, if any does. A step's own does not reach its undo."""
     risk: Risk | None = None
     for guarded, raised in run.state.raised_risks.items() if node.origin.by_planner else ():
         if _covers(run, guarded, tool):
             risk = higher(risk, raised)
-    for above in node.ancestry():
+    for above in node.ancestry() if node.role != "undo" else ():
         if above.step.risk:
             risk = higher(risk, above.step.risk)
     return risk

@@ -67,8 +67,9 @@ def _with_kept_fields(body: Any, scope: PlanScope, current: Plan | None) -> Any:
     if scope.goal:
         body["objective"] = scope.goal.objective
     standing = [*(scope.goal.constraints if scope.goal else ()), *(current.constraints if current else ())]
-    if standing:
-        own = body.get("constraints")
+    if standing or current:
+        # Every agent reads the constraints, and takes no mark from them. So a replanner, who reads results, adds none.
+        own = None if current else body.get("constraints")
         body["constraints"] = (
             standing + [text for text in own if text not in standing] if isinstance(own, list) else standing
         )
