@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from planray.arguments import PlanLike
 from planray.authoring.built import BuiltPlan, built, python_lines
+from planray.contracts.decisions import Answer, Approve, Decision, Deny, Resolve, Signal
 from planray.contracts.errors import PlanrayError
 from planray.contracts.limits import INLINE_REPEATED_BYTES, INLINE_VALUE_BYTES, MAX_STEPS
 from planray.contracts.plan import Plan, Step
@@ -166,6 +167,14 @@ class Admission:
             )
         self.no_secrets(data, "deps")
         return data
+
+    def decision(self, decision: Decision) -> Decision:
+        """Refuse one in which a person has put a secret. A signal's sender often cannot help it, so there it is cut."""
+        if isinstance(decision, Signal):
+            return decision.model_copy(update={"value": self._redactor.value(decision.value)})
+        if isinstance(decision, Answer | Approve | Deny | Resolve):
+            self.no_secrets(dict(decision), f"this `{decision.type}`")
+        return decision
 
     def no_secrets(self, data: Any, what: str) -> None:
         """Refuse `data` if it contains the value of a configured secret. `what` names it in the error."""

@@ -315,6 +315,7 @@ class LiveRuns(StoredRuns):
         return head
 
     async def _deliver(self, run: str, decision: Decision) -> None:
+        decision = self._admission.decision(decision)
         if self.host is None:
             await super()._deliver(run, decision)
             return

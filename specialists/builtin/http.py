@@ -154,7 +154,8 @@ def _check_status(response: httpx.Response, data: bytes, reading: bool) -> None:
     status = response.status_code
     if status < 400:
         return
-    message = f"{response.url.host} answered {status} {response.reason_phrase}: {data[:500].decode(errors='replace')}"
+    # The executor shortens this once it has taken out the secrets. Half of one would not be recognised.
+    message = f"{response.url.host} answered {status} {response.reason_phrase}: {data.decode(errors='replace')}"
     raise status_error(status, response.headers, message, reading=reading)
 
 

@@ -156,3 +156,15 @@ async def test_a_secret_cannot_come_in_through_a_plan_a_goal_or_an_input(local_r
             await live.submit(**submission)
         assert SECRET not in raised.value.message
     assert await live.runs() == []
+
+
+async def test_a_secret_is_taken_out_of_a_signal_and_refused_in_an_answer(local_runtime, monkeypatch):
+    monkeypatch.setenv("BANK_KEY", SECRET)
+    live = await local_runtime([], config={"secrets": ["BANK_KEY"]})
+    run = await live.submit([{"id": "hook", "wait_for": "hook"}, {"id": "asked", "ask": "Which key?"}])
+    await run.result()
+    await run.signal("hook", {"token": SECRET})
+    with pytest.raises(PlanrayError, match="BANK_KEY"):
+        await run.answer("asked", SECRET)
+    await run.answer("asked", "the usual")
+    assert (await run.result()).output == {"hook": {"token": "[secret BANK_KEY]"}, "asked": "the usual"}

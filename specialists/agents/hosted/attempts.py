@@ -252,7 +252,9 @@ class _Turn(ModelCall[TurnReply]):
                 answer = fitted(answer if isinstance(answer, str) else to_json(jsonable(answer)).decode(), returns)
         except Exception as error:
             code = "out_of_turns" if isinstance(error, UsageLimitExceeded) else "agent_failed"
-            failure = Failure(code=code, message=f"{type(error).__name__}: {error}"[:2000])
+            failure = Failure(
+                code=code, message=Redactor(self._settings).text(f"{type(error).__name__}: {error}")[:2000]
+            )
             return TurnReply(kind="failed", failure=failure, units=self._units)
         messages = ModelMessagesTypeAdapter.dump_python(result.new_messages(), mode="json")
         text = to_json(jsonable(answer)).decode() if self._request.said and not isinstance(answer, str) else ""
