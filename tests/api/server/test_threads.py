@@ -1,6 +1,7 @@
 """Threads over HTTP. The model is scripted."""
 
 import json
+import re
 import threading
 
 import pytest
@@ -82,7 +83,9 @@ async def test_a_token_that_decides_nothing_sees_no_wait_or_error_of_anothers_me
     await run.result()
 
     async def seen(name, *paths):
-        return ["4321" in (await server.http(name).get(f"/v1/{path}")).text for path in paths]
+        # As a whole word, since a time or an id can hold these digits.
+        texts = [(await server.http(name).get(f"/v1/{path}")).text for path in paths]
+        return [bool(re.search(r"(?<![\w.])4321\b", text)) for text in texts]
 
     waits = ["runs/m", "page/inbox?limit=9", "page/inbox?keep=m/w1", "page/batch"]
     assert (await seen("joe", *waits), await seen("sam", *waits)) == ([True] * 4, [False] * 4)
