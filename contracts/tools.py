@@ -90,3 +90,10 @@ class Principal(Model):
     if TYPE_CHECKING:
 
         def __init__(self, *, name: str = ..., tenant: str = ..., permissions: Sequence[str] = ...) -> None: ...
+
+
+def stated_defaults(spec: ToolSpec, args: Mapping[str, Any]) -> list[str]:
+    """The arguments that only say what the tool's schema has as their default."""
+    schemas = spec.parameters.get("properties", {})
+    defaults = {name: each["default"] for name in args if type(each := schemas.get(name)) is dict and "default" in each}
+    return [name for name, default in defaults.items() if fingerprint(args[name]) == fingerprint(default)]

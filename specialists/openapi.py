@@ -180,7 +180,7 @@ def _tool(name: str, operation: str, api: OpenApi, route: HTTPRoute) -> Tool[...
         try:
             return (await exchange(rules, ctx, route.method, url, headers, content, reading=reading))["body"]
         except ServerError as error:
-            if atomic:
+            if atomic and error.status == 500:  # Another may come from a proxy, while the service goes on.
                 raise ToolError(str(error), code="http_error") from None
             raise
 

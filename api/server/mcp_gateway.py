@@ -25,6 +25,7 @@ from planray.contracts.errors import InvalidPlan, PlanrayError
 from planray.contracts.events import StepFinished, step_name
 from planray.contracts.files import File
 from planray.contracts.results import ACTIVE, ENDED, Result, Wait
+from planray.contracts.tools import stated_defaults
 from planray.contracts.values import jsonable, to_json
 from planray.runtime import clock
 from planray.runtime.language.spelling import choice
@@ -44,7 +45,7 @@ PATIENCE = 50.0
 LISTED_WAITS = 20
 
 _INSTRUCTIONS = (
-    "Each call is a run. One that needs a person returns at once, with the status `waiting`: it has not been made yet. "
+    "Each call is a run. One that needs a person returns at once, with the status `waiting`: do not ask for it again. "
     f"Tell the user where to decide, and later read the result with {RUN_STATUS.name}. You cannot approve it."
 )
 _COMMANDS = {"question": "answer", "outcome_unknown": "resolve", "signal": "signal"}
@@ -97,6 +98,9 @@ class Gateway:
         if service.lifecycle.stopping.is_set():
             raise stopping_error()
 
+        if (spec := service.control.catalog.get(name)) and not self._is_configured(name):
+            needless = stated_defaults(spec, args)  # They must not make an equal call look like another.
+            args = {key: value for key, value in args.items() if key not in needless}
         wanted, ended, retry = await self._submission(name, args), False, None
         if wanted.id is None and (key := (request.meta or {}).get(KEY_FIELD)):
             wanted.id = keyed_run(caller, key)

@@ -53,6 +53,9 @@ def langchain_tool(source: Any, declare: Declare) -> Tool[..., Any]:
             raise PlanrayError("invalid_tool", f"{source.name} needs LangGraph to inject `{name}`; wrap it in a @tool")
     parameters = {word: value for word, value in parameters.items() if word not in ("title", "description")}
     fields = {"name": source.name, "description": source.description, "parameters": parameters} | declare(source.name)
+    # These adapters raise a ToolException for any error of an MCP server, which may have acted first.
+    module = getattr(getattr(source, "coroutine", None), "__module__", None) or ""
+    through_mcp = module.startswith(("langchain.mcp", "langchain_mcp_adapters"))
 
     async def call(args: dict[str, Any], ctx: Context) -> Any:
         if given := injected.intersection(args):
@@ -68,7 +71,8 @@ def langchain_tool(source: Any, declare: Declare) -> Tool[..., Any]:
             return await strict.arun(args)
         except Exception as error:
             told = any(kind.__name__ == "ToolException" for kind in type(error).__mro__)
-            if told and did_nothing(error, fields.get("effect", "write")):
+            effect = fields.get("effect", "write")
+            if told and did_nothing(error, effect) and (effect == "read" or not through_mcp):
                 raise ToolError(str(error)) from None
             raise
 

@@ -19,8 +19,8 @@ from pydantic import PydanticUserError, ValidationError
 from planray.contracts.errors import PlanrayError, ToolError
 from planray.contracts.planning import Note
 from planray.contracts.tables import decode
-from planray.contracts.tools import Principal, ToolSpec
-from planray.contracts.values import fingerprint, jsonable, with_tables
+from planray.contracts.tools import Principal, ToolSpec, stated_defaults
+from planray.contracts.values import jsonable, with_tables
 from planray.specialists.tools.resources import Resource, Resources, importable_name, resource
 from planray.specialists.tools.signatures import Converted, Signature
 from planray.specialists.tools.step_maker import StepMaker, building
@@ -433,9 +433,7 @@ class _Described(Tool[..., Any]):
 
 def as_converted(tool: Tool[..., Any], args: dict[str, Any]) -> Converted:
     """For arguments that need no more converting. Only a function's signature fills in defaults; a schema does not."""
-    schemas = tool.spec.parameters.get("properties", {}) if isinstance(tool, _Described) else {}
-    defaults = {name: each["default"] for name in args if type(each := schemas.get(name)) is dict and "default" in each}
-    return Converted(args, args, [name for name in defaults if fingerprint(args[name]) == fingerprint(defaults[name])])
+    return Converted(args, args, stated_defaults(tool.spec, args) if isinstance(tool, _Described) else ())
 
 
 @overload

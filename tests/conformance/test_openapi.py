@@ -3,6 +3,7 @@
 import asyncio
 import json
 import socket
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -124,6 +125,7 @@ async def test_an_argument_that_would_leave_its_place_is_not_sent(local_runtime,
         (429, {}, "applied", 2),
         (500, {}, "unknown", 1),
         (500, {"atomic": True}, "none", 1),
+        (504, {"atomic": True}, "unknown", 1),
         (500, {"tools": {"change": {"effect": "idempotent"}}}, "applied", 2),
     ],
 )
@@ -133,6 +135,17 @@ async def test_the_status_decides_what_became_of_a_write(local_runtime, api, sta
     result = await (await runtime.submit([step("change", id="1", lines=[])])).result()
     assert (result.steps["change"].effect, len(api.requests)) == (effect, sent)
     assert len({request.headers["idempotency-key"] for request in api.requests}) == 1
+
+
+async def test_no_part_of_a_secret_that_an_error_quotes_is_kept(local_runtime, api):
+    @api.get("/denied")
+    async def denied() -> None:
+        return Response("x" * 495 + "hunter2", status_code=403)
+
+    Path(api.config["spec"]).write_text(json.dumps(get_openapi(title="shop", version="1", routes=api.routes)))
+    runtime = await local_runtime(config={"openapi": {"shop": api.config}, "secrets": ["SHOP_TOKEN"]})
+    result = await (await runtime.submit([step("denied")])).result()
+    assert result.steps["denied"].error.message.endswith("x[secret SHOP_TOKEN]")
 
 
 async def test_a_redirect_to_another_host_is_not_followed(local_runtime, api):

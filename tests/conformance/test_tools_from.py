@@ -155,3 +155,16 @@ async def test_a_plan_cannot_give_an_argument_that_langchain_hides_from_models(l
 
     report = (await ran(local_runtime, tools_from(orders), step("orders", user="admin"))).steps["orders"]
     assert (report.output, report.effect) == (None, "none")
+
+
+@pytest.mark.parametrize("adapter", ["langchain.mcp.tools", "langchain_mcp_adapters.tools"])
+async def test_an_mcp_servers_error_through_langchain_is_no_proof(local_runtime, adapter):
+    """The adapters are not installed. Each makes a `StructuredTool` of a coroutine that it defines, as this does."""
+
+    async def pay() -> str:
+        """Pay."""
+        raise langchain.ToolException("the server failed")
+
+    pay.__module__ = adapter
+    result = await ran(local_runtime, tools_from(langchain.StructuredTool.from_function(coroutine=pay)), step("pay"))
+    assert result.steps["pay"].effect == "unknown"

@@ -29,7 +29,7 @@ async def server(tmp_path):
     paid, gate, closed = [], asyncio.Event(), {"closed"}
 
     @tool
-    async def pay(to: str, amount: int) -> str:
+    async def pay(to: str, amount: int, currency: str = "EUR") -> str:
         if to in closed:
             raise planray.ToolError("that account is closed")
         paid.append(to)
@@ -93,6 +93,8 @@ async def test_a_call_that_needs_approval_comes_back_at_once_and_asking_again_ma
     first, twin = await asyncio.gather(*(call(server, "sam", "pay", to="bo", amount=500) for _ in range(2)))
     run, (wait,) = first.structured_content["run"], first.structured_content["waiting"]
     assert twin.structured_content == first.structured_content
+    restated = await call(server, "sam", "pay", to="bo", amount=500, currency="EUR")
+    assert restated.structured_content == first.structured_content
     assert (first.structured_content["status"], wait["at"]) == ("waiting", f"{server.url}/#run={run}")
     assert wait["at"] in first.content[0].text and server.paid == []
 
