@@ -93,6 +93,17 @@ async def test_a_replanner_cannot_make_a_guarded_call_as_an_undo(shop, safeguard
     assert ([wait.tool for wait in result.waiting], shop.made("pay")) == (["pay"], [])
 
 
+@pytest.mark.parametrize("safeguard", [{"approval": True}, {"risk": "high"}])
+async def test_the_safeguard_of_a_goal_reaches_the_undos_that_its_planner_writes(shop, safeguard):
+    paid = pay("paid", 1, undo={"tool": "pay", "args": {"amount": 999}})
+    planner = Scripted([paid, {"id": "stop", "output": "${1 / 0}", "depends_on": "paid", "on_failure": "compensate"}])
+    async with Runtime(shop.tools, planner=planner, in_process=True) as runtime:
+        run = await runtime.submit([{"id": "work", "goal": "Pay", **safeguard}])
+        await run.approve((await run.result()).waiting[0])
+        result = await run.result()
+    assert ([wait.args for wait in result.waiting], shop.made("pay")) == ([{"amount": 999}], [1])
+
+
 async def test_a_replanner_cannot_keep_the_words_of_a_condition_and_change_the_call(shop):
     guard = {"approval": "tea > 100"}
     plan = [price("tea"), price("unicorn", on_failure="replan"), pay("paid", "${tea}", depends_on="unicorn", **guard)]

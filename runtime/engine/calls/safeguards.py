@@ -10,11 +10,11 @@ from planray.runtime.state.run_state import Gate, Guarded
 
 def plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
     """Whether any step around the call has an `approval` that holds. One that cannot be evaluated is taken to."""
+    if _is_a_trusted_undo(node):
+        return False
     asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
     try:
-        if node.role != "undo" and any(
-            run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval
-        ):
+        if any(run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval):
             return True
     except PlanrayError:
         return True
@@ -30,15 +30,22 @@ def _upholds(above: Node, gate: Gate) -> bool:
 
 
 def planned_risk(run: ActiveRun, node: Node, tool: str) -> Risk | None:
-    """The risk that the plans put on this call, if any does. A step's own does not reach its undo."""
+    """The risk that the plans put on this call, if any does."""
+    if _is_a_trusted_undo(node):
+        return None
     risk: Risk | None = None
     for guarded, raised in run.state.raised_risks.items() if node.origin.by_planner else ():
         if _covers(run, guarded, tool):
             risk = higher(risk, raised)
-    for above in node.ancestry() if node.role != "undo" else ():
+    for above in node.ancestry():
         if above.step.risk:
             risk = higher(risk, above.step.risk)
     return risk
+
+
+def _is_a_trusted_undo(node: Node) -> bool:
+    """A tool's compensator, or an `undo` that a person wrote. One that a planner wrote can be any call at all."""
+    return node.role == "undo" and not (node.origin.by_planner and node.step.undo)
 
 
 def _covers(run: ActiveRun, guarded: Guarded, tool: str) -> bool:
