@@ -173,7 +173,8 @@ class Admission:
         if isinstance(decision, Signal):
             return decision.model_copy(update={"value": self._redactor.value(decision.value)})
         if isinstance(decision, Answer | Approve | Deny | Resolve):
-            self.no_secrets(dict(decision), f"this `{decision.type}`")
+            said = [value for name, value in decision if name in ("args", "reason", "value", "output")]
+            self.no_secrets(said, f"this `{decision.type}`")
         return decision
 
     def no_secrets(self, data: Any, what: str) -> None:

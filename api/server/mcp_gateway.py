@@ -34,7 +34,7 @@ from planray.runtime.language.validator import check_arguments
 from planray.server import schemas
 from planray.server.lifecycle import stopping_error
 from planray.server.mcp_offers import RUN_PLAN, RUN_STATUS, offers
-from planray.server.mcp_runs import SLOW, is_retry, keyed_run, run_for
+from planray.server.mcp_runs import SLOW, keyed_run, run_for
 from planray.server.service import Service
 from planray.server.tokens import Caller
 from planray.specialists.mcp.calls import KEY_FIELD
@@ -98,18 +98,14 @@ class Gateway:
         if service.lifecycle.stopping.is_set():
             raise stopping_error()
 
-        if (spec := service.control.catalog.get(name)) and not self._is_configured(name):
-            needless = stated_defaults(spec, args)  # They must not make an equal call look like another.
-            args = {key: value for key, value in args.items() if key not in needless}
-        wanted, ended, retry = await self._submission(name, args), False, None
+        wanted, ended, named_by_call = await self._submission(name, args), False, False
         if wanted.id is None and (key := (request.meta or {}).get(KEY_FIELD)):
             wanted.id = keyed_run(caller, key)
         elif wanted.id is None:
-            wanted.id, ended = await run_for(service, caller, [name, args])
-            retry = wanted.id if await is_retry(service, caller, wanted.id) else None
-        by_model = not self._is_configured(wanted.plan)
+            named_by_call = True
+            wanted.id, ended = await run_for(service, caller, [name, self._without_stated_defaults(name, args)])
         # A client that disconnects cancels this task, and a submission must not be left half made.
-        id = retry or (await asyncio.shield(service.submit(caller, wanted, by_model=by_model)))[0]
+        id = await asyncio.shield(self._submit(wanted, named_by_call))
         result = await self._followed(request, await service.own_run(caller, id))
         return self._told(id, result, repeated=ended)
 
@@ -127,6 +123,19 @@ class Gateway:
             raise InvalidPlan(problems)
         step = {"id": "call", "tool": name, "args": _literal(args)}
         return schemas.Submission(plan={"objective": f"Call {name}", "steps": [step], "output": "${call}"})
+
+    async def _submit(self, wanted: schemas.Submission, named_by_call: bool) -> str:
+        try:
+            return (await self._service.submit(self._caller, wanted, by_model=not self._is_configured(wanted.plan)))[0]
+        except PlanrayError as error:
+            if error.code == "id_taken" and named_by_call and wanted.id:
+                return wanted.id  # It is the retry of an equal call, or that call stated other defaults.
+            raise
+
+    def _without_stated_defaults(self, name: str, args: dict[str, Any]) -> dict[str, Any]:
+        spec = None if self._is_configured(name) else self._service.control.catalog.get(name)
+        needless = stated_defaults(spec, args) if spec else ()
+        return {key: value for key, value in args.items() if key not in needless}
 
     def _is_configured(self, plan: object) -> bool:
         return isinstance(plan, str) and plan in self._service.control.settings.plans

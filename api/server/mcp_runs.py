@@ -46,12 +46,6 @@ async def run_for(service: Service, caller: Caller, content: Any) -> tuple[str, 
     return f"{prefix}{int(number) + 1:09}", False
 
 
-async def is_retry(service: Service, caller: Caller, id: str) -> bool:
-    """Whether a run that `run_for` has named is a retry. That was never submitted, so no submission is equal to it."""
-    run = await service.run_ids.find(caller.tenant, id) if ".retry" in id else None
-    return run is not None and not (await service.control.runs.head(run)).submission
-
-
 async def _waited(service: Service, run: str) -> bool:
     return any([_is_long(event) async for _, event in service.control.runs.entries(run, 0, False)])
 

@@ -166,5 +166,5 @@ async def test_a_secret_is_taken_out_of_a_signal_and_refused_in_an_answer(local_
     await run.signal("hook", {"token": SECRET})
     with pytest.raises(PlanrayError, match="BANK_KEY"):
         await run.answer("asked", SECRET)
-    await run.answer("asked", "the usual")
+    await run.answer("asked", "the usual", by=SECRET)  # A name that happens to be one is no reason to refuse.
     assert (await run.result()).output == {"hook": {"token": "[secret BANK_KEY]"}, "asked": "the usual"}

@@ -136,6 +136,12 @@ async def test_plans_run_by_name_and_as_data_and_an_image_is_an_image(server):
     assert (await call(server, "ann", "chart")).content[0].mime_type == "image/png"
 
 
+async def test_a_stated_default_is_still_sent(server):
+    result = await call(server, "sam", "pay", to="bo", amount=500, currency="EUR")
+    run = await server.client("ann").get(result.structured_content["run"])
+    assert (await run.show()).plan.steps[0].args == {"to": "bo", "amount": 500, "currency": "EUR"}
+
+
 async def test_a_plan_that_a_client_sends_counts_as_a_models(server):
     steps = [{"id": "hook", "wait_for": "hook"}, {"id": "paid", "tool": "pay", "args": {"to": "${hook}", "amount": 1}}]
     await call(server, "sam", "planray_run_plan", plan={"steps": steps}, id="r")
