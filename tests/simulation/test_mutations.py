@@ -154,5 +154,5 @@ def test_a_retry_that_forgets_its_parents_writes(monkeypatch):
 
 
 def test_a_second_retry_of_the_same_run(monkeypatch):
-    monkeypatch.setattr(owner, "_retry_id", lambda run: f"{run}.{clock.token(4)}")
+    monkeypatch.setattr(owner, "retry_id", lambda run: f"{run}.{clock.token(4)}")
     assert first_to_break(broken.ONE_RETRY, {})
