@@ -37,6 +37,11 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def belongs_to(spec: ToolSpec, specialist: str, settings: Settings) -> bool:
+    """Whether the tool runs in the specialist's pool, or is among its `tools`."""
+    return spec.specialist == specialist or matches(spec.name, settings.specialist(specialist).tools or ())
+
+
 def missing_permissions(spec: ToolSpec, principal: Principal) -> list[str]:
     return [permission for permission in spec.permissions if not matches(permission, principal.permissions)]
 

@@ -12,7 +12,7 @@ from planray.contracts.settings.core import Settings
 from planray.contracts.tools import DEFAULT_POOL, Catalog, Principal, ToolSpec
 from planray.contracts.units import EffectClass, Risk, higher
 from planray.contracts.usage import Budget, Usage
-from planray.runtime.engine.policy import Policy, matches, missing_permissions
+from planray.runtime.engine.policy import Policy, belongs_to, missing_permissions
 from planray.runtime.language.graph import Graph, build, in_order, steps_named
 from planray.runtime.language.undeclared import undeclared_in_steps
 
@@ -63,8 +63,6 @@ class _Place:
     certain: bool = True
     risk: Risk | None = None
     approval: str | bool = False
-    repeat: bool = False
-    """The step's own: it is not inherited."""
 
     def of(self, step: Step) -> "_Place":
         looped = step.for_each is not None
@@ -74,14 +72,11 @@ class _Place:
             certain=self.certain and step.when in (None, True),
             risk=higher(self.risk, step.risk),
             approval=True if True in (self.approval, step.approval) else step.approval or self.approval,
-            repeat=step.repeat,
         )
 
 
-def preflight(
-    plan: Plan, catalog: Catalog, settings: Settings, principal: Principal, *, by_planner: bool = False
-) -> Preflight:
-    survey = _Survey(catalog, settings, principal, by_planner)
+def preflight(plan: Plan, catalog: Catalog, settings: Settings, principal: Principal) -> Preflight:
+    survey = _Survey(catalog, settings, principal)
     graph = build(plan.steps, plan.output)
     report = survey.report
     totals = survey.scope(graph, _Place())
@@ -97,11 +92,10 @@ def preflight(
 
 
 class _Survey:
-    def __init__(self, catalog: Catalog, settings: Settings, principal: Principal, by_planner: bool) -> None:
+    def __init__(self, catalog: Catalog, settings: Settings, principal: Principal) -> None:
         self._catalog = catalog
         self._settings = settings
         self._principal = principal
-        self._by_planner = by_planner
         self._policy = Policy(settings)
         self.report = Preflight()
 
@@ -137,18 +131,18 @@ class _Survey:
         if step.fallback:
             self._call(self._catalog[step.fallback.tool], "fallback", perhaps)
         if step.undo:
-            self._call(self._catalog[step.undo.tool], "undo", perhaps)
+            self._call(self._catalog[step.undo.tool], "undo", replace(perhaps, risk=None, approval=False))
         for spec in self._tools_of(step) if step.task else ():
             self._call(spec, "agent", perhaps)
 
     def _tools_of(self, task: Step) -> list[ToolSpec]:
         if task.tools is not None or task.specialist is None or task.specialist == DEFAULT_POOL:
             return [self._catalog[name] for name in task.tools or ()]
-        patterns = self._settings.specialist(task.specialist).tools or ()
-        if self._settings.specialist(task.specialist).agent:
-            return [self._catalog[name] for name in patterns]
+        specialist = self._settings.specialist(task.specialist)
+        if specialist.agent:
+            return [self._catalog[name] for name in specialist.tools or ()]
         usable = self._policy.usable(self._catalog, self._principal).values()
-        return [spec for spec in usable if spec.specialist == task.specialist or matches(spec.name, patterns)]
+        return [spec for spec in usable if belongs_to(spec, task.specialist, self._settings)]
 
     def _call(self, spec: ToolSpec, use: Use, place: _Place) -> None:
         def call(reason: str = "", sure: bool = True) -> PlannedCall:
@@ -175,13 +169,11 @@ class _Survey:
             self.report.approvals.append(call(ruling.reason))
         elif place.approval is True:
             self.report.approvals.append(call("the plan asks for approval"))
-        elif writes and place.repeat and self._by_planner:
-            self.report.approvals.append(call("a model asks for this write even if it was already made"))
         elif place.approval:
             self.report.approvals.append(call(f"the plan asks for approval when {place.approval}", sure=False))
         elif ruling is None:
             self.report.approvals.append(call("policy decides when it sees the call", sure=False))
-        elif writes and (self._by_planner or use == "agent") and any(s.untrusted for s in self._catalog.values()):
+        elif writes and use == "agent" and any(s.untrusted for s in self._catalog.values()):
             self.report.approvals.append(call("if untrusted content shapes it, since a model plans it", sure=False))
 
     def find_unused(self, graph: Graph, outer: _Place, used: set[str], *, has_output: bool) -> set[str]:

@@ -11,9 +11,9 @@ CATALOG = {
 }
 
 
-def report(text, permissions="*", by_planner=False, **settings):
+def report(text, permissions="*", **settings):
     plan = validate(read(text), CATALOG)
-    return preflight(plan, CATALOG, Settings(**settings), Principal(permissions=permissions), by_planner=by_planner)
+    return preflight(plan, CATALOG, Settings(**settings), Principal(permissions=permissions))
 
 
 def listed(calls):
@@ -58,9 +58,21 @@ def test_approvals_are_certain_or_possible():
         ("maybe", "mail", False),
     ]
     assert listed(report(text).approvals) == expected
-    assert listed(report(text, by_planner=True).approvals) == [*expected, ("again", "mail", True)]
     policy = [{"tool": "refund", "when": "args.amount < 100", "action": "allow"}]
     assert listed(report(text, policy=policy).approvals)[0] == ("risky", "refund", False)
+
+
+def test_an_undo_is_judged_by_its_own_tool_and_not_by_its_steps_safeguards():
+    found = report("""
+- {id: gated, tool: mail, approval: true, undo: {tool: mail}}
+- {id: raised, tool: mail, risk: high, undo: {tool: mail}}
+- {id: plain, tool: mail, undo: {tool: refund}}
+""")
+    assert [(call.step, call.use) for call in found.approvals] == [
+        ("gated", "call"),
+        ("raised", "call"),
+        ("plain", "undo"),
+    ]
 
 
 def test_estimate_is_held_against_the_tighter_budget():
