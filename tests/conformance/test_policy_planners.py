@@ -111,6 +111,45 @@ async def test_a_replanner_cannot_keep_the_words_of_a_condition_and_change_the_c
     assert (len(result.waiting), shop.made("pay")) == (1, [])
 
 
+ROUTES_TO_A_CONDITION = {
+    "direct": [pay("paid", 5000, approval="cost > 100")],
+    "through a step": [{"id": "total", "output": "${cost * 2}"}, pay("paid", 5000, approval="total > 100")],
+    "as an item": [pay("paid", 5000, for_each="${[cost]}", approval="item > 100")],
+    "on a block": [{"id": "all", "approval": "cost > 100", "steps": [pay("paid", 5000)]}],
+    "in a block": [{"id": "all", "steps": [pay("paid", 5000, approval="cost > 100")]}],
+    "in the arguments": [pay("paid", "${cost + 5000}", approval="1 > 100")],
+}
+
+
+@pytest.mark.parametrize("route", ROUTES_TO_A_CONDITION)
+async def test_a_replanner_cannot_keep_a_guarded_step_and_rewrite_what_it_reads(shop, route):
+    kept = ROUTES_TO_A_CONDITION[route]
+    plan = [price("cost", "unicorn", on_failure="replan"), *kept]
+    result = await finished(shop, plan, Scripted([{"id": "cost", "output": 1}, *kept]))
+    assert ([wait.tool for wait in result.waiting], shop.made("pay")) == (["pay"], [])
+
+
+async def test_a_condition_still_decides_after_a_replan_elsewhere(shop):
+    kept = [price("tea"), pay("paid", 5, depends_on="pause", approval="tea > 100"), {"id": "pause", "ask": "Ready?"}]
+    planner = Scripted([price("other", "tea"), *kept])
+    async with Runtime(shop.tools, planner=planner, in_process=True) as runtime:
+        run = await runtime.submit([price("other", "unicorn", on_failure="replan"), *kept])
+        await run.result()
+        await run.answer("pause", "yes")
+        result = await run.result()
+    assert (result.status, len(planner.requests), shop.made("pay")) == ("succeeded", 1, [5])
+
+
+async def test_a_condition_decides_when_a_person_puts_it_on_what_a_planner_wrote(shop):
+    written = [price("tea"), {"id": "later", "wait_for": "go"}]
+    async with Runtime(shop.tools, planner=Scripted(written), in_process=True) as runtime:
+        run = await runtime.submit(goal="Pay")
+        await run.result()
+        await run.amend(plan=[price("tea"), pay("paid", 5, approval="tea > 100")])
+        result = await run.result()
+    assert (result.status, shop.made("pay")) == ("succeeded", [5])
+
+
 async def test_a_rollback_to_a_planners_version_brings_back_the_safeguards_that_it_had(shop):
     plan = [price("unicorn", on_failure="replan"), pay("paid", 5, depends_on="unicorn", approval=True)]
     mark = price("tea", checkpoint=True)

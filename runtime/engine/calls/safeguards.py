@@ -1,9 +1,11 @@
 """The `approval` and `risk` that plans put on a call. A planner cannot take back those of an earlier version."""
 
 from planray.contracts.errors import PlanrayError
+from planray.contracts.plan import Condition
 from planray.contracts.units import Risk, higher
 from planray.runtime.engine.active_run import ActiveRun
-from planray.runtime.engine.policy import matches
+from planray.runtime.engine.policy import belongs_to
+from planray.runtime.state.lookup import lineage
 from planray.runtime.state.node import Node
 from planray.runtime.state.run_state import Gate, Guarded
 
@@ -14,7 +16,7 @@ def plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
         return False
     asking = [above for above in node.ancestry() if above.role in ("step", "item") and above.kind != "each"]
     try:
-        if any(run.bindings(above).holds(above.step.approval) for above in asking if above.step.approval):
+        if any(_asks(run, above, above.step.approval) for above in asking if above.step.approval):
             return True
     except PlanrayError:
         return True
@@ -22,6 +24,16 @@ def plan_asks_for_approval(run: ActiveRun, node: Node, tool: str) -> bool:
         _covers(run, guarded, tool) and not any(_upholds(above, gate) for above in asking)
         for guarded, gate in run.state.gated_tools.items()
     )
+
+
+def _asks(run: ActiveRun, above: Node, condition: Condition) -> bool:
+    """A person's condition cannot spare a call once a replanner has rewritten a step that leads up to it."""
+    if run.bindings(above).holds(condition):
+        return True
+    origin = above.origin
+    if origin.by_planner or origin.written_in == run.state.replacements:
+        return False
+    return any(step.origin.by_planner and step.origin.written_in > origin.written_in for step in lineage(above))
 
 
 def _upholds(above: Node, gate: Gate) -> bool:
@@ -51,5 +63,5 @@ def _is_a_trusted_undo(node: Node) -> bool:
 def _covers(run: ActiveRun, guarded: Guarded, tool: str) -> bool:
     if guarded.specialist is None:
         return guarded.tool in (None, tool)
-    spec, patterns = run.context.catalog.get(tool), run.context.settings.specialist(guarded.specialist).tools or ()
-    return matches(tool, patterns) or (spec is not None and spec.specialist == guarded.specialist)
+    spec = run.context.catalog.get(tool)
+    return spec is None or belongs_to(spec, guarded.specialist, run.context.settings)

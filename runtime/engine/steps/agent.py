@@ -15,7 +15,7 @@ from planray.contracts.tools import DEFAULT_POOL, ToolSpec
 from planray.contracts.values import preview, refs_in
 from planray.runtime.engine.active_run import ActiveRun
 from planray.runtime.engine.calls.attempts import dispatch
-from planray.runtime.engine.policy import matches
+from planray.runtime.engine.policy import belongs_to, matches
 from planray.runtime.engine.steps.ending import fail, failure, succeed
 from planray.runtime.engine.steps.own_loop import has_own_loop, request_for
 from planray.runtime.engine.steps.reply import earlier_exchanges, is_reply
@@ -35,10 +35,7 @@ def tools_for(run: ActiveRun, node: Node) -> dict[str, ToolSpec]:
         return {name: spec for name, spec in outer.items() if matches(name, step.tools)}
     if step.specialist not in (None, DEFAULT_POOL):
         assert step.specialist
-        patterns = run.context.settings.specialist(step.specialist).tools or ()
-        return {
-            name: spec for name, spec in outer.items() if spec.specialist == step.specialist or matches(name, patterns)
-        }
+        return {name: spec for name, spec in outer.items() if belongs_to(spec, step.specialist, run.context.settings)}
     return outer if node.kind == "goal" or is_reply(run, node) else {}
 
 
