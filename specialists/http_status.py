@@ -11,7 +11,7 @@ from planray.contracts.errors import ToolError, TransientError
 class ServerError(Exception):
     """An answer that does not say whether the request was carried out."""
 
-    def __init__(self, message: str, status: int) -> None:
+    def __init__(self, message: str, status: int = 500) -> None:
         super().__init__(message)
         self.status = status
 

@@ -129,6 +129,19 @@ async def test_a_replanner_cannot_keep_a_guarded_step_and_rewrite_what_it_reads(
     assert ([wait.tool for wait in result.waiting], shop.made("pay")) == (["pay"], [])
 
 
+@pytest.mark.parametrize("inputs", [None, {"careful": False}, {"limit": 9999}])
+async def test_a_replanner_cannot_remove_change_or_add_an_input(shop, inputs):
+    condition = "inputs.get('careful') and 5000 > inputs.get('limit', 100)"
+    kept = [{"id": "pause", "ask": "Ready?"}, pay("paid", 5000, depends_on="pause", approval=condition)]
+    plan = {"inputs": {"careful": True}, "steps": [price("unicorn", on_failure="replan"), *kept]}
+    async with Runtime(shop.tools, planner=Scripted({"inputs": inputs, "steps": kept}), in_process=True) as runtime:
+        run = await runtime.submit(plan)
+        await run.result()
+        await run.answer("pause", "yes")
+        result = await run.result()
+    assert ([wait.tool for wait in result.waiting], shop.made("pay")) == (["pay"], [])
+
+
 async def test_a_condition_still_decides_after_a_replan_elsewhere(shop):
     kept = [price("tea"), pay("paid", 5, depends_on="pause", approval="tea > 100"), {"id": "pause", "ask": "Ready?"}]
     planner = Scripted([price("other", "tea"), *kept])

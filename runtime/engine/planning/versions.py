@@ -78,8 +78,10 @@ def _with_kept_fields(body: Any, scope: PlanScope, current: Plan | None) -> Any:
         return body
     written = current.data()
     body = {name: written[name] for name in ("objective", "budget", "concurrency") if name in written} | body
-    if current.inputs and isinstance(body.setdefault("inputs", {}), dict):
-        body["inputs"] = body["inputs"] | current.inputs
+    # The steps that it keeps can read any input, and would take no mark from a new one either.
+    body.pop("inputs", None)
+    if current.inputs:
+        body["inputs"] = current.inputs
     steps = body.get("steps")
     ids = {str(step.get("id")) for step in steps if isinstance(step, dict)} if isinstance(steps, list) else set()
     if current.success is not None and steps_named(current.success) <= ids:
